@@ -1,0 +1,125 @@
+"""What an encoding knows about one column."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastlogit._frames.frame import Frame
+from fastlogit._frames.levels import Level, level_from_json, level_to_json, other_spellings, sort_levels
+from fastlogit._table import NO_ENTRY
+
+
+@dataclass(frozen=True)
+class Column:
+    levels: tuple[Level, ...] | None = None  # None for a numeric column
+    order: tuple[Level, ...] | None = None  # every declared level, seen or not, unless their order is the sorted one
+    # A column that has shown no value yet gives way when merged; this is then the levels that it would have.
+    blank: tuple[None, ...] | None = None
+
+    @classmethod
+    def of_numbers(cls, values: NDArray[Any]) -> Column:
+        if not len(values):
+            return cls(blank=())
+        return cls(blank=(None,)) if np.isnan(values[0]) and np.isnan(values).all() else NUMERIC_COLUMN
+
+    @classmethod
+    def of_levels(cls, seen: Iterable[Level], order: Sequence[Level] | None) -> Column:
+        values = dict.fromkeys(seen)
+        missing = (None,) if None in values else ()
+        values.pop(None, None)
+        if not values:
+            return cls(missing, blank=missing)
+        if order is None or tuple(order) == sort_levels(order):
+            return cls(sort_levels(values) + missing)
+        return cls(tuple(level for level in order if level in values) + missing, tuple(order))
+
+    @classmethod
+    def merge(cls, name: Hashable, parts: Sequence[Column]) -> Column:
+        decided = [part for part in parts if part.blank is None]
+        if not decided:  # an empty part gives way to an all-null one, and numbers to categories
+            return max(parts, key=lambda part: (bool(part.blank), part.levels is not None))
+        if all(part.levels is None for part in decided):
+            return NUMERIC_COLUMN
+        if any(part.levels is None for part in decided):
+            raise ValueError(
+                f"Column {name!r} is numeric in one part of the data and categorical in another: give it one dtype."
+            )
+        orders = {part.order for part in decided}
+        seen = [level for part in parts for level in part.levels or part.blank or ()]
+        seen.sort(key=lambda level: type(level) is not int)  # of 1 and 1.0, keep the same one whichever came first
+        return cls.of_levels(seen, orders.pop() if len(orders) == 1 else None)
+
+    @cached_property
+    def code_of(self) -> dict[Level, int]:
+        levels = self.levels or ()
+        codes = {spelling: code for code, level in enumerate(levels) for spelling in other_spellings(level)}
+        return codes | {level: code for code, level in enumerate(levels)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Column, (self.levels, self.order, self.blank)  # without the cache
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "levels": _levels_to_json(self.levels),
+            "order": _levels_to_json(self.order),
+            "missing": None in (self.levels or self.blank or ()),
+            "blank": self.blank is not None,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Column:
+        values, order = _levels_from_json(state["levels"]), _levels_from_json(state["order"])
+        if not (isinstance(state["missing"], bool) and isinstance(state["blank"], bool)):
+            raise ValueError("a column's flags must be booleans")
+        if order is not None and not set(values or ()) <= set(order):
+            raise ValueError("a column has levels outside its declared order")
+        if state["blank"] and values:
+            raise ValueError("a blank column has levels")
+        missing = (None,) if state["missing"] else ()
+        return cls(None if values is None else values + missing, order, missing if state["blank"] else None)
+
+
+NUMERIC_COLUMN = Column()
+
+
+def learn_levels(
+    frame: Frame, position: int, out: NDArray[np.integer], rows: NDArray[np.bool_] | None = None
+) -> Column:
+    """Find the levels that a column holds in `rows`, and write every row's code to `out`."""
+    codes, values = frame.coded(position)
+    values = [*values, None]
+    used = np.zeros(len(values), bool)
+    used[codes if rows is None else codes[rows]] = True
+    seen = [values[index] for index in np.flatnonzero(used).tolist()]
+    column = Column.of_levels(seen, frame.declared_order(position))
+    translate(codes, values, {level: code for code, level in enumerate(column.levels or ())}, out)
+    return column
+
+
+def translate(
+    codes: NDArray[np.integer], values: list[Level], code_of: dict[Level, int], out: NDArray[np.integer]
+) -> None:
+    """Write the code of `values[code]` for each row; the last value serves the missing rows."""
+    lookup = np.array([code_of.get(value, NO_ENTRY) for value in values], out.dtype)
+    lookup.take(codes, out=out, mode="wrap")
+
+
+def _levels_to_json(levels: tuple[Level, ...] | None) -> list[Any] | None:
+    return None if levels is None else [level_to_json(level) for level in levels if level is not None]
+
+
+def _levels_from_json(items: Any) -> tuple[Level, ...] | None:
+    if items is None:
+        return None
+    if not isinstance(items, list):
+        raise ValueError("levels must be a list")
+    levels = tuple(map(level_from_json, items))
+    if len(set(levels)) < len(levels):
+        raise ValueError("a column repeats a level")
+    return levels

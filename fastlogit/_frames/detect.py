@@ -1,0 +1,47 @@
+"""Which library a frame belongs to. Nothing here imports a library that the caller has not."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+from narwhals import dependencies
+
+from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
+from fastlogit._frames.frame import Frame
+
+
+def is_frame(X: object) -> bool:
+    """Whether X is a table for `Encoding`. A polars LazyFrame counts, so that it gets a helpful error there."""
+    return type(X) is not np.ndarray and _library_of(X) is not None
+
+
+def open_frame(X: Any) -> Frame:
+    library = _library_of(X)
+    if library is None:
+        raise TypeError(f"Expected a pandas, polars or Arrow table, got {type(X).__name__}.")
+    if library == "lazy":
+        raise TypeError("A polars LazyFrame holds no data yet: call .collect() on it first.")
+    return frame_class(library)(X)
+
+
+@functools.cache
+def frame_class(library: str) -> Any:
+    """The subclass of `Frame` for "pandas", "polars", "arrow" or "array"."""
+    if library == "array":
+        return ArrayFrame
+    return getattr(importlib.import_module(f"fastlogit._frames.{library}_frame"), f"{library.title()}Frame")
+
+
+def _library_of(X: Any) -> str | None:
+    if isinstance(X, BinnedArray):
+        return "array"
+    if (pd := dependencies.get_pandas()) and isinstance(X, pd.DataFrame):
+        return "pandas"
+    if (pl := dependencies.get_polars()) and isinstance(X, pl.DataFrame | pl.LazyFrame):
+        return "polars" if isinstance(X, pl.DataFrame) else "lazy"
+    if (pa := dependencies.get_pyarrow()) and isinstance(X, pa.Table | pa.RecordBatch):
+        return "arrow"
+    return None

@@ -1,0 +1,252 @@
+"""The map from a frame's columns and levels to a matrix's columns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastlogit._frames.column import Column, learn_levels, translate
+from fastlogit._frames.detect import open_frame
+from fastlogit._frames.frame import Frame, Kind, Numbers
+from fastlogit._frames.levels import Level, label_levels, level_from_json, level_to_json, plain
+from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
+from fastlogit._table import NO_ENTRY, NUMERIC, Table
+
+FEW_ROWS = 12  # up to here, looking up each cell beats the libraries' fixed cost per column
+MANY_ROWS = 50_000  # from here, a column is worth a thread
+_MOST_THREADS = 4  # more would only wait for the GIL
+_REAL_TYPES = (float, int, np.floating, np.integer, np.bool_)
+
+Matrix = Table | NDArray[np.floating]
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Column names and levels, learnt from one frame and applied to others.
+
+    A frame with a categorical column encodes to a `Table`, any other to an array, which may be a read-only view.
+    """
+
+    column_names: Names
+    _columns: tuple[Column, ...]
+
+    @classmethod
+    def learn(cls, frame: Any, rows: ArrayLike | None = None, *, threads: int | None = None) -> tuple[Encoding, Matrix]:
+        """Learn the levels that occur in the boolean mask `rows` (by default, anywhere), and encode every row.
+
+        A numeric column of nothing but nulls comes back as NaN, not as an error: other parts may prove it categorical.
+        """
+        source = open_frame(frame)
+        check_unique(source.names)
+        mask = None if rows is None else np.asarray(rows, bool)
+        if (block := source.block()) is not None:
+            return cls(source.names, tuple(map(Column.of_numbers, block.T))), block
+
+        kinds = [source.kind(position) for position in range(len(source.names))]
+        if Kind.OTHER in kinds:
+            raise source.unsupported(kinds.index(Kind.OTHER))
+        numbers = {at: source.numbers(at, kind) for at, kind in enumerate(kinds) if kind is not Kind.CATEGORY}
+        columns = {at: Column.of_numbers(column.values) for at, column in numbers.items()}
+        for at, column in numbers.items():
+            if columns[at].blank is None:
+                _check_no_nulls(source.names[at], column)
+
+        categorical = [at for at, kind in enumerate(kinds) if kind is Kind.CATEGORY]
+        codes = np.empty((source.n_rows, len(categorical)), np.int32, order="F")
+        learnt = _for_each_column(lambda at, out: learn_levels(source, at, out, mask), categorical, codes, threads)
+        columns.update(zip(categorical, learnt, strict=True))
+        encoding = cls(source.names, tuple(columns[at] for at in range(len(kinds))))
+        return encoding, encoding._matrix(list(numbers.values()), codes)
+
+    def encode(self, frame: Any, unseen: str = "ignore", *, threads: int | None = None) -> Matrix:
+        """Encode a frame. A level that was not learnt sets no entry, or raises if `unseen` is "error"."""
+        if unseen not in ("ignore", "error"):
+            raise ValueError(f"unseen must be 'ignore' or 'error', got {unseen!r}.")
+        source = open_frame(frame)
+        positions = match_columns(self.column_names, source.names, any_order=self.has_categories)
+        if not self.has_categories:
+            if (block := source.block()) is not None:
+                return block
+        elif 0 < source.n_rows <= FEW_ROWS and (table := self._encode_cells(source, positions, unseen)):
+            return table
+
+        numbers = [source.numbers(positions[index]) for index in self._numeric]
+        for index, column in zip(self._numeric, numbers, strict=True):
+            _check_no_nulls(self.column_names[index], column)
+
+        def encode_levels(index: int, out: NDArray[np.int32]) -> None:
+            own_codes, values = source.coded(positions[index])
+            values = [*values, None]
+            translate(own_codes, values, self._columns[index].code_of, out)
+            if unseen == "error" and len(out) and out[row := out.argmin()] == NO_ENTRY:
+                level = values[own_codes[row]]
+                found = "a missing value" if level is None else f"the level {level!r:.80}"
+                raise ValueError(f"Column {self.column_names[index]!r} has {found} in row {row}, unseen in fit.")
+
+        codes = np.empty((source.n_rows, len(self._categorical)), np.int32, order="F")
+        _for_each_column(encode_levels, self._categorical, codes, threads)
+        return self._matrix(numbers, codes)
+
+    def _encode_cells(self, source: Frame, positions: Sequence[int], unseen: str) -> Table | None:
+        """Encode a few rows cell by cell, or give None to leave odd types and errors to the general path."""
+        cells = source.cells()
+        numbers = [cell for index in self._numeric for cell in cells[positions[index]]]
+        if not all(isinstance(cell, _REAL_TYPES) for cell in numbers):
+            return None
+        try:
+            codes = [
+                self._columns[index].code_of.get(plain(cell), NO_ENTRY)
+                for index in self._categorical
+                for cell in cells[positions[index]]
+            ]
+        except TypeError:
+            return None
+        if unseen == "error" and NO_ENTRY in codes:
+            return None
+        shape = (-1, source.n_rows)
+        return Table(
+            np.array(numbers, np.float64).reshape(shape).T,
+            np.array(codes, np.int32).reshape(shape).T,
+            self.level_counts,
+        )
+
+    def _matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> Matrix:
+        single = not self.has_categories and all(column.values.dtype == np.float32 for column in columns)
+        numbers: NDArray[Any] = np.empty((len(codes), len(columns)), np.float32 if single else np.float64, order="F")
+        for index, column in enumerate(columns):
+            numbers[:, index] = column.values
+        return Table(numbers, codes, self.level_counts) if self.has_categories else numbers
+
+    @cached_property
+    def levels(self) -> tuple[tuple[Level, ...] | None, ...]:
+        """For each frame column, None if it is numeric, else its levels; the missing level is None and comes last."""
+        return tuple(column.levels for column in self._columns)
+
+    @cached_property
+    def level_counts(self) -> NDArray[np.intp]:
+        """As in `Table`."""
+        return np.array([NUMERIC if levels is None else len(levels) for levels in self.levels], np.intp)
+
+    @cached_property
+    def _numeric(self) -> list[int]:
+        return [index for index, levels in enumerate(self.levels) if levels is None]
+
+    @cached_property
+    def _categorical(self) -> list[int]:
+        return [index for index, levels in enumerate(self.levels) if levels is not None]
+
+    @property
+    def has_categories(self) -> bool:
+        return bool(self._categorical)
+
+    @cached_property
+    def has_string_names(self) -> bool:
+        return all_strings(self.column_names)
+
+    @property
+    def term_names(self) -> list[str]:
+        """A name for each frame column; pandas' default labels 0, 1, ... become x0, x1, ..., as for an array."""
+        unnamed = self.column_names == tuple(range(len(self.column_names)))
+        return [f"x{name}" if unnamed else str(name) for name in self.column_names]
+
+    @property
+    def coef_names(self) -> list[str]:
+        """A name for each matrix column."""
+        names: list[str] = []
+        for term, levels in zip(self.term_names, self.levels, strict=True):
+            names += [term] if levels is None else [f"{term}[{label}]" for label in label_levels(levels)]
+        return names
+
+    @classmethod
+    def merge(cls, encodings: Iterable[Encoding]) -> Encoding:
+        """The encoding of the parts' concatenation. Its columns are in the first part's order."""
+        parts = list(encodings)
+        if not parts:
+            raise ValueError("There are no encodings to merge.")
+        names = parts[0].column_names
+        aligned = [
+            [part._columns[at] for at in match_columns(names, part.column_names, any_order=True)] for part in parts
+        ]
+        return cls(names, tuple(map(Column.merge, names, zip(*aligned, strict=True))))
+
+    def positions_in(self, wider: Encoding) -> NDArray[np.intp]:
+        """For each matrix column, its position in the matrix of an encoding that this one was merged into."""
+        starts = np.cumsum([0, *(1 if levels is None else len(levels) for levels in wider.levels)]).tolist()
+        matched = match_columns(self.column_names, wider.column_names, any_order=True)
+        positions = []
+        for name, levels, at in zip(self.column_names, self.levels, matched, strict=True):
+            target = wider._columns[at]
+            if levels is None and target.levels is None:
+                positions.append(starts[at])
+            elif levels is not None and all(level in target.code_of for level in levels):
+                positions += [starts[at] + target.code_of[level] for level in levels]
+            else:
+                raise ValueError(f"Column {name!r} has changed between numeric and categorical, or has lost levels.")
+        return np.array(positions, np.intp)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Encoding, (self.column_names, self._columns)  # without the caches
+
+    def to_state(self) -> dict[str, Any]:
+        """Everything, as strict JSON can hold it."""
+        return {
+            "names": [_name_to_json(name) for name in self.column_names],
+            "columns": [column.to_state() for column in self._columns],
+        }
+
+    @classmethod
+    def from_state(cls, state: Any) -> Encoding:
+        """The inverse of `to_state`. Raises ValueError on anything that it could not have written."""
+        try:
+            names, columns = state["names"], state["columns"]
+            if not (isinstance(names, list) and isinstance(columns, list) and len(names) == len(columns)):
+                raise ValueError("names and columns must be lists of one length")
+            encoding = cls(tuple(map(_name_from_json, names)), tuple(map(Column.from_state, columns)))
+            check_unique(encoding.column_names)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"The saved column encoding is invalid ({type(error).__name__}: {error}).") from error
+        return encoding
+
+
+def _name_to_json(name: Any) -> Any:
+    """pandas allows any label. Those that are not strings only match by position, so their text will do."""
+    if isinstance(name, tuple):
+        return [str(part) for part in name]
+    try:
+        level = plain(name)
+    except TypeError:
+        return [str(name)]
+    return level_to_json(level) if isinstance(level, str) == isinstance(name, str) else [level]
+
+
+def _name_from_json(item: Any) -> Any:
+    if isinstance(item, list):
+        return tuple(map(level_from_json, item))
+    return None if item is None else level_from_json(item)
+
+
+def _check_no_nulls(name: Any, column: Numbers) -> None:
+    if column.has_nulls and (missing := np.isnan(column.values)).any():
+        raise ValueError(
+            f"Input X contains NaN: column {name!r} has a missing number in row {missing.argmax()}. "
+            "Fill it in, drop the row, or give missing values a bin with Discretizer."
+        )
+
+
+def _for_each_column(
+    work: Callable[[int, NDArray[np.int32]], _Result], indices: list[int], codes: NDArray[np.int32], threads: int | None
+) -> list[_Result]:
+    """Call `work` with each index and its column of `codes`. The libraries hash strings without the GIL."""
+    workers = min(threads or os.cpu_count() or 1, _MOST_THREADS, len(indices)) if len(codes) >= MANY_ROWS else 1
+    if workers <= 1:
+        return list(map(work, indices, codes.T))
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(work, indices, codes.T))

@@ -1,0 +1,109 @@
+"""What the rest of the package needs from a data frame, whichever library holds it."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastlogit._frames.levels import Level, plain_list
+
+MISSING_CODE = -1  # so that it picks the last entry of a lookup array
+
+
+class Kind(enum.Enum):
+    NUMBER = enum.auto()
+    BOOLEAN = enum.auto()
+    CATEGORY = enum.auto()
+    OTHER = enum.auto()
+
+
+class Numbers(NamedTuple):
+    values: NDArray[Any]  # of any real dtype, with NaN for null
+    has_nulls: bool = False  # a float column's own NaNs need not count
+
+
+class Coded(NamedTuple):
+    codes: NDArray[np.integer]  # positions in values, or MISSING_CODE
+    values: list[Any]  # may hold values that no row uses
+
+
+class Frame(ABC):
+    """A frame of one library, read by column position."""
+
+    def __init__(self, native: Any, names: Sequence[Hashable], n_rows: int) -> None:
+        self.native = native
+        self.names = tuple(names)
+        self.n_rows = n_rows
+
+    @abstractmethod
+    def column(self, position: int) -> Any:
+        """The library's own column."""
+
+    @abstractmethod
+    def kind(self, position: int) -> Kind: ...
+
+    @abstractmethod
+    def cells(self) -> Sequence[Sequence[Any]]:
+        """Each column as Python objects, at a cost that does not depend on the number of levels."""
+
+    @abstractmethod
+    def _numbers(self, position: int) -> Numbers:
+        """Read a column of kind NUMBER or BOOLEAN."""
+
+    @abstractmethod
+    def _factorize(self, position: int) -> Coded:
+        """Code a column of any kind. Raises TypeError if its values cannot be levels."""
+
+    @abstractmethod
+    def _declared_order(self, position: int) -> list[Any] | None:
+        """The levels that the column's dtype lists, if someone chose their order."""
+
+    @staticmethod
+    @abstractmethod
+    def assemble(columns: dict[str, Any], source: Frame) -> Any:
+        """A native frame with the rows of `source`, of Coded columns, arrays and this library's own columns."""
+
+    def block(self) -> NDArray[np.floating] | None:
+        """The whole frame as floats, if it is plainly numeric and the library has a quicker way than by column."""
+        return None
+
+    def coded(self, position: int) -> Coded:
+        """A column of any dtype as codes of plain values, which may repeat and include None."""
+        try:
+            codes, values = self._factorize(position)
+            return Coded(codes.astype(np.intp, copy=False), plain_list(values))
+        except TypeError as error:
+            raise self.unsupported(position) from error
+
+    def declared_order(self, position: int) -> list[Level] | None:
+        order = self._declared_order(position)
+        return None if order is None else [level for level in dict.fromkeys(plain_list(order)) if level is not None]
+
+    def numbers(self, position: int, kind: Kind | None = None) -> Numbers:
+        """A column of any dtype as numbers; `kind` saves working it out again."""
+        if (kind or self.kind(position)) in (Kind.NUMBER, Kind.BOOLEAN):
+            return self._numbers(position)
+        codes, values = self.coded(position)
+        is_number = np.array([isinstance(value, int | float | Decimal | None) for value in [*values, None]])
+        if not is_number[codes].all():
+            row = is_number[codes].argmin()
+            raise ValueError(
+                f"Column {self.names[position]!r} must hold numbers, but row {row} holds {values[codes[row]]!r:.80}."
+            )
+        lookup = np.array([value if ok else None for value, ok in zip([*values, None], is_number, strict=True)], float)
+        return Numbers(lookup[codes], has_nulls=True)
+
+    def describe_dtype(self, position: int) -> str:
+        return f"dtype {self.column(position).dtype}"
+
+    def unsupported(self, position: int) -> ValueError:
+        return ValueError(
+            f"Column {self.names[position]!r} has {self.describe_dtype(position)}, which is not supported. A column "
+            "must hold real numbers, booleans, strings or categories of simple values: convert it or drop it."
+        )
