@@ -1,0 +1,68 @@
+"""Builds the one Cython source once for each instruction set."""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+# The kernels are a package of their own, so that an unbuilt `fastlogit/` in the working directory still finds them.
+PACKAGE = "_fastlogit_kernels"
+AVX2 = ["-mavx2", "-mfma"]
+INSTRUCTION_SETS = {"baseline": []}
+if sysconfig.get_platform().endswith("x86_64"):
+    INSTRUCTION_SETS["avx2"] = AVX2
+    INSTRUCTION_SETS["avx512"] = [*AVX2, *(f"-mavx512{part}" for part in ("f", "dq", "vl", "bw"))]
+    INSTRUCTION_SETS["avx512"].append("-mprefer-vector-width=512")
+
+CHECKED = os.environ.get("FASTLOGIT_CHECKED") == "1"
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
+OPTIMISATION = ["-O1", "-g"] if CHECKED else ["-O3", "-g0"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": CHECKED,
+    "initializedcheck": CHECKED,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+class BuildKernels(build_ext):
+    def build_extensions(self) -> None:
+        folder = Path(self.build_temp)
+        source = Extension(f"{PACKAGE}.kernels", ["src/kernels.pyx"])
+        [translated] = cythonize(source, build_dir=str(folder), compiler_directives=DIRECTIVES, force=True)
+        for extension in self.extensions:
+            isa = extension.name.rpartition(".")[2]
+            # A copy for each build, since object files are named after their source.
+            extension.sources = [str(shutil.copy(translated.sources[0], folder / f"{isa}.c"))]
+            extension.define_macros.append(("PyInit_kernels", f"PyInit_{isa}"))
+            if self.compiler.compiler_type != "msvc":
+                flags = [*OPTIMISATION, "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", *SANITIZERS]
+                extension.extra_compile_args = flags + INSTRUCTION_SETS[isa]
+                extension.extra_link_args = SANITIZERS
+        self.parallel = self.parallel or True
+        super().build_extensions()
+
+
+setup(
+    packages=[PACKAGE, *(".".join(path.parent.parts) for path in Path("fastlogit").rglob("__init__.py"))],
+    package_dir={PACKAGE: "src"},
+    package_data={"fastlogit": ["py.typed", "*.pyi"]},
+    include_package_data=False,
+    ext_modules=[
+        Extension(
+            f"{PACKAGE}.{isa}",
+            ["src/kernels.pyx"],
+            include_dirs=["src", numpy.get_include()],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        )
+        for isa in INSTRUCTION_SETS
+    ],
+    cmdclass={"build_ext": BuildKernels},
+)

@@ -1,0 +1,1 @@
+"""The compiled kernels of fastlogit, one module for each instruction set."""

@@ -1,0 +1,133 @@
+# What every kernel needs of X. A new storage format supplies `row`, and may override the two products for speed.
+
+cdef struct Row:
+    const double* values
+    const int* columns  # NULL when the row holds every column in order
+    Index size
+
+cdef struct Scratch:
+    double* values  # room for the longest row
+    int* columns
+    double* classes  # room for one value a class, in whole vectors
+
+cdef struct Block:
+    Index start  # first row
+    Index n_rows
+    Index n_classes
+    double* z  # class-major
+    Index stride
+
+cdef enum:
+    BLOCK_ROWS = 256
+    BLOCK_MARGINS = 16384
+
+
+cdef inline Index column_at(Row row, Index entry) noexcept nogil:
+    return entry if row.columns == NULL else row.columns[entry]
+
+
+cdef inline double row_dot(Row row, const double* coef) noexcept nogil:
+    cdef double even = 0, odd = 0
+    cdef Index entry = 0
+    if row.columns == NULL:
+        return dot(row.values, coef, row.size)
+    while entry + 1 < row.size:
+        even += row.values[entry] * coef[row.columns[entry]]
+        odd += row.values[entry + 1] * coef[row.columns[entry + 1]]
+        entry += 2
+    if entry < row.size:
+        even += row.values[entry] * coef[row.columns[entry]]
+    return even + odd
+
+
+cdef inline void row_add(Row row, double factor, double* total) noexcept nogil:
+    cdef Index entry
+    if row.columns == NULL:
+        add_scaled(total, factor, row.values, row.size)
+    else:
+        for entry in range(row.size):
+            total[row.columns[entry]] += factor * row.values[entry]
+
+
+cdef inline void row_dots(Row row, const double* coef, Index n_classes, double* out) noexcept nogil:
+    """out[k] = sum_j x[j] * coef[j, k], for `out` padded to whole vectors."""
+    cdef Index k = 0, entry, count
+    cdef vd total
+    while k < n_classes:
+        total, count = splat(0), lanes_left(k, n_classes)
+        for entry in range(row.size):
+            total += splat(row.values[entry]) * load_first(coef + column_at(row, entry) * n_classes + k, count)
+        store(out + k, total)
+        k += VD
+
+
+cdef class Matrix:
+    """A read-only matrix. Coefficients are flat (n_columns + 1) x n_classes arrays in `order`, intercepts last."""
+
+    cdef readonly Index n_rows, n_columns, n_entries
+    cdef readonly bint is_sparse
+    cdef Index longest_row, block_rows
+    cdef bint class_major
+
+    @property
+    def order(self):
+        return "F" if self.class_major else "C"
+
+    cdef Index intercept_at(self, Index k, Index n_classes) noexcept nogil:
+        return k * (self.n_columns + 1) + self.n_columns if self.class_major else self.n_columns * n_classes + k
+
+    cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
+        """Row i, valid until `scratch` is used again. No column appears twice."""
+        return Row(NULL, NULL, 0)
+
+    cdef void expect(self, Index i) noexcept nogil:
+        """Start fetching row i, for kernels that jump between rows."""
+
+    cdef void expect_later(self, Index i) noexcept nogil:
+        """Start fetching whatever `expect(i)` will have to read."""
+
+    cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
+        """z += X[block] @ coef"""
+        cdef Index i, k
+        for i in range(block.n_rows):
+            if block.n_classes == 1:
+                block.z[i] += row_dot(self.row(block.start + i, scratch), coef)
+            else:
+                row_dots(self.row(block.start + i, scratch), coef, block.n_classes, scratch.classes)
+                for k in range(block.n_classes):
+                    block.z[k * block.stride + i] += scratch.classes[k]
+
+    cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
+        """total += X[block].T @ z"""
+        cdef Index i, k, entry, n_classes = block.n_classes
+        cdef Row row
+        for i in range(block.n_rows):
+            row = self.row(block.start + i, scratch)
+            if n_classes == 1:
+                row_add(row, block.z[i], total)
+                continue
+            for k in range(n_classes):
+                scratch.classes[k] = block.z[k * block.stride + i]
+            for entry in range(row.size):
+                add_scaled(total + column_at(row, entry) * n_classes, row.values[entry], scratch.classes, n_classes)
+
+
+cdef class Workspace:
+    """One thread's buffers for one call."""
+
+    cdef Scratch scratch
+    cdef Block block
+    cdef object memory
+
+    def __cinit__(self, Matrix matrix, Index n_classes=1):
+        cdef Index stride = round_up(min(matrix.block_rows, max(1, BLOCK_MARGINS // n_classes)), VD)
+        cdef Index margins = stride * (n_classes + 1), classes = round_up(n_classes, VD)
+        cdef double[::1] memory = np.empty(margins + classes + 2 * matrix.longest_row + 2 * CACHE_LINE)
+        cdef double* aligned = &memory[0] + (-<size_t>&memory[0]) % CACHE_LINE // sizeof(double)
+        # Padding lanes take part in the arithmetic, so they must hold numbers.
+        memset(aligned, 0, (margins + classes) * sizeof(double))
+        self.memory = memory.base
+        self.block = Block(0, 0, n_classes, aligned, stride)
+        self.scratch.classes = aligned + margins
+        self.scratch.values = self.scratch.classes + classes
+        self.scratch.columns = <int*>(self.scratch.values + matrix.longest_row)

@@ -1,0 +1,72 @@
+# Tables: numeric columns beside categorical ones, which stay vectors of codes.
+
+cdef class Coded(Matrix):
+    """The arrays of a `Table`. A negative code sets no level."""
+
+    cdef const double[::1, :] numbers
+    cdef const int[::1, :] codes
+    cdef const Index[::1] sources, starts  # for each frame column: its place in `numbers` or `codes`, and in the matrix
+    cdef const unsigned char[::1] is_numeric
+
+    def __cinit__(self, numbers, codes, is_numeric, starts, Index n_columns):
+        # NumPy flags an empty array as contiguous whatever its strides, which a memoryview would refuse.
+        self.numbers = numbers if numbers.size else np.zeros((2, 2), order="F")
+        self.codes = codes if codes.size else np.zeros((2, 2), np.intc, order="F")
+        self.is_numeric, self.starts = is_numeric.view(np.uint8), starts
+        self.sources = np.where(is_numeric, np.cumsum(is_numeric), np.cumsum(~is_numeric)) - 1
+        self.n_rows, self.n_columns, self.longest_row = len(numbers), n_columns, len(starts)
+        self.n_entries, self.is_sparse, self.block_rows = self.n_rows * self.longest_row, True, BLOCK_ROWS
+
+    cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
+        cdef Index column, size = 0
+        cdef int code
+        for column in range(self.longest_row):
+            if self.is_numeric[column]:
+                code, scratch.values[size] = 0, self.numbers[i, self.sources[column]]
+            else:
+                code, scratch.values[size] = self.codes[i, self.sources[column]], 1
+            scratch.columns[size] = <int>self.starts[column] + code
+            size += code >= 0
+        return Row(scratch.values, scratch.columns, size)
+
+    cdef void expect(self, Index i) noexcept nogil:
+        cdef Index column
+        for column in range(self.longest_row):
+            if self.is_numeric[column]:
+                prefetch(&self.numbers[i, self.sources[column]])
+            else:
+                prefetch(&self.codes[i, self.sources[column]])
+
+    cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
+        cdef Index column, i
+        cdef const double* levels
+        cdef const int* codes
+        if block.n_classes > 1:
+            Matrix.add_margins(self, block, coef, scratch)
+            return
+        for column in range(self.longest_row):
+            levels = coef + self.starts[column]
+            if self.is_numeric[column]:
+                add_scaled(block.z, levels[0], &self.numbers[block.start, self.sources[column]], block.n_rows)
+                continue
+            codes = &self.codes[block.start, self.sources[column]]
+            for i in range(block.n_rows):
+                if codes[i] >= 0:
+                    block.z[i] += levels[codes[i]]
+
+    cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
+        cdef Index column, i
+        cdef double* levels
+        cdef const int* codes
+        if block.n_classes > 1:
+            Matrix.add_transposed(self, block, total, scratch)
+            return
+        for column in range(self.longest_row):
+            levels = total + self.starts[column]
+            if self.is_numeric[column]:
+                levels[0] += dot(&self.numbers[block.start, self.sources[column]], block.z, block.n_rows)
+                continue
+            codes = &self.codes[block.start, self.sources[column]]
+            for i in range(block.n_rows):
+                if codes[i] >= 0:
+                    levels[codes[i]] += block.z[i]
