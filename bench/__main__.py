@@ -1,0 +1,81 @@
+"""The command line."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from . import race, sweep, targets
+from .cache import CACHE_VARIABLE
+from .datasets import DATA_VARIABLE
+from .peers import PEERS
+from .processes import PYTHONS_VARIABLE
+from .workloads import WORKLOADS
+
+
+def _one_of(names: Collection[str]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if text.partition("@")[0] not in names:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(names)}")
+        return text
+
+    return check
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--output", type=Path, default="build/bench", help="folder for results (%(default)s)")
+    shared.add_argument("--cache", help=f"folder for data and optima (${CACHE_VARIABLE}, ~/.cache/fastlogit-bench)")
+    shared.add_argument("--data-root", help=f"where Debian's data packages lie (${DATA_VARIABLE}, /usr/share)")
+    shared.add_argument("--python", nargs="+", help=f"interpreters that hold more peers (${PYTHONS_VARIABLE})")
+
+    parser = argparse.ArgumentParser("python -m bench", description="Benchmarks of fastlogit against its peers.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, description: str | None) -> argparse.ArgumentParser:
+        return commands.add_parser(name, parents=[shared], help=description, description=description)
+
+    racing = command("race", race.__doc__)
+    racing.add_argument("names", nargs="*", type=_one_of(WORKLOADS), help=", ".join(WORKLOADS))
+    racing.add_argument("--cap", type=float, default=60, help="seconds for all of a contender's fits (%(default)s)")
+    who = racing.add_mutually_exclusive_group()
+    who.add_argument("--peers", nargs="+", type=_one_of(PEERS), metavar="NAME[@TOL]", help=", ".join(PEERS))
+    who.add_argument("--all-peers", dest="peers", action="store_const", const=list(PEERS), help="not only the leaders")
+    who.add_argument("--ours-only", dest="peers", action="store_const", const=[], help="skip the peers")
+
+    checking = command("targets", targets.__doc__)
+    checking.add_argument("names", nargs="*", type=_one_of(targets.TARGETS), help=", ".join(targets.TARGETS))
+
+    sweeping = command("sweep", sweep.__doc__)
+    sweeping.add_argument("names", nargs="*", help="run the cases whose names contain any of these")
+    sweeping.add_argument("--list", action="store_true", help="print the cases' names and stop")
+    sweeping.add_argument("--ours-only", action="store_true", help="skip scikit-learn")
+    return parser
+
+
+def main() -> bool:
+    parser = _parser()
+    args = parser.parse_args()
+    # The environment carries these settings to the contenders' processes.
+    for variable, paths in [
+        (CACHE_VARIABLE, args.cache and [args.cache]),
+        (DATA_VARIABLE, args.data_root and [args.data_root]),
+        (PYTHONS_VARIABLE, args.python),
+    ]:
+        if paths:
+            os.environ[variable] = os.pathsep.join(map(os.path.abspath, paths))
+    if args.command == "race":
+        return race.main(args.names, args.peers, args.cap, args.output)
+    if args.command == "targets":
+        return targets.main(args.names, args.output)
+    if not (cases := sweep.matching(args.names)):
+        parser.error("no case has such a name; see sweep --list")
+    if args.list:
+        print(*cases, sep="\n")
+        return True
+    return sweep.main(cases, args.ours_only, args.output)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -1,0 +1,89 @@
+"""The least objective of a problem, found without fastlogit and certified by a duality gap."""
+
+import warnings
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import Bounds, minimize
+from sklearn.linear_model import LogisticRegression
+
+from .cache import cached_json
+from .problem import Answer, Problem
+
+MOST_CHOLESKY_COEFS = 5000
+MOST_ROUNDS = 100
+
+
+def optimum(problem: Problem) -> dict[str, float]:
+    """The `objective` of a very tight fit, and a `lower_bound` on that of any fit. Slow once, then cached."""
+
+    def compute() -> dict[str, float]:
+        print(f"finding the reference optimum of {problem}", flush=True)
+        answer = solve(problem)
+        return {"objective": problem.objective(answer), "lower_bound": problem.lower_bound(answer)}
+
+    return cached_json(f"optimum-{fingerprint(problem)}", compute)
+
+
+def fingerprint(problem: Problem) -> str:
+    values = problem.X.data if sp.issparse(problem.X) else problem.X
+    checksum = zlib.crc32(problem.y.tobytes(), zlib.crc32(np.ascontiguousarray(values).data))
+    return f"{checksum:08x}-{problem.C:g}-{problem.l1_ratio:g}-{problem.penalised_intercept:d}"
+
+
+def solve(problem: Problem) -> Answer:
+    return _solve_lasso(problem) if problem.l1_ratio else _solve_ridge(problem)
+
+
+def _with_ones(X: np.ndarray) -> np.ndarray:
+    ones = np.ones((X.shape[0], 1))
+    return sp.hstack([X, ones], format="csr") if sp.issparse(X) else np.hstack([X, ones])
+
+
+def _solve_ridge(problem: Problem) -> Answer:
+    solver = "newton-cholesky" if problem.n_coefs <= MOST_CHOLESKY_COEFS else "newton-cg"
+    free = not problem.penalised_intercept
+    model = LogisticRegression(C=problem.C, solver=solver, tol=1e-10, max_iter=1000, fit_intercept=free)
+    with warnings.catch_warnings(action="ignore"):  # line searches complain at rounding error; the bound is the judge
+        model.fit(problem.X if free else _with_ones(problem.X), problem.y)
+    return (model.coef_, model.intercept_) if free else (model.coef_[:, :-1], model.coef_[:, -1])
+
+
+def _solve_lasso(problem: Problem) -> Answer:
+    """Binary lasso. With the signs held it is smooth, so alternate L-BFGS-B with a new choice of columns and signs."""
+    X = _with_ones(problem.X)
+    X = X.tocsc() if sp.issparse(X) else X
+    threshold = np.append(np.ones(X.shape[1] - 1), problem.penalised_intercept)
+    w, value = np.zeros(X.shape[1]), np.inf
+    for round_ in range(MOST_ROUNDS):
+        slope = problem.C * (X.T @ problem.errors((X @ w)[:, None])).ravel()
+        excess = np.where(w == 0, np.abs(slope) - threshold, np.inf)
+        excess[-1] = np.inf
+        size = min(np.count_nonzero(excess > 0), 2 * np.count_nonzero(w) + 500)
+        chosen = np.sort(np.argsort(-excess)[:size])
+        signs = (np.where(w == 0, -np.sign(slope), np.sign(w)) * threshold)[chosen]
+        w[chosen], lower = _descend_in_orthant(replace(problem, X=X[:, chosen]), w[chosen], signs, 30 * (round_ + 1))
+        if lower > value * (1 - 1e-11):
+            break
+        value = lower
+    return w[:-1], w[-1]
+
+
+def _descend_in_orthant(problem: Problem, w: np.ndarray, signs: np.ndarray, steps: int) -> tuple[np.ndarray, float]:
+    """Minimise C * loss + signs @ w, where each w keeps its sign. A sign of zero leaves it free."""
+    X, C = problem.X, problem.C
+    errors = np.abs(problem.errors((X @ w)[:, None])).ravel()
+    squares = X.power(2) if sp.issparse(X) else X**2
+    unit = 1 / np.sqrt(C * (squares.T @ (errors * (1 - errors))) + 1e-3)
+
+    def value_and_slope(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = (X @ (scaled * unit))[:, None]
+        slope = C * (X.T @ problem.errors(margins)).ravel() + signs
+        return C * problem.loss(margins) + signs @ (scaled * unit), slope * unit
+
+    bounds = Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
+    options = {"maxiter": steps, "ftol": 0, "gtol": 0}
+    found = minimize(value_and_slope, w / unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return found.x * unit, found.fun
