@@ -22,7 +22,7 @@ from fastlogit._table import NO_ENTRY, NUMERIC, Table
 FEW_ROWS = 12  # up to here, looking up each cell beats the libraries' fixed cost per column
 MANY_ROWS = 50_000  # from here, a column is worth a thread
 _MOST_THREADS = 4  # more would only wait for the GIL
-_REAL_TYPES = (float, int, np.floating, np.integer, np.bool_)
+_REAL_TYPES = frozenset({float, int, bool, *(np.dtype(code).type for code in "?efdbhilqBHILQ")})
 
 Matrix = Table | NDArray[np.floating]
 _Result = TypeVar("_Result")
@@ -99,24 +99,21 @@ class Encoding:
         """Encode a few rows cell by cell, or give None to leave odd types and errors to the general path."""
         cells = source.cells()
         numbers = [cell for index in self._numeric for cell in cells[positions[index]]]
-        if not all(isinstance(cell, _REAL_TYPES) for cell in numbers):
+        if not all(type(cell) in _REAL_TYPES and cell == cell for cell in numbers):
             return None
         try:
+            values = np.array(numbers, np.float64)
             codes = [
                 self._columns[index].code_of.get(plain(cell), NO_ENTRY)
                 for index in self._categorical
                 for cell in cells[positions[index]]
             ]
-        except TypeError:
+        except (TypeError, OverflowError):
             return None
         if unseen == "error" and NO_ENTRY in codes:
             return None
         shape = (-1, source.n_rows)
-        return Table(
-            np.array(numbers, np.float64).reshape(shape).T,
-            np.array(codes, np.int32).reshape(shape).T,
-            self.level_counts,
-        )
+        return Table(values.reshape(shape).T, np.array(codes, np.int32).reshape(shape).T, self.level_counts)
 
     def _matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> Matrix:
         single = not self.has_categories and all(column.values.dtype == np.float32 for column in columns)

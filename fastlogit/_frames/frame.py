@@ -87,8 +87,14 @@ class Frame(ABC):
 
     def numbers(self, position: int, kind: Kind | None = None) -> Numbers:
         """A column of any dtype as numbers; `kind` saves working it out again."""
-        if (kind or self.kind(position)) in (Kind.NUMBER, Kind.BOOLEAN):
-            return self._numbers(position)
+        try:
+            if (kind or self.kind(position)) in (Kind.NUMBER, Kind.BOOLEAN):
+                return self._numbers(position)
+            return self._numbers_from_levels(position)
+        except OverflowError as error:
+            raise ValueError(f"Column {self.names[position]!r} holds a number too large for float64.") from error
+
+    def _numbers_from_levels(self, position: int) -> Numbers:
         codes, values = self.coded(position)
         is_number = np.array([isinstance(value, int | float | Decimal | None) for value in [*values, None]])
         if not is_number[codes].all():

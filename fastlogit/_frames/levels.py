@@ -43,7 +43,7 @@ def plain(value: Any) -> Level:
         return None if value.is_nan() else value
     if isinstance(value, np.datetime64 | np.timedelta64):
         return value.astype(f"{value.dtype.kind}8[us]").item()
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic) and not isinstance(value, np.complexfloating):
         return plain(value.item())
     if isinstance(value, str):
         return str(value)

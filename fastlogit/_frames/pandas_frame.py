@@ -40,7 +40,8 @@ class PandasFrame(Frame):
         types = _types_in(column)
         if all(issubclass(cls, str) for cls in types):
             return Kind.CATEGORY
-        return Kind.NUMBER if all(issubclass(cls, _NUMBER_TYPES) for cls in types) else Kind.OTHER
+        real = all(issubclass(cls, _NUMBER_TYPES) for cls in types) and np.timedelta64 not in types  # an np.integer
+        return Kind.NUMBER if real else Kind.OTHER
 
     def cells(self) -> list[list[Any]]:
         # Boxing each column in a Series would cost more than all the rest of a one-row prediction.

@@ -1,0 +1,310 @@
+"""The transformer from numeric to categorical columns."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils._set_output import _get_output_config
+from sklearn.utils.validation import _check_feature_names_in, check_array, check_is_fitted
+
+from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
+from fastlogit._frames.bins import MAX_BINS, Bins, Categories, cross, given_edges, quantile_edges, uniform_edges
+from fastlogit._frames.column import Column, learn_levels
+from fastlogit._frames.detect import frame_class, is_frame, open_frame
+from fastlogit._frames.frame import Coded, Frame, Kind
+from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
+
+_STRATEGIES = {"quantile": quantile_edges, "uniform": uniform_edges}
+_MAX_CROSSED = 8  # columns in one cross
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What a fit learns. Columns go by their position in fit."""
+
+    names: Names  # positions, unless the columns had string names
+    bins: dict[int, Bins]
+    categories: dict[int, Categories]  # of the crossed columns that have no bins
+    crosses: list[tuple[int, ...]]
+    any_order: bool  # as for the estimators, only a table with categories may come in another column order
+
+    def output_names(self, inputs: Sequence[str] | None = None) -> list[str]:
+        inputs = _labels(self.names) if inputs is None else inputs
+        return [*inputs, *(":".join(inputs[at] for at in crossed) for crossed in self.crosses)]
+
+
+class Discretizer(TransformerMixin, BaseEstimator):
+    """Turn numeric columns into categorical ones, with a level for each interval.
+
+    Before a logistic regression, this gives each column a step function in place of a slope, so the model can bend
+    and an outlier counts no more than any other value in its bin. Intervals are closed on the left, the outer two
+    are unbounded, and missing values have a bin of their own. Other columns pass through unchanged.
+
+    Parameters
+    ----------
+    n_bins : int or dict, default=10
+        The most bins for each numeric column, from 2 to 10,000; ties can leave fewer. A dict maps columns (names or
+        positions) to counts, and leaves numeric the columns that neither it nor `edges` lists.
+    strategy : {"quantile", "uniform"}, default="quantile"
+        Bins with equally many rows, or of equal width.
+    edges : dict, default=None
+        Maps columns to increasing cut points, which are used in place of `n_bins` and `strategy`.
+    crosses : list of tuples, default=None
+        For each tuple of 2 to 8 binned, categorical or boolean columns, append a column ``"a:b"`` with a level for
+        each combination of theirs.
+
+    Attributes
+    ----------
+    edges_ : dict of str to ndarray
+        The cut points of each binned column.
+    n_features_in_ : int
+        The number of columns seen in fit.
+    feature_names_in_ : ndarray of str
+        Their names, if all are strings.
+
+    Examples
+    --------
+    >>> from fastlogit import Discretizer
+    >>> binned = Discretizer(n_bins=2).fit_transform([[1.0], [2.0], [8.0], [900.0], [float("nan")]])
+    >>> binned[:, 0].tolist()
+    ['(-inf, 5)', '(-inf, 5)', '[5, inf)', '[5, inf)', '<missing>']
+    """
+
+    def __init__(
+        self,
+        n_bins: int | Mapping[Any, int] = 10,
+        *,
+        strategy: str = "quantile",
+        edges: Mapping[Any, ArrayLike] | None = None,
+        crosses: Sequence[Sequence[str | int]] | None = None,
+    ) -> None:
+        self.n_bins = n_bins
+        self.strategy = strategy
+        self.edges = edges
+        self.crosses = crosses
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn the edges.
+
+        Parameters
+        ----------
+        X : table or array-like of shape (n_samples, n_features)
+            A pandas, polars or Arrow table, or a dense array of numbers.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        frame = self._open(X)
+        if not (frame.n_rows and frame.names):
+            raise ValueError(f"X must have rows and columns, but its shape is {(frame.n_rows, len(frame.names))}.")
+        check_unique(frame.names)
+        names = _names_of(frame)
+        kinds = [frame.kind(at) for at in range(len(names))]
+        position_of = {key: at for at, name in enumerate(_labels(names)) for key in (name, at)}
+        bins = self._learn_bins(frame, kinds, position_of)
+        crosses = [tuple(_find(key, position_of, "crosses") for key in keys) for keys in self.crosses or ()]
+        categories = {}
+        for at in sorted({at for crossed in crosses for at in crossed} - bins.keys()):
+            if kinds[at] not in (Kind.CATEGORY, Kind.BOOLEAN):
+                raise ValueError(f"Column {names[at]!r} cannot be crossed: it is neither binned nor categorical.")
+            categories[at] = Categories(learn_levels(frame, at, np.empty(frame.n_rows, np.int32)))
+        return self._adopt(_Plan(names, bins, categories, crosses, Kind.CATEGORY in kinds))
+
+    def transform(self, X: Any) -> Any:
+        """Replace numbers by their bins, and append the crossed columns.
+
+        Parameters
+        ----------
+        X : table or array-like of shape (n_samples, n_features)
+            The columns seen in fit.
+
+        Returns
+        -------
+        table
+            A table of the same library, whose bins are ordered categories. An array gives a light table that
+            fastlogit's estimators take as it is, and that ``numpy.asarray`` turns into labels.
+        """
+        check_is_fitted(self)
+        plan, frame = self._plan, self._open(X)
+        if len(frame.names) != len(plan.names) and not (all_strings(plan.names) and all_strings(frame.names)):
+            raise ValueError(
+                f"X has {len(frame.names)} features, but Discretizer is expecting {len(plan.names)} features as input."
+            )
+        positions = match_columns(plan.names, _names_of(frame), any_order=plan.any_order)
+        coded: dict[int, Coded] = {at: bins.cut(frame.numbers(positions[at]).values) for at, bins in plan.bins.items()}
+        columns = [coded[at] if at in coded else frame.column(position) for at, position in enumerate(positions)]
+        coded |= {at: categories.match(frame, positions[at]) for at, categories in plan.categories.items()}
+        columns += [functools.reduce(cross, (coded[at] for at in crossed)) for crossed in plan.crosses]
+
+        builder = frame
+        if isinstance(frame, ArrayFrame) and (library := _get_output_config("transform", self)["dense"]) != "default":
+            builder = frame_class(library)  # set_output's own conversion would lose the categories
+        return builder.assemble(dict(zip(plan.output_names(), columns, strict=True)), frame)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """The names of the output columns: those of the input, then one for each cross.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names for the input columns. They must equal `feature_names_in_`, if there is one.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        check_is_fitted(self)
+        return np.array(self._plan.output_names(_check_feature_names_in(self, input_features)), object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _check_parameters(self) -> None:
+        for count in self.n_bins.values() if isinstance(self.n_bins, Mapping) else [self.n_bins]:
+            if not (isinstance(count, Integral) and 2 <= int(count) <= MAX_BINS):
+                raise ValueError(
+                    f"n_bins must be an integer from 2 to {MAX_BINS} or a dict of them, got {count!r:.80}."
+                )
+        if not (isinstance(self.strategy, str) and self.strategy in _STRATEGIES):
+            raise ValueError(
+                f"strategy must be 'quantile' or 'uniform', got {self.strategy!r:.80}. Your own cut points go in edges."
+            )
+        if not isinstance(self.edges, Mapping | None):
+            raise ValueError(f"edges must be a dict from columns to their cut points, got {self.edges!r:.80}.")
+        for key, edges in (self.edges or {}).items():
+            given_edges(key, edges)
+        crosses = () if self.crosses is None else self.crosses
+        if not (isinstance(crosses, list | tuple) and all(map(_is_cross, crosses))):
+            raise ValueError(
+                f"crosses must be a list of tuples of 2 to {_MAX_CROSSED} columns, like [('a', 'b')], "
+                f"got {self.crosses!r:.80}."
+            )
+
+    def _open(self, X: Any) -> Frame:
+        if is_frame(X):
+            return open_frame(X)
+        array = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=self, input_name="X")
+        frame = ArrayFrame(BinnedArray({f"x{at}": column for at, column in enumerate(array.T)}, len(array)))
+        frame.names = tuple(range(array.shape[1]))  # an array's columns match by position
+        return frame
+
+    def _learn_bins(self, frame: Frame, kinds: list[Kind], position_of: dict[Any, int]) -> dict[int, Bins]:
+        if isinstance(self.n_bins, Mapping):
+            counts = {_find(key, position_of, "n_bins"): count for key, count in self.n_bins.items()}
+        else:
+            counts = {at: self.n_bins for at, kind in enumerate(kinds) if kind is Kind.NUMBER}
+        given = {_find(key, position_of, "edges"): given_edges(key, cuts) for key, cuts in (self.edges or {}).items()}
+        bins = {}
+        for at in sorted(counts.keys() | given.keys()):
+            values = np.ascontiguousarray(frame.numbers(at, kinds[at]).values, np.float64)
+            if at in given:
+                bins[at] = Bins(given[at])
+            else:
+                bins[at] = Bins(_STRATEGIES[self.strategy](values[np.isfinite(values)], int(counts[at])))
+        return bins
+
+    def _adopt(self, plan: _Plan) -> Self:
+        names = plan.output_names()
+        check_unique(tuple(names))
+        self._plan = plan
+        self.edges_ = {names[at]: bins.edges.copy() for at, bins in plan.bins.items()}
+        self.n_features_in_ = len(plan.names)
+        if all_strings(plan.names):
+            self.feature_names_in_ = np.array(plan.names, object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+        return self
+
+    def _to_state(self) -> dict[str, Any]:
+        """The parameters and the fit, as strict JSON can hold them. Dicts go as pairs, since keys may be integers."""
+        check_is_fitted(self)
+        self._check_parameters()
+        plan, n_bins, edges, crosses = self._plan, self.n_bins, self.edges, self.crosses
+        return {
+            "parameters": {
+                "n_bins": [[_key(k), int(n)] for k, n in n_bins.items()]
+                if isinstance(n_bins, Mapping)
+                else int(n_bins),
+                "strategy": self.strategy,
+                "edges": None if edges is None else [[_key(k), given_edges(k, cuts)] for k, cuts in edges.items()],
+                "crosses": None if crosses is None else [list(map(_key, keys)) for keys in crosses],
+            },
+            "names": list(plan.names),
+            "edges": [[at, bins.edges.tolist()] for at, bins in plan.bins.items()],
+            "categories": [[at, categories.column.to_state()] for at, categories in plan.categories.items()],
+            "crosses": list(map(list, plan.crosses)),
+            "any_order": plan.any_order,
+        }
+
+    @classmethod
+    def _from_state(cls, state: Any) -> Self:
+        """The inverse of `_to_state`. Raises ValueError on a damaged state."""
+        try:
+            n_bins, strategy, edges, crosses = (
+                state["parameters"][name] for name in ("n_bins", "strategy", "edges", "crosses")
+            )
+            discretizer = cls(
+                dict(n_bins) if isinstance(n_bins, list) else n_bins,
+                strategy=strategy,
+                edges=None if edges is None else dict(edges),
+                crosses=None if crosses is None else list(map(tuple, crosses)),
+            )
+            discretizer._check_parameters()
+            return discretizer._adopt(_plan_from_state(state))
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(f"The saved Discretizer is invalid ({type(error).__name__}: {error}).") from error
+
+
+def _plan_from_state(state: dict[str, Any]) -> _Plan:
+    if not all(isinstance(state[part], list) for part in ("names", "edges", "categories", "crosses")):
+        raise ValueError("names, edges, categories and crosses must be lists")
+    names = tuple(state["names"])
+    if not (all_strings(names) or (names and names == tuple(range(len(names))))):
+        raise ValueError("the columns must have names or positions")
+    bins = {at: Bins(given_edges(at, edges)) for at, edges in state["edges"]}
+    categories = {at: Categories(Column.from_state(column)) for at, column in state["categories"]}
+    crosses = list(map(tuple, state["crosses"]))
+    crossed = [at for positions in crosses for at in positions]
+    if not all(type(at) is int and 0 <= at < len(names) for at in [*bins, *categories, *crossed]):
+        raise ValueError("a column's position is out of range")
+    if not all(map(_is_cross, crosses)) or set(crossed) - bins.keys() != categories.keys():
+        raise ValueError("the crosses do not fit the columns")
+    if not isinstance(state["any_order"], bool):
+        raise ValueError("any_order must be a boolean")
+    return _Plan(names, bins, categories, crosses, state["any_order"])
+
+
+def _names_of(frame: Frame) -> Names:
+    return frame.names if all_strings(frame.names) else tuple(range(len(frame.names)))
+
+
+def _labels(names: Names) -> list[str]:
+    return [name if isinstance(name, str) else f"x{name}" for name in names]
+
+
+def _is_cross(keys: object) -> bool:
+    return isinstance(keys, list | tuple) and 2 <= len(keys) <= _MAX_CROSSED
+
+
+def _key(column: Any) -> str | int:
+    return str(column) if isinstance(column, str) else int(column)
+
+
+def _find(key: Any, position_of: dict[Any, int], parameter: str) -> int:
+    if not isinstance(key, str | Integral) or key not in position_of:
+        raise ValueError(f"{parameter} lists {key!r:.80}, which is neither the name nor the position of a column of X.")
+    return position_of[key]
