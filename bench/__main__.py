@@ -11,12 +11,12 @@ from .cache import CACHE_VARIABLE
 from .datasets import DATA_VARIABLE
 from .peers import PEERS
 from .processes import PYTHONS_VARIABLE
-from .workloads import WORKLOADS
+from .workloads import ROWS_VARIABLE, WORKLOADS
 
 
-def _one_of(names: Collection[str]) -> Callable[[str], str]:
+def _one_of(names: Collection[str], with_tolerance: bool = False) -> Callable[[str], str]:
     def check(text: str) -> str:
-        if text.partition("@")[0] not in names:
+        if (text.partition("@")[0] if with_tolerance else text) not in names:
             raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(names)}")
         return text
 
@@ -40,12 +40,14 @@ def _parser() -> argparse.ArgumentParser:
     racing.add_argument("names", nargs="*", type=_one_of(WORKLOADS), help=", ".join(WORKLOADS))
     racing.add_argument("--cap", type=float, default=60, help="seconds for all of a contender's fits (%(default)s)")
     who = racing.add_mutually_exclusive_group()
-    who.add_argument("--peers", nargs="+", type=_one_of(PEERS), metavar="NAME[@TOL]", help=", ".join(PEERS))
+    who.add_argument("--peers", nargs="+", type=_one_of(PEERS, True), metavar="NAME[@TOL]", help=", ".join(PEERS))
     who.add_argument("--all-peers", dest="peers", action="store_const", const=list(PEERS), help="not only the leaders")
     who.add_argument("--ours-only", dest="peers", action="store_const", const=[], help="skip the peers")
 
     checking = command("targets", targets.__doc__)
     checking.add_argument("names", nargs="*", type=_one_of(targets.TARGETS), help=", ".join(targets.TARGETS))
+    for subparser in racing, checking:
+        subparser.add_argument("--max-rows", type=int, help="a quick trial on about this many rows of each data set")
 
     sweeping = command("sweep", sweep.__doc__)
     sweeping.add_argument("names", nargs="*", help="run the cases whose names contain any of these")
@@ -65,6 +67,8 @@ def main() -> bool:
     ]:
         if paths:
             os.environ[variable] = os.pathsep.join(map(os.path.abspath, paths))
+    if getattr(args, "max_rows", None):
+        os.environ[ROWS_VARIABLE] = str(args.max_rows)
     if args.command == "race":
         return race.main(args.names, args.peers, args.cap, args.output)
     if args.command == "targets":

@@ -26,7 +26,7 @@ def cached_json(name: str, compute: Callable[[], Any]) -> Any:
     return json.loads(_cached(f"{name}.json", lambda path: path.write_text(json.dumps(compute()))).read_text())
 
 
-def cached_data(build: Callable[[], tuple[Any, Any]]) -> tuple[Any, np.ndarray]:
+def cached_data(name: str, build: Callable[[], tuple[Any, Any]]) -> tuple[Any, np.ndarray]:
     """`build()`'s X and integer labels, as plain arrays that the older NumPy of a peer's environment can read."""
 
     def write(path: Path) -> None:
@@ -34,6 +34,6 @@ def cached_data(build: Callable[[], tuple[Any, Any]]) -> tuple[Any, np.ndarray]:
         arrays = [X.data, X.indices, X.indptr, X.shape] if sp.issparse(X) else [X]
         np.savez(path, np.asarray(y, np.int64), *arrays)
 
-    with np.load(_cached(f"{build.__name__}.npz", write)) as stored:
+    with np.load(_cached(f"{name}.npz", write)) as stored:
         y, *arrays = stored.values()
     return (arrays[0] if len(arrays) == 1 else sp.csr_matrix(tuple(arrays[:3]), shape=tuple(arrays[3]))), y

@@ -1,21 +1,18 @@
 """The race as a bar chart: a panel for each workload, on a linear scale of its own."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .heat import Heat
 from .timing import duration
-
-if TYPE_CHECKING:
-    from .race import Heat
 
 OUR_COLOUR, PEER_COLOUR = "#0b6bcb", "#a9b0b8"
 PANELS_ACROSS = 3
 
 
-def _draw_heat(ax: Axes, heat: "Heat", slots: int) -> None:
+def _draw_heat(ax: Axes, heat: Heat, slots: int) -> None:
     timed = [(entry, entry.shown) for entry in [heat.ours, *heat.peers] if entry.shown]
     timed.sort(key=lambda pair: (not pair[0].best, pair[1]["seconds"]))
     for place, (entry, run) in enumerate(timed):
@@ -31,7 +28,7 @@ def _draw_heat(ax: Axes, heat: "Heat", slots: int) -> None:
     ax.set(xticks=[], ylim=(slots - 0.5, -0.5), frame_on=False)
 
 
-def draw(heats: "list[Heat]", path: Path) -> None:
+def draw(heats: list[Heat], path: Path) -> None:
     across = min(PANELS_ACROSS, len(heats))
     down = -(-len(heats) // across)
     slots = 1 + max(sum(bool(peer.runs) for peer in heat.peers) for heat in heats)

@@ -1,6 +1,8 @@
 """Why a benchmark has no figure."""
 
 import importlib.util
+import traceback
+from pathlib import Path
 
 
 class Skipped(Exception):
@@ -14,3 +16,12 @@ class Failed(Exception):
 def require(package: str) -> None:
     if importlib.util.find_spec(package) is None:
         raise Skipped(f"pip install {package}")
+
+
+def describe(error: Exception) -> str:
+    """One line for a table's cell: what went wrong and, if it was unforeseen, where."""
+    message = " ".join(str(error).split())
+    if isinstance(error, Skipped | Failed):
+        return message
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {message[:300]} ({Path(place.filename).name}:{place.lineno})"

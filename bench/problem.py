@@ -14,6 +14,10 @@ GAP = 1e-6  # an answer counts when its objective is this close, relatively, to 
 Answer = tuple[ArrayLike, ArrayLike]  # coefficients and intercepts, as in scikit-learn's coef_ and intercept_
 
 
+def relative_gap(objective: float, optimum: float) -> float:
+    return objective / optimum - 1 if np.isfinite(objective) else np.inf
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Minimise C * sum(loss) + (1 - l1_ratio) / 2 * |w|² + l1_ratio * |w|₁, for labels 0, 1, ..., K - 1."""
@@ -37,7 +41,7 @@ class Problem:
         return self.n_margins * self.X.shape[1]
 
     @cached_property
-    def _exact(self) -> Any:
+    def exact_X(self) -> Any:
         return self.X.astype(np.float64, copy=False)
 
     def __str__(self) -> str:
@@ -54,7 +58,7 @@ class Problem:
 
     def margins(self, answer: Answer) -> np.ndarray:
         weights = self._weights(answer)
-        return self._exact @ weights[:, :-1].T + weights[:, -1]
+        return self.exact_X @ weights[:, :-1].T + weights[:, -1]
 
     def loss(self, margins: np.ndarray) -> float:
         if self.n_margins == 1:
@@ -69,31 +73,11 @@ class Problem:
         return float((1 - self.l1_ratio) / 2 * np.square(w).sum() + self.l1_ratio * np.abs(w).sum())
 
     def objective(self, answer: Answer) -> float:
-        return self.C * self.loss(self.margins(answer)) + self.penalty(self._weights(answer) * self._penalised)
+        return self.C * self.loss(self.margins(answer)) + self.penalty(self._weights(answer) * self.penalised)
 
     def gap(self, answer: Answer, optimum: float) -> float:
         """(objective - optimum) / optimum; infinite for an answer that holds NaN."""
-        value = self.objective(answer)
-        return value / optimum - 1 if np.isfinite(value) else np.inf
-
-    def residual(self, answer: Answer) -> float:
-        """The share of the objective that a proximal Newton step on the best single coefficient would remove.
-
-        It is zero exactly where the optimality conditions hold, needs no known optimum, and ignores the columns'
-        units. Moving all coefficients gains at least as much, so a residual over `GAP` marks a short stop.
-        """
-        w, margins = self._weights(answer), self.margins(answer)
-        if not np.isfinite(w).all():
-            return np.inf
-        p = self._probabilities(margins)[:, -self.n_margins :]
-        squares = self._exact.power(2) if sp.issparse(self.X) else np.square(self._exact)
-        lasso, ridge = self.l1_ratio * self._penalised, (1 - self.l1_ratio) * self._penalised
-        slope = self.C * _column_sums(self._exact, self.errors(margins)) + ridge * w
-        curvature = np.maximum(self.C * _column_sums(squares, p * (1 - p)) + ridge, 1e-100)
-        pull = curvature * w - slope
-        step = np.sign(pull) * np.maximum(np.abs(pull) - lasso, 0) / curvature - w
-        gain = lasso * (np.abs(w) - np.abs(w + step)) - slope * step - curvature * step**2 / 2
-        return float(gain.max() / self.objective(answer))
+        return relative_gap(self.objective(answer), optimum)
 
     def lower_bound(self, answer: Answer) -> float:
         """A value that no answer can beat, by weak duality. It holds for any `answer` and is tight at the optimum."""
@@ -103,7 +87,7 @@ class Problem:
             wanted, got = labels.mean(axis=0), p.mean(axis=0)
             keep = min(1.0, (wanted / np.maximum(got, 1e-300)).min())
             p = keep * p + (wanted - keep * got)
-        slope = np.abs(self.C * _column_sums(self._exact, (p - labels)[:, -self.n_margins :])) * self._penalised
+        slope = np.abs(self.C * _column_sums(self.exact_X, (p - labels)[:, -self.n_margins :])) * self.penalised
         if self.l1_ratio == 1:
             p, conjugate = labels + (p - labels) / max(1.0, slope.max()), 0.0
         else:
@@ -111,7 +95,8 @@ class Problem:
         return float(self.C * entr(p.clip(0, 1)).sum() - conjugate)
 
     @property
-    def _penalised(self) -> np.ndarray:
+    def penalised(self) -> np.ndarray:
+        """1 for each weight under the penalty, else 0, with the intercept last."""
         return np.append(np.ones(self.X.shape[1]), self.penalised_intercept)
 
     def _weights(self, answer: Answer) -> np.ndarray:

@@ -1,8 +1,11 @@
 """Running part of a benchmark in a fresh process, under whichever interpreter has the package that it needs."""
 
+import contextlib
 import importlib
 import json
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from .errors import Failed, Skipped
+from .errors import Failed, Skipped, describe
 
 PYTHONS_VARIABLE = "FASTLOGIT_BENCH_PYTHONS"
 ROOT = Path(__file__).parent.parent
@@ -45,17 +48,38 @@ def stream(
 
     Arguments and results travel as JSON. `env` is added to the process's environment.
     """
+    python = interpreter_with(package)
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results")  # not stdout, on which peers chatter
-        results.touch()
-        command = [interpreter_with(package), "-m", __name__, job.__module__, job.__name__, json.dumps(args), results]
+        command = [python, "-m", __name__, job.__module__, job.__name__, json.dumps(args), str(results)]
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        child = subprocess.Popen(command, cwd=ROOT, env=os.environ | env, start_new_session=True, **quiet)
         try:
-            done = subprocess.run(command, cwd=ROOT, env=os.environ | env, capture_output=True, text=True, timeout=cap)
-            last_words = done.stderr.strip().rpartition("\n")[2]
-            error = f"exit status {done.returncode}: {last_words}" if done.returncode else ""
-        except subprocess.TimeoutExpired:
-            error = OUT_OF_TIME
-        return [json.loads(line) for line in results.read_text().splitlines()], error
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(cap)
+            status = child.poll()
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # the group may be gone already
+                os.killpg(child.pid, signal.SIGKILL)  # with any workers that it started
+            child.wait()
+        return _outcome(results, status)
+
+
+def stream_forked(job: Callable[..., Iterator[Any]], *args: Any, cap: float) -> tuple[list[Any], str]:
+    """Like `stream`, for many short jobs: each is forked from a server that has done the imports and no work."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([job.__module__, "fastlogit"])
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder, "results")
+        child = context.Process(target=_serve, args=(job.__module__, job.__name__, json.dumps(args), str(results)))
+        child.start()
+        try:
+            child.join(cap)
+            status = child.exitcode
+        finally:
+            child.kill()
+            child.join()
+        return _outcome(results, status)
 
 
 def collect(job: Callable[..., Iterator[Any]], *args: Any, **options: Any) -> list[Any]:
@@ -66,11 +90,23 @@ def collect(job: Callable[..., Iterator[Any]], *args: Any, **options: Any) -> li
     return results
 
 
+def _outcome(results: Path, status: int | None) -> tuple[list[Any], str]:
+    whole_lines = results.read_text().split("\n")[:-1] if results.exists() else []
+    records = [json.loads(line) for line in whole_lines]
+    raised = "".join(record.get("error", "") for record in records)
+    error = raised or (OUT_OF_TIME if status is None else f"exit status {status}" if status else "")
+    return [record["result"] for record in records if "result" in record], error
+
+
 def _serve(module: str, name: str, args: str, results: str) -> None:
-    warnings.simplefilter("ignore")
-    with open(results, "w") as file:
-        for result in getattr(importlib.import_module(module), name)(*json.loads(args)):
-            print(json.dumps(result), file=file, flush=True)
+    with open(results, "w", buffering=1) as file:
+        try:
+            job = getattr(importlib.import_module(module), name)
+            warnings.simplefilter("ignore")
+            for result in job(*json.loads(args)):
+                print(json.dumps({"result": result}), file=file)
+        except Exception as error:
+            print(json.dumps({"error": describe(error)}), file=file)
 
 
 if __name__ == "__main__":

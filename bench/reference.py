@@ -2,6 +2,7 @@
 
 import warnings
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,14 +28,30 @@ def optimum(problem: Problem) -> dict[str, float]:
     return cached_json(f"optimum-{fingerprint(problem)}", compute)
 
 
+def path_optima(problem: Problem, Cs: Sequence[float]) -> list[float]:
+    """The least objective at each C, in rising order of C. Slow once, then cached."""
+
+    def compute() -> Iterator[float]:
+        print(f"finding {len(Cs)} reference optima of {problem}", flush=True)
+        answer = None
+        for C in Cs:
+            point = replace(problem, C=C)
+            answer = solve(point, answer)
+            yield point.objective(answer)
+
+    strengths = zlib.crc32(" ".join(f"{C:.9g}" for C in Cs).encode())
+    return cached_json(f"path-{fingerprint(problem)}-{strengths:08x}", lambda: list(compute()))
+
+
 def fingerprint(problem: Problem) -> str:
     values = problem.X.data if sp.issparse(problem.X) else problem.X
     checksum = zlib.crc32(problem.y.tobytes(), zlib.crc32(np.ascontiguousarray(values).data))
     return f"{checksum:08x}-{problem.C:g}-{problem.l1_ratio:g}-{problem.penalised_intercept:d}"
 
 
-def solve(problem: Problem) -> Answer:
-    return _solve_lasso(problem) if problem.l1_ratio else _solve_ridge(problem)
+def solve(problem: Problem, start: Answer | None = None) -> Answer:
+    exact = replace(problem, X=problem.exact_X)
+    return _solve_lasso(exact, start) if problem.l1_ratio else _solve_ridge(exact, start)
 
 
 def _with_ones(X: np.ndarray) -> np.ndarray:
@@ -42,46 +59,52 @@ def _with_ones(X: np.ndarray) -> np.ndarray:
     return sp.hstack([X, ones], format="csr") if sp.issparse(X) else np.hstack([X, ones])
 
 
-def _solve_ridge(problem: Problem) -> Answer:
+def _solve_ridge(problem: Problem, start: Answer | None) -> Answer:
     solver = "newton-cholesky" if problem.n_coefs <= MOST_CHOLESKY_COEFS else "newton-cg"
     free = not problem.penalised_intercept
     model = LogisticRegression(C=problem.C, solver=solver, tol=1e-10, max_iter=1000, fit_intercept=free)
+    if start and free:
+        model.warm_start, (model.coef_, model.intercept_) = True, start
     with warnings.catch_warnings(action="ignore"):  # line searches complain at rounding error; the bound is the judge
         model.fit(problem.X if free else _with_ones(problem.X), problem.y)
     return (model.coef_, model.intercept_) if free else (model.coef_[:, :-1], model.coef_[:, -1])
 
 
-def _solve_lasso(problem: Problem) -> Answer:
-    """Binary lasso. With the signs held it is smooth, so alternate L-BFGS-B with a new choice of columns and signs."""
+def _solve_lasso(problem: Problem, start: Answer | None) -> Answer:
+    """Binary lasso or elastic net. With signs held it is smooth, so alternate L-BFGS-B with a choice of signs."""
     X = _with_ones(problem.X)
     X = X.tocsc() if sp.issparse(X) else X
-    threshold = np.append(np.ones(X.shape[1] - 1), problem.penalised_intercept)
-    w, value = np.zeros(X.shape[1]), np.inf
+    threshold, ridge = problem.l1_ratio * problem.penalised, (1 - problem.l1_ratio) * problem.penalised
+    w, value = np.append(*start) if start else np.zeros(X.shape[1]), np.inf
     for round_ in range(MOST_ROUNDS):
-        slope = problem.C * (X.T @ problem.errors((X @ w)[:, None])).ravel()
+        slope = problem.C * (X.T @ problem.errors((X @ w)[:, None])).ravel() + ridge * w
         excess = np.where(w == 0, np.abs(slope) - threshold, np.inf)
         excess[-1] = np.inf
         size = min(np.count_nonzero(excess > 0), 2 * np.count_nonzero(w) + 500)
         chosen = np.sort(np.argsort(-excess)[:size])
         signs = (np.where(w == 0, -np.sign(slope), np.sign(w)) * threshold)[chosen]
-        w[chosen], lower = _descend_in_orthant(replace(problem, X=X[:, chosen]), w[chosen], signs, 30 * (round_ + 1))
+        part = replace(problem, X=X[:, chosen])
+        w[chosen], lower = _descend_in_orthant(part, w[chosen], signs, ridge[chosen], 30 * (round_ + 1))
         if lower > value * (1 - 1e-11):
             break
         value = lower
     return w[:-1], w[-1]
 
 
-def _descend_in_orthant(problem: Problem, w: np.ndarray, signs: np.ndarray, steps: int) -> tuple[np.ndarray, float]:
-    """Minimise C * loss + signs @ w, where each w keeps its sign. A sign of zero leaves it free."""
+def _descend_in_orthant(
+    problem: Problem, w: np.ndarray, signs: np.ndarray, ridge: np.ndarray, steps: int
+) -> tuple[np.ndarray, float]:
+    """Minimise C * loss + signs @ w + ridge @ w² / 2, where each w keeps its sign. A sign of zero leaves it free."""
     X, C = problem.X, problem.C
     errors = np.abs(problem.errors((X @ w)[:, None])).ravel()
     squares = X.power(2) if sp.issparse(X) else X**2
-    unit = 1 / np.sqrt(C * (squares.T @ (errors * (1 - errors))) + 1e-3)
+    unit = 1 / np.sqrt(C * (squares.T @ (errors * (1 - errors))) + ridge + 1e-3)
 
     def value_and_slope(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        margins = (X @ (scaled * unit))[:, None]
-        slope = C * (X.T @ problem.errors(margins)).ravel() + signs
-        return C * problem.loss(margins) + signs @ (scaled * unit), slope * unit
+        w = scaled * unit
+        margins = (X @ w)[:, None]
+        slope = C * (X.T @ problem.errors(margins)).ravel() + signs + ridge * w
+        return C * problem.loss(margins) + (signs + ridge * w / 2) @ w, slope * unit
 
     bounds = Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
     options = {"maxiter": steps, "ftol": 0, "gtol": 0}

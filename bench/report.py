@@ -3,14 +3,19 @@
 import contextlib
 import io
 import json
+import os
 import platform
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
+from .heat import ENTRY_HEADER, HEAT_HEADER, Heat
 from .peers import PEERS, THREADS
-from .processes import collect, installed
+from .processes import installed, stream
+from .workloads import ROWS_VARIABLE
 
 PACKAGES = {peer.package for peer in PEERS.values()} | {"fastlogit", "numpy", "scipy", "statsmodels", "dask", "dask-ml"}
 
@@ -31,9 +36,14 @@ def configuration() -> Iterator[str]:
     yield text.getvalue().strip()
 
 
+def cpuinfo() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
 def environment() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    model = re.search(r"model name\s*: (.*)", cpuinfo())
+    printed, error = stream(configuration)
     versions: dict[str, str] = {}
     for packages in installed().values():  # the first interpreter that has a package is the one that ran it
         versions = {name: packages[name] for name in packages.keys() & PACKAGES} | versions
@@ -41,7 +51,8 @@ def environment() -> dict[str, Any]:
         "hardware": f"{model[1] if model else platform.processor()}, {THREADS} cores",
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "versions": dict(sorted(versions.items())),
-        "show_config": collect(configuration)[0],
+        "show_config": error or printed[0],
+        "max_rows": os.environ.get(ROWS_VARIABLE),
     }
 
 
@@ -50,7 +61,22 @@ def save(stem: Path, markdown: str, results: Any) -> None:
     machine = environment()
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     footer = f"{machine['hardware']}; {machine['system']}; {versions}.\n\n```text\n{machine['show_config']}\n```"
+    if machine["max_rows"]:
+        markdown = f"A trial on about {machine['max_rows']} rows of each data set. Do not quote it.\n\n{markdown}"
     stem.parent.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".md").write_text(f"{markdown}\n\n{footer}\n", encoding="utf-8")
     stem.with_suffix(".json").write_text(json.dumps({"environment": machine, "results": results}, indent=1))
     print(f"wrote {stem}.md and .json")
+
+
+def save_heats(stem: Path, heats: list[Heat], remarks: Sequence[str] = ()) -> None:
+    """Print a line for each heat, and save those with a line for each entry."""
+    parts = [markdown_table(HEAT_HEADER, (heat.cells() for heat in heats)), *remarks]
+    if ratios := [heat.ratio for heat in heats if heat.ratio]:
+        parts.append(
+            f"Geometric mean of {len(ratios)} ratios: {geometric_mean(ratios):.1f}×. Least: {min(ratios):.1f}×."
+        )
+    print("", *parts, sep="\n\n")
+    entries = ([heat.workload, *entry.cells()] for heat in heats for entry in [heat.ours, *heat.peers])
+    parts.append(markdown_table(["workload", *ENTRY_HEADER], entries))
+    save(stem, "\n\n".join(parts), [asdict(heat) | {"ratio": heat.ratio, "result": heat.verdict} for heat in heats])

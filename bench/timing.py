@@ -29,8 +29,15 @@ def fastest(call: Callable[[], Any], budget: float = 1.0, calls: int = 1) -> tup
             return best
 
 
-def tolerances_from(loosest: float) -> list[float]:
-    return [loosest, *(tol for tol in TOLERANCES if tol < loosest)]
+def side_by_side(*contenders: Callable[[], Any], calls: int = 1, rounds: int = 3, budget: float = 0.4) -> list[float]:
+    """The least time of each. They take turns, so that a change in the machine's load meets them all."""
+    times = [[fastest(call, budget, calls)[0] for call in contenders] for _ in range(rounds)]
+    return [min(column) for column in zip(*times, strict=True)]
+
+
+def tolerances_from(loosest: float | None) -> list[float | None]:
+    """Ever tighter tolerances, or for None a single fit at the library's default."""
+    return [None] if loosest is None else [loosest, *(tol for tol in TOLERANCES if tol < loosest)]
 
 
 def tighten(

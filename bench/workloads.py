@@ -1,11 +1,17 @@
 """The problems of the race."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from . import datasets
 from .cache import cached_data
 from .problem import Problem
+
+ROWS_VARIABLE = "FASTLOGIT_BENCH_MAX_ROWS"
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,19 @@ WORKLOADS = {
     ),
     "sparse-multinomial": Workload(datasets.topics, 4, {"sklearn-saga": 1e-1, "sklearn-newton-cg": 1e-4}),
 }
+HEADLINE = [name for name in WORKLOADS if name != "sparse-multinomial"]  # that one runs among the targets
+
+
+def thinned(X: Any, y: np.ndarray, rows: int | None = None) -> datasets.Data:
+    """About `rows` rows, evenly spaced within each class. By default all, unless this is a trial run."""
+    step = -(-len(y) // (rows or int(os.environ.get(ROWS_VARIABLE, len(y)))))
+    if step == 1:
+        return X, y
+    kept = np.sort(np.concatenate([np.flatnonzero(y == label)[::step] for label in np.unique(y)]))
+    return getattr(X, "iloc", X)[kept], y[kept]
 
 
 def load(name: str) -> Problem:
     workload = WORKLOADS[name]
-    return Problem(*cached_data(workload.build), C=workload.C, l1_ratio=workload.l1_ratio)
+    data = cached_data(workload.build.__name__, workload.build)
+    return Problem(*thinned(*data), C=workload.C, l1_ratio=workload.l1_ratio)

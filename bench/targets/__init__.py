@@ -1,0 +1,60 @@
+"""The targets beside the race: kernels, prediction, SGD, inference, memory, paths, tables, Dask and AVX2."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from .. import report
+from ..errors import Skipped, describe
+from ..heat import FAILED
+from . import calls, fits, inference, paths, scaling, tables
+from .figure import HEADER, SKIPPED, Figure
+
+Part = Callable[[], Iterable[Figure]]
+
+TARGETS: dict[str, list[Part]] = {
+    "sigmoid": [calls.sigmoid],
+    "fused-pass": [calls.fused_pass],
+    "predict-batch": [calls.predict_batch],
+    "dense-row": [partial(calls.predict_row, "tall")],
+    "sparse-row": [partial(calls.predict_row, "glosses")],
+    "table-row": [tables.predict_row],
+    "sgd": [partial(fits.sgd, workload) for workload in fits.SGD_GAPS],
+    "infer": [inference.standard_errors],
+    "memory": [partial(scaling.memory, order, dtype) for order in "CF" for dtype in ("float32", "float64")],
+    "ten-times": [scaling.ten_times],
+    "lasso-path": [paths.lasso_path],
+    "cross-validation": [paths.cross_validation],
+    "sparse-multinomial": [fits.sparse_multinomial],
+    "flights-frame": [tables.fit_frame],
+    "dask": [fits.partitioned],
+    "avx2": [partial(fits.avx2, workload) for workload in fits.VECTOR_BOUND],
+}
+
+
+def _figures(name: str) -> Iterator[Figure]:
+    """A target's figures. A part that cannot run says why, and the others go on."""
+    for part in TARGETS[name]:
+        title = " ".join([name, *getattr(part, "args", ())])
+        try:
+            yield from part()
+        except Skipped as reason:
+            yield Figure(title, result=SKIPPED, remark=str(reason))
+        except Exception as error:
+            yield Figure(title, result=FAILED, remark=describe(error))
+
+
+def main(names: list[str], output: Path) -> bool:
+    """Measure, report, and say whether every answer was right. A missed target shows only in the table."""
+    figures, start = [], time.perf_counter()
+    print(report.markdown_table(HEADER, []), flush=True)
+    for name in names or TARGETS:
+        for figure in _figures(name):
+            figures.append(figure)
+            print(report.markdown_row(figure.cells()), flush=True)
+    print(f"\n{sum(f.result == 'met' for f in figures)} of {len(figures)} met, in {time.perf_counter() - start:.0f} s")
+    table = report.markdown_table(HEADER, (figure.cells() for figure in figures))
+    report.save(output / "targets", table, [asdict(figure) for figure in figures])
+    return all(figure.result != FAILED for figure in figures)
