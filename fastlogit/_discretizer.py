@@ -225,8 +225,8 @@ class Discretizer(TransformerMixin, BaseEstimator):
         self.n_features_in_ = len(plan.names)
         if all_strings(plan.names):
             self.feature_names_in_ = np.array(plan.names, object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return self
 
     def _to_state(self) -> dict[str, Any]:

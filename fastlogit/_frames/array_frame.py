@@ -26,10 +26,7 @@ class BinnedArray:
         rows, *rest = key if isinstance(key, tuple) else (key,)
         if isinstance(rows, int | np.integer):
             return np.asarray(self[[rows]])[0, *rest]
-        picked = {
-            name: Coded(column.codes[rows], column.values) if isinstance(column, Coded) else column[rows]
-            for name, column in self._columns.items()
-        }
+        picked = {name: ArrayFrame.take(column, rows) for name, column in self._columns.items()}
         subset = BinnedArray(picked, len(np.broadcast_to(0, len(self))[rows]))
         return subset if all(index is Ellipsis for index in rest) else np.asarray(subset)[:, *rest]
 
@@ -60,6 +57,10 @@ class ArrayFrame(Frame):
             [column.values[code] for code in column.codes.tolist()] if isinstance(column, Coded) else column.tolist()
             for column in self._columns
         ]
+
+    @staticmethod
+    def take(native: Any, rows: NDArray[np.intp]) -> Any:
+        return Coded(native.codes[rows], native.values) if isinstance(native, Coded) else native[rows]
 
     def _numbers(self, position: int) -> Numbers:
         return Numbers(self.column(position))

@@ -73,7 +73,8 @@ class ArrowFrame(Frame):
             if isinstance(column, Coded):
                 labels = pa.array(column.values, pa.string())
                 return pa.DictionaryArray.from_arrays(column.codes.astype(np.int32), labels, ordered=True)
-            return column.chunk(0) if isinstance(source.native, pa.RecordBatch) else column
+            in_batch = isinstance(source.native, pa.RecordBatch) and isinstance(column, pa.ChunkedArray)
+            return column.combine_chunks() if in_batch else column
 
         return type(source.native).from_pydict({name: build(column) for name, column in columns.items()})
 

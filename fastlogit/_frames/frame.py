@@ -69,6 +69,11 @@ class Frame(ABC):
     def assemble(columns: dict[str, Any], source: Frame) -> Any:
         """A native frame with the rows of `source`, of Coded columns, arrays and this library's own columns."""
 
+    @staticmethod
+    def take(native: Any, rows: NDArray[np.intp]) -> Any:
+        """Pick rows from one of this library's frames or columns."""
+        return native.take(rows)
+
     def block(self) -> NDArray[np.floating] | None:
         """The whole frame as floats, if it is plainly numeric and the library has a quicker way than by column."""
         return None

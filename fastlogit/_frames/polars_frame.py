@@ -30,6 +30,10 @@ class PolarsFrame(Frame):
     def cells(self) -> Sequence[Sequence[Any]]:
         return list(zip(*self.native.rows(), strict=True))
 
+    @staticmethod
+    def take(native: Any, rows: NDArray[np.intp]) -> Any:
+        return native[rows]
+
     def block(self) -> NDArray[np.floating] | None:
         dtypes = set(map(type, self.native.dtypes))
         if not dtypes or not dtypes <= {pl.Float32, pl.Float64} or any(self.native.null_count().row(0)):
