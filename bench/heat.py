@@ -7,7 +7,7 @@ from .timing import Run, best_run, duration
 
 ENTRY_HEADER = ["contender", "time", "tolerance", "gap", "remark"]
 HEAT_HEADER = ["workload", "problem", "fastlogit", "its gap", "fastest peer", "its time", "ratio", "target", "result"]
-FAILED = "FAILED"
+FAILED, SKIPPED = "FAILED", "skipped"
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Heat:
         if not self.ours.best:
             return FAILED
         if self.ratio is None:
-            return "undecided" if any(peer.error == OUT_OF_TIME for peer in self.peers) else "no peer"
+            return "no peer" if all(peer.error.startswith(SKIPPED) for peer in self.peers) else "undecided"
         return "met" if self.ratio >= self.target else "undecided" if self.is_lower_bound else "missed"
 
     def cells(self) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import reference, report
 from .errors import Skipped
-from .heat import Entry, Heat
+from .heat import SKIPPED, Entry, Heat
 from .peers import CONTENDERS, OURS, PEERS
 from .problem import Problem
 from .processes import interpreter_with, stream
@@ -28,7 +28,7 @@ def enter(name: str, workload: str, problem: Problem, loosest: float | None, cap
     try:
         interpreter_with(contender.package)
     except Skipped as reason:
-        return Entry(name, error=f"skipped: {reason}")
+        return Entry(name, error=f"{SKIPPED}: {reason}")
     optimum = reference.optimum(replace(problem, penalised_intercept=contender.penalised_intercept))["objective"]
     return Entry(name, *stream(attempts, name, workload, loosest, optimum, package=contender.package, cap=cap, **env))
 

@@ -4,6 +4,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -54,7 +55,7 @@ def solve(problem: Problem, start: Answer | None = None) -> Answer:
     return _solve_lasso(exact, start) if problem.l1_ratio else _solve_ridge(exact, start)
 
 
-def _with_ones(X: np.ndarray) -> np.ndarray:
+def _with_ones(X: Any) -> Any:
     ones = np.ones((X.shape[0], 1))
     return sp.hstack([X, ones], format="csr") if sp.issparse(X) else np.hstack([X, ones])
 

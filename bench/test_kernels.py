@@ -1,4 +1,5 @@
 """The public kernels beside NumPy and SciPy. Run `pytest bench/test_kernels.py`; each group shares its input."""
+# mypy: allow-untyped-defs
 
 import numpy as np
 import pytest

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from .. import report
 from ..errors import Skipped, describe
-from ..heat import FAILED
+from ..heat import FAILED, SKIPPED
 from . import calls, fits, inference, paths, scaling, tables
-from .figure import HEADER, SKIPPED, Figure
+from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
 

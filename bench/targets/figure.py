@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import Failed, Skipped
-from ..heat import FAILED, Entry, Heat
+from ..heat import FAILED, SKIPPED, Entry, Heat
 from ..processes import stream
 from ..timing import Run, duration
 
 HEADER = ["work", "fastlogit", "baseline", "figure", "target", "result", "remark"]
-SKIPPED = "skipped"
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def entry(name: str, job: Callable[..., Iterator[Run]], *args: Any, package: str
     try:
         return Entry(name, *stream(job, *args, package=package, cap=cap))
     except Skipped as reason:
-        return Entry(name, error=f"skipped: {reason}")
+        return Entry(name, error=f"{SKIPPED}: {reason}")
 
 
 def check(what: str, got: ArrayLike, wanted: ArrayLike, tolerance: float) -> None:

@@ -32,7 +32,7 @@ def _strengths(problem: Problem) -> np.ndarray:
     return largest_alpha(problem) * np.geomspace(1, 0.01, 100)
 
 
-def _our_path(problem: Problem, alphas: np.ndarray, tol: None) -> tuple[Any, Any]:
+def _our_path(problem: Problem, alphas: np.ndarray, tol: Any) -> tuple[Any, Any]:
     from fastlogit import logistic_path
 
     path = logistic_path(problem.X, problem.y, l1_ratio=1.0, alphas=alphas)
@@ -46,7 +46,8 @@ def path_attempts(name: str, loosest: float | None, optima: list[float]) -> Iter
             problem, 1 / alphas, zip(coefs if name == OURS else coefs.toarray(), intercepts, strict=True), optima
         )
 
-    problem, fit = load("wide-l1"), _our_path if name == OURS else adelie_path
+    problem = load("wide-l1")
+    fit: Any = _our_path if name == OURS else adelie_path
     alphas, small = _strengths(problem), problem.miniature()
     fit(small, _strengths(small)[:3], loosest)
     yield from tighten(partial(fit, problem, alphas), gap_of, tolerances_from(loosest), budget=4)
