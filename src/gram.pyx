@@ -155,3 +155,19 @@ def sparse_gram(
                     target[columns[b]] += weighted * values[b]
                 target[intercept] += weighted
                 target[intercept + 1] += weighted * row.values[in_block]
+
+
+def unpack_gram(
+    const double[:, ::1] lower, const double[::1] factors, const double[::1] u, const double[::1] v, double[:, ::1] out,
+):
+    """out = the symmetric matrix of `lower`, scaled by `factors` on both sides, plus u v.T + v u.T."""
+    cdef Index i, j, band, size = out.shape[0]
+    with nogil:
+        for i in range(size):
+            for j in range(i + 1):
+                out[i, j] = lower[i, j] * factors[i] * factors[j] + (u[i] * v[j] + v[i] * u[j])
+        # Mirrored a band of rows at a time, so that each cache line is fetched once.
+        for band in range(0, size, 8):
+            for i in range(band + 1, size):
+                for j in range(band, min(band + 8, i)):
+                    out[j, i] = out[i, j]

@@ -161,8 +161,8 @@ def small_newton(
 ):
     """Improve `coef`, which has an intercept if it is longer than a row, until the relative gap is under `target`.
 
-    Returns the number of steps, each with its objective and clock time in `history`. Returns 0, with `coef` spoilt,
-    if the steps fill `history`, the loss falls to `least_loss`, or the data is not regular.
+    Returns the number of steps, each with its objective, gap, clock time and loss in `history`. Returns 0, with `coef`
+    spoilt, if the steps fill `history`, the loss falls to `least_loss`, or the data is not regular.
     """
     cdef Index i, iteration, size = coef.shape[0]
     cdef SmallProblem problem = SmallProblem(matrix.n_rows, size)
@@ -185,7 +185,8 @@ def small_newton(
                 break
             decrement, largest = dot(problem.gradient, problem.step, size), 0
             objective = problem.search(&coef[0], objective, decrement)
-            history[iteration, 0], history[iteration, 1] = objective, perf_counter()
+            history[iteration, 0], history[iteration, 1] = objective, 0.5 * decrement / objective
+            history[iteration, 2], history[iteration, 3] = perf_counter(), problem.loss
             if 0.5 * decrement <= target * objective:
                 # The decrement bounds the gap only if the step leaves every row's curvature about as it was.
                 for i in range(matrix.n_rows):

@@ -66,11 +66,15 @@ cdef inline Index round_up(Index count, Index multiple) noexcept nogil:
 
 
 cdef inline const double* optional(const double[::1] values) noexcept nogil:
-    return NULL if values is None else &values[0]
+    if values is None:
+        return NULL
+    return &values[0]
 
 
 cdef inline const double* advanced(const double* values, Index count) noexcept nogil:
-    return NULL if values == NULL else values + count
+    if values == NULL:
+        return NULL
+    return values + count
 
 
 cdef inline void prefetch_range(const void* start, Index size) noexcept nogil:

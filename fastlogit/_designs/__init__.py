@@ -1,0 +1,1 @@
+"""Designs: the data as the solvers see it, whatever its storage and wherever it lies."""

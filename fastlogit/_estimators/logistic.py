@@ -1,0 +1,192 @@
+"""The main estimator."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastlogit import _threads
+from fastlogit._errors import NamingColumns
+from fastlogit._estimators import penalties
+from fastlogit._estimators.fitting import FittingModel
+from fastlogit._estimators.parameters import check_parameters
+from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._types import Floats
+
+
+class LogisticRegression(FittingModel):
+    """Binary and multinomial logistic regression, with scikit-learn's interface.
+
+    It minimises, with a free intercept::
+
+        sum(weight * loss) + alpha * ((1 - l1_ratio) / 2 * |w|² + l1_ratio * |w|₁)
+
+    Columns need no scaling. X may be an array, a sparse matrix, a pandas, polars or Arrow table with categorical
+    columns, or a Dask array or data frame.
+
+    Parameters
+    ----------
+    penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
+        "auto" and "elasticnet" follow `l1_ratio`. None turns the penalty off.
+    C : float, optional
+        1 / alpha. `inf` turns the penalty off. Give `C` or `alpha`, not both.
+    alpha : float, optional
+        The penalty's strength: 1 unless `C` or `alpha` is given.
+    l1_ratio : float, default=0.0
+        The share of the L1 norm, from 0 (ridge) to 1 (lasso).
+    dual : bool, default=False
+        Accepted for scikit-learn's sake. It names the same optimum, so it changes nothing.
+    tol : float, default=1e-4
+        Newton stops when its estimate of (objective - optimum) / objective is under `tol`². SGD stops when the
+        objective's relative change is under `tol`; with 0 it runs `max_iter` epochs.
+    fit_intercept : bool, default=True
+        Whether the margin has a constant term.
+    intercept_scaling : float, default=1.0
+        With `solver="liblinear"`, the intercept is penalised as the coefficient of a column of this value.
+    class_weight : dict or "balanced", optional
+        Factors on each class's sample weights. "balanced" gives all classes the same total weight.
+    random_state : int or RandomState, optional
+        Seeds SGD's shuffling. Newton always gives the same result.
+    solver : {"auto", "newton", "sgd"}, default="auto"
+        Auto takes Newton whenever the data can be read again. scikit-learn's solver names mean auto, except that
+        "liblinear" also penalises the intercept and goes one-versus-rest.
+    max_iter : int, default=100
+        The most Newton iterations (models of the Hessian, or working sets) or SGD epochs.
+    multi_class : {"auto", "multinomial", "ovr"}, default="auto"
+        With three or more classes, "ovr" fits one binary model for each.
+    verbose : int, default=0
+        If positive, show a progress bar with the objective and the gap.
+    warm_start : bool, default=False
+        Start from the last fit. The optimum is the same.
+    n_jobs : int, optional
+        The number of threads; by default, the cores that the process may use. The result does not depend on it.
+    batch_size : int or None, default=1
+        SGD's rows for each step. None, or as many as there are rows, is plain gradient descent.
+    learning_rate : float or "auto", default="auto"
+        "auto" gives each column its own decaying step. A number is a constant step on the mean objective, in X's units.
+    penalty_factor : array-like or dict, optional
+        A factor on each column's penalty; 0 leaves it free. A dict goes by column or coefficient name.
+    lower_bounds, upper_bounds : float, array-like or dict, optional
+        Bounds on the coefficients: for all, for each column (as `penalty_factor`), or in the shape of `coef_`.
+    standardize : bool, default=False
+        Penalise the coefficients that standardised columns would have. `coef_` stays in X's units.
+    handle_unknown : {"ignore", "error"}, default="ignore"
+        At prediction, whether a level that `fit` did not see adds nothing to the margin, or raises an error.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_columns) or (n_classes, n_columns)
+        A categorical column has one coefficient for each level.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+    coef_names_ : ndarray of shape (n_columns,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X was a table whose column names are strings.
+    n_iter_ : ndarray of shape (1,), or (n_classes,) for one-versus-rest
+    solver_ : {"newton", "sgd"}
+    converged_ : bool
+    history_ : dict of ndarray
+        For each step: its "iteration", the "objective" after it, the "time" in seconds, and the estimated relative
+        "gap" before it (NaN for SGD). One-versus-rest lists the classes' fits in turn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fastlogit import LogisticRegression
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = LogisticRegression().fit(X, y)
+    >>> model.converged_, round(model.score(X, y), 3)
+    (True, 0.958)
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "auto",
+        *,
+        C: float | None = None,
+        alpha: float | None = None,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_iter: int = 100,
+        multi_class: str = "auto",
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        batch_size: int | None = 1,
+        learning_rate: float | str = "auto",
+        penalty_factor: Any = None,
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
+        standardize: bool = False,
+        handle_unknown: str = "ignore",
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.multi_class = multi_class
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.penalty_factor = penalty_factor
+        self.lower_bounds = lower_bounds
+        self.upper_bounds = upper_bounds
+        self.standardize = standardize
+        self.handle_unknown = handle_unknown
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Fit the model. If this raises an error, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,)
+            Labels of any one type.
+        sample_weight : array-like of shape (n_rows,), optional
+            A weight of k counts as k copies of the row.
+        offset : array-like of shape (n_rows,), or (n_rows, n_classes) for three or more classes, optional
+            A known term of the margin. Pass it again when predicting.
+        """
+        self._check_parameters()
+        with _threads.using(self.n_jobs):
+            self._fit_data(read_data(X, y, sample_weight, offset))
+        return self
+
+    def _check_parameters(self) -> None:
+        check_parameters(type(self).__name__, vars(self))
+
+    def _penalty(self, data: Data) -> Penalty:
+        alpha = penalties.strength(self.penalty, self.C, self.alpha)
+        return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
+
+    def _fit_data(self, data: Data) -> None:
+        with NamingColumns(data.schema.given_names):
+            data = with_class_weight(data, self.class_weight)
+            self._fit_penalty(data, self._penalty(data), self._warm_coef(data))
+
+    def _warm_coef(self, data: Data) -> Floats | None:
+        """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        coef = self._stacked_coef()
+        fits = coef.shape == (data.design.n_columns + 1, data.design.n_margins) and np.isfinite(coef).all()
+        return coef if fits else None

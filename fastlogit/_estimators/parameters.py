@@ -1,0 +1,86 @@
+"""The values that each parameter may take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._errors import ParameterError
+
+SKLEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
+UNSET = ("deprecated", "warn")  # what scikit-learn's `get_params` gives for a parameter on its way out
+_INTEGERS = (int, np.integer)
+_REALS = (float, int, np.floating, np.integer)
+
+
+class Rule(NamedTuple):
+    allows: Callable[[Any], bool]
+    wanted: str
+
+
+def number(low: float, high: float = math.inf, ends: str = "[)") -> Rule:
+    def allows(value: Any) -> bool:
+        if not isinstance(value, _REALS):
+            return False
+        return bool(low < value < high or (value == low and ends[0] == "[") or (value == high and ends[1] == "]"))
+
+    return Rule(allows, f"a float in the range {ends[0]}{low}, {high}{ends[1]}")
+
+
+def integer(low: int) -> Rule:
+    return Rule(lambda value: isinstance(value, _INTEGERS) and bool(value >= low), f"an int in the range [{low}, inf)")
+
+
+def choice(*options: str | None, hidden: tuple[str | None, ...] = (), otherwise: Rule | None = None) -> Rule:
+    """One of some words or None, or else whatever another rule allows."""
+    words = frozenset(options + hidden)
+
+    def allows(value: Any) -> bool:
+        if value is None or isinstance(value, str):
+            return value in words
+        return otherwise is not None and otherwise.allows(value)
+
+    return Rule(allows, " or ".join([*([otherwise.wanted] if otherwise else []), *map(repr, options)]))
+
+
+BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+_SEED = Rule(
+    lambda value: isinstance(value, np.random.RandomState) or (isinstance(value, _INTEGERS) and 0 <= value < 2**32),
+    "an int in the range [0, 4294967295] or a RandomState",
+)
+
+# Array parameters are checked against the data, in `penalties`.
+RULES: dict[str, Rule] = {
+    "penalty": choice("auto", "l1", "l2", "elasticnet", None, hidden=("none", *UNSET)),
+    "C": choice(None, hidden=UNSET, otherwise=number(0, ends="(]")),
+    "alpha": choice(None, otherwise=number(0)),
+    "l1_ratio": choice(None, otherwise=number(0, 1, "[]")),
+    "dual": choice(hidden=UNSET, otherwise=BOOLEAN),
+    "tol": number(0),
+    "fit_intercept": BOOLEAN,
+    "intercept_scaling": choice(hidden=UNSET, otherwise=number(0, ends="()")),
+    "class_weight": choice("balanced", None, otherwise=Rule(lambda value: isinstance(value, Mapping), "a dict")),
+    "random_state": choice(None, otherwise=_SEED),
+    "solver": choice("auto", "newton", "sgd", *SKLEARN_SOLVERS),
+    "max_iter": integer(0),
+    "multi_class": choice("auto", "multinomial", "ovr", hidden=UNSET),
+    "verbose": Rule(lambda value: isinstance(value, int | np.integer | np.bool_) and bool(value >= 0), "an int >= 0"),
+    "warm_start": BOOLEAN,
+    "n_jobs": choice(None, otherwise=Rule(lambda value: isinstance(value, _INTEGERS) and value != 0, "an int but 0")),
+    "batch_size": choice(None, hidden=("full",), otherwise=integer(1)),
+    "learning_rate": choice("auto", otherwise=number(0, ends="()")),
+    "standardize": BOOLEAN,
+    "handle_unknown": choice("ignore", "error"),
+}
+
+
+def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES) -> None:
+    """Check those of `values` that have a rule."""
+    for name, rule in rules.items():
+        if name in values and not rule.allows(values[name]):
+            raise ParameterError(
+                f"The {name!r} parameter of {owner} must be {rule.wanted}. Got {values[name]!r} instead."
+            )

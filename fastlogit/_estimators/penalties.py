@@ -1,0 +1,126 @@
+"""From users' penalty parameters to a solver's `Penalty`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._errors import ParameterError
+from fastlogit._inputs.data import Data
+from fastlogit._inputs.schema import Schema
+from fastlogit._solvers import columns
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._types import Floats
+
+
+def strength(penalty: str | None, C: Any, alpha: float | None) -> float:
+    has_C = C is not None and not isinstance(C, str)
+    if has_C and alpha is not None:
+        raise ParameterError(f"You must set either 'alpha' or 'C', but not both. Got alpha={alpha} and C={C}.")
+    if penalty is None or penalty == "none":
+        return 0.0
+    value = 1 / float(C) if has_C else 1.0 if alpha is None else float(alpha)
+    if value == np.inf:
+        raise ParameterError(f"C={C} is too small: its reciprocal overflows.")
+    return value
+
+
+def l1_share(penalty: str | None, l1_ratio: float | None) -> float:
+    """An explicit `penalty` wins over `l1_ratio`, as it did in scikit-learn."""
+    if penalty == "elasticnet" and l1_ratio is None:
+        raise ParameterError("l1_ratio must be specified when penalty is elasticnet.")
+    return 1.0 if penalty == "l1" else 0.0 if penalty == "l2" else float(l1_ratio or 0)
+
+
+@dataclass(frozen=True)
+class PenaltyShape:
+    """Everything about a penalty but its strength and its mix. The arrays are as in `Penalty`."""
+
+    l2_factors: Floats
+    l1_factors: Floats
+    bounds: tuple[Floats, Floats] | None
+    fit_intercept: bool
+
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        *,
+        fit_intercept: bool = True,
+        penalty_factor: Any = None,
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
+        standardize: bool = False,
+        intercept_scaling: float | None = None,
+    ) -> PenaltyShape:
+        """With `intercept_scaling`, the intercept is penalised as the coefficient of a column of that value."""
+        l1 = np.ones((data.design.n_columns + 1, 1))
+        if penalty_factor is not None:
+            l1[:-1] = _by_column("penalty_factor", penalty_factor, data.schema, 1, 1.0)
+            if (bad := ~np.isfinite(l1) | (l1 < 0)).any():
+                name = data.schema.coef_names()[bad.argmax()]
+                raise ParameterError(f"penalty_factor must be finite and not negative, but is not for {name!r}.")
+        l1[-1] = 0
+        l2 = l1
+        if standardize or (intercept_scaling and fit_intercept):
+            scales = np.ones_like(l1)
+            if standardize:
+                scales[:-1] = _deviations(data.design)
+            if intercept_scaling and fit_intercept:
+                l1[-1], scales[-1] = 1, 1 / intercept_scaling
+            l1, l2 = l1 * scales, l1 * scales**2
+        return cls(l2, l1, _bounds(lower_bounds, upper_bounds, data), bool(fit_intercept))
+
+    def at(self, alpha: float, l1_ratio: float) -> Penalty:
+        l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
+        return Penalty((alpha * (1 - l1_ratio)) * self.l2_factors, l1, self.bounds, self.fit_intercept)
+
+
+def _deviations(design: Design) -> Floats:
+    """Weighted standard deviations, with 1 for a constant column."""
+    with np.errstate(all="ignore"):
+        moments = columns.conditioned(design, Penalty.none(design.n_columns))[0].moments
+    deviations = np.sqrt(moments.spread / moments.total)
+    return np.where(deviations > 0, deviations, 1)
+
+
+def _bounds(lower_bounds: Any, upper_bounds: Any, data: Data) -> tuple[Floats, Floats] | None:
+    if lower_bounds is None and upper_bounds is None:
+        return None
+    n_margins = data.design.n_margins
+    lower = np.full((data.design.n_columns + 1, n_margins), -np.inf)
+    upper = -lower
+    if lower_bounds is not None:
+        lower[:-1] = _by_column("lower_bounds", lower_bounds, data.schema, n_margins, -np.inf)
+    if upper_bounds is not None:
+        upper[:-1] = _by_column("upper_bounds", upper_bounds, data.schema, n_margins, np.inf)
+    if (bad := ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)).any():
+        name = data.schema.coef_names()[bad.any(axis=1).argmax()]
+        raise ParameterError(f"lower_bounds and upper_bounds leave no value for the coefficient of {name!r}.")
+    return None if np.isinf(lower).all() and np.isinf(upper).all() else (lower, upper)
+
+
+def _by_column(name: str, given: Any, schema: Schema, n_margins: int, default: float) -> Floats:
+    """A scalar, a value for each coefficient or table column, or a dict by their names, as a column of values."""
+    encoding = schema.encoding
+    widths = np.ones(schema.n_columns, np.intp)
+    if encoding is not None:
+        widths = np.array([1 if levels is None else len(levels) for levels in encoding.levels])
+    if isinstance(given, dict):
+        coef_names = schema.coef_names()
+        terms = coef_names if encoding is None else np.repeat(encoding.term_names, widths).tolist()
+        if unknown := given.keys() - {*coef_names, *terms}:
+            raise ParameterError(f"{name} names {unknown.pop()!r}, which is no column of X.")
+        given = [given.get(level, given.get(term, default)) for level, term in zip(coef_names, terms, strict=True)]
+    try:
+        values = np.atleast_2d(np.asarray(given, np.float64)).T
+    except (TypeError, ValueError):
+        raise ParameterError(f"{name} must be a number, an array or a dict of numbers. Got {given!r:.80}.") from None
+    if values.ndim == 2 and len(values) == len(widths) != schema.n_columns:
+        values = np.repeat(values, widths, axis=0)
+    if np.ndim(given) and (values.ndim > 2 or len(values) != schema.n_columns or values.shape[1] not in (1, n_margins)):
+        raise ParameterError(f"{name} has shape {np.shape(given)}, but X has {schema.n_features} columns.")
+    return values

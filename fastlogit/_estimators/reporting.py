@@ -1,0 +1,61 @@
+"""What users see of a fit: its progress bar and its warnings."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from fastlogit._errors import SeparationWarning
+from fastlogit._inputs.data import Data
+from fastlogit._solvers.progress import Solution, Status
+
+MOST_NAMES = 10
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, float, float], None]]:
+    """Give a `Progress.report` that draws on standard error."""
+    with tqdm(desc="fastlogit", unit=" steps") as bar:
+
+        def report(iteration: int, objective: float, gap: float) -> None:
+            known_gap = "" if np.isnan(gap) else f", gap {gap:.1e}"
+            bar.set_postfix_str(f"iteration {iteration}, objective {objective:.8g}{known_gap}", refresh=False)
+            bar.update()
+
+        yield report
+
+
+def separating_columns(solution: Solution, data: Data) -> list[str]:
+    """The columns that carry a separated fit's direction of escape, the strongest first."""
+    if solution.runaway is None:
+        return []
+    with np.errstate(all="ignore"):
+        moves = np.abs(solution.runaway[:-1]).max(axis=1) * np.sqrt(data.design.moments.spread[:, 0])
+    names = data.schema.coef_names()
+    return [names[at] for at in np.argsort(-moves, kind="stable") if moves[at] > 1e-3 * moves.max()]
+
+
+def warn_unless_converged(solution: Solution, data: Data, max_iter: int, stacklevel: int = 4) -> None:
+    if solution.status in (Status.SEPARATED, Status.QUASI_SEPARATED):
+        names = separating_columns(solution, data)
+        listed = ", ".join(map(repr, names[:MOST_NAMES])) + (", ..." if len(names) > MOST_NAMES else "")
+        rows = "every row" if solution.status is Status.SEPARATED else "some rows"
+        message = (
+            f"The classes are separated: unpenalised columns ({listed}) predict {rows} perfectly, so no finite "
+            "coefficients are best, and those returned have an arbitrary size. Use a penalty, or infer(firth=True)."
+        )
+        warnings.warn(message, SeparationWarning, stacklevel)
+    elif solution.status is Status.OUT_OF_ITERATIONS:
+        message = f"The fit failed to converge after {max_iter} iteration(s). Increase max_iter."
+        warnings.warn(message, ConvergenceWarning, stacklevel)
+    elif solution.status is Status.STALLED:
+        message = (
+            "The fit failed to converge: rounding error hides any further descent. Look for nearly collinear columns "
+            "or extreme values, or use a stronger penalty."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel)

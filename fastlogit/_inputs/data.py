@@ -1,0 +1,60 @@
+"""Everything that a fit needs from its arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._frames import is_frame
+from fastlogit._inputs import vectors
+from fastlogit._inputs.schema import Schema
+
+
+@dataclass(frozen=True)
+class Data:
+    design: Design
+    classes: np.ndarray
+    schema: Schema
+
+
+def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Data:
+    """Check data in memory. A row of weight zero brings no level, though its class stays, with probability zero."""
+    weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
+    schema, storage = Schema.learn(X, None if weights is None else weights > 0)
+    n_rows = storage.shape[0]
+    classes, numbers = vectors.encode_labels(vectors.as_labels(y, n_rows))
+    weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
+    vectors.check_classes(classes, n_rows)
+    offsets = vectors.as_offset(offset, n_rows, 1 if len(classes) == 2 else len(classes))
+    design = LocalDesign(storage, numbers, len(classes), weights, offsets)
+    if weights is not None:
+        check_weighted_classes(design, classes)
+    return Data(design, classes, schema)
+
+
+def with_class_weight(data: Data, class_weight: Any) -> Data:
+    """Fold `class_weight` into the rows' weights."""
+    if class_weight is None:
+        return data
+    design = data.design
+    factors = vectors.class_factors(class_weight, data.classes, design.class_totals)
+
+    def reweigh(part: LocalDesign) -> LocalDesign:
+        return part.with_weights(factors[part.y.astype(np.intp)] * (1.0 if part.weights is None else part.weights))
+
+    least = design.least_weight * factors.min(where=factors > 0, initial=np.inf)
+    weighted = design.derived(reweigh, class_totals=design.class_totals * factors, least_weight=least)
+    check_weighted_classes(weighted, data.classes)
+    return Data(weighted, data.classes, data.schema)
+
+
+def check_weighted_classes(design: Design, classes: np.ndarray) -> None:
+    if not np.isfinite(design.class_totals.sum()):
+        raise ValueError("The weights are so large that their sum overflows.")
+    if not design.class_totals.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    vectors.check_classes(classes[design.class_totals > 0], 0)

@@ -1,0 +1,117 @@
+"""X as a storage. Arrays and CSR matrices that the kernels can read are never copied."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from fastlogit import _native
+from fastlogit._designs.storage import DenseStorage, SparseStorage, Storage, TableStorage
+from fastlogit._table import Table
+
+MOST_COLUMNS = 2**31 - 2  # the kernels number columns with C ints
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
+    """Check an array, a sparse matrix or an encoded table. `allow_empty` admits a matrix without rows."""
+    if isinstance(X, Table):
+        _check_shape(X.shape, allow_empty)
+        return TableStorage(X)
+    if type(X) is not np.ndarray and sp.issparse(X):
+        _check_shape(X.shape, allow_empty)
+        return _sparse_storage(X)
+    if np.ma.is_masked(X):
+        X = X.astype(float).filled(np.nan)
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "fiub":
+        X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+    array = np.asarray(X)
+    _check_shape(array.shape, allow_empty)
+    if array.dtype not in _FLOATS:
+        array = array.astype(_holding_type(array.dtype))
+    if not (array.flags.aligned and (array.flags.forc or _has_contiguous_lines(array))):
+        array = np.array(array, order="K")
+    return DenseStorage(array)
+
+
+def _holding_type(dtype: np.dtype) -> type:
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if dtype.kind in "mM":
+        raise TypeError(f"X holds {dtype}; convert dates and durations to numbers first.")
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
+
+
+def _has_contiguous_lines(array: np.ndarray) -> bool:
+    step, stride = sorted(array.strides)
+    return step == array.itemsize and stride > step and stride % step == 0
+
+
+def _check_shape(shape: tuple[int, ...], allow_empty: bool) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"Expected a 2D matrix, got one of shape {shape}. Reshape your data.")
+    if shape[1] == 0 or (shape[0] == 0 and not allow_empty):
+        kind = "feature" if shape[0] else "sample"
+        raise ValueError(f"Found array with 0 {kind}(s) (shape={shape}) while a minimum of 1 is required.")
+    if shape[1] > MOST_COLUMNS:
+        raise ValueError(f"X has {shape[1]:,} columns; the limit is {MOST_COLUMNS:,}.")
+
+
+def _sparse_storage(X: Any) -> Storage:
+    # SciPy's conversions trust the indices as much as the kernels do, so each format is checked before it is read.
+    if X.format == "csc":
+        X = _checked_compressed(X, X.shape[::-1], "column")[0].T.tocsr()
+    elif X.format == "bsr":
+        blocks = (X.shape[0] // X.blocksize[0], X.shape[1] // X.blocksize[1])
+        _checked_structure(X, len(X.data), blocks, "block row")
+        X = sp.bsr_array((X.data, X.indices, X.indptr), X.shape).tocsr()
+    elif X.format == "coo":
+        try:
+            X = sp.coo_array((_values(X.data), (X.row, X.col)), X.shape).tocsr()
+        except ValueError as error:
+            raise ValueError(f"X is a broken COO matrix: {error}.") from None
+    elif X.format == "lil" and (uneven := [len(a) != len(b) for a, b in zip(X.rows, X.data, strict=True)]).count(True):
+        raise ValueError(f"X is a broken LIL matrix: row {uneven.index(True)} has unequal indices and values.")
+    elif X.format != "csr":
+        X = X.tocsr()
+    csr, longest, rising = _checked_compressed(X, X.shape, "row")
+    if not rising and _native.has_duplicates(csr.indices, csr.indptr, csr.shape[1]):
+        csr = csr.astype(np.float64)
+        csr.sum_duplicates()
+    return SparseStorage(csr, longest)
+
+
+def _values(data: np.ndarray) -> np.ndarray:
+    return np.require(data, data.dtype if data.dtype in _FLOATS else _holding_type(data.dtype), "CA")
+
+
+def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any, int, bool]:
+    """X's arrays as a new CSR array, its longest line, and whether every line's indices rise."""
+    if X.data.ndim != 1:
+        raise ValueError(f"X is a broken {X.format.upper()} matrix: its values are not a vector.")
+    indices, indptr, longest, rising = _checked_structure(X, len(X.data), shape, line)
+    csr = sp.csr_array((1, 1))
+    # Set directly: the constructor would scan the indices again, and copy wide ones.
+    csr._shape, csr.data, csr.indices, csr.indptr = shape, _values(X.data[: indptr[-1]]), indices[: indptr[-1]], indptr
+    return csr, longest, rising
+
+
+def _checked_structure(X: Any, n_values: int, shape: tuple[int, int], line: str) -> tuple[Any, Any, int, bool]:
+    broken = f"X is a broken {X.format.upper()} matrix"
+    indices, indptr = np.asarray(X.indices), np.asarray(X.indptr)
+    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+        raise ValueError(f"{broken}: its indices and indptr must be integers.")
+    if indptr.shape != (shape[0] + 1,) or indices.shape != (n_values,):
+        raise ValueError(
+            f"{broken}: it has {shape[0]} {line}s and {n_values} values, "
+            f"but indptr has shape {indptr.shape} and indices {indices.shape}."
+        )
+    dtype = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
+    indices, indptr = np.require(indices, dtype, "CA"), np.require(indptr, dtype, "CA")
+    bad, longest, rising = _native.inspect_compressed(indices, indptr, shape[1])
+    if bad >= 0:
+        raise ValueError(f"{broken}: {line} {bad} has an index outside [0, {shape[1]}) or an indptr out of order.")
+    return indices, indptr, longest, rising

@@ -1,0 +1,69 @@
+"""What a model remembers of X's columns."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlogit import _threads
+from fastlogit._designs.storage import Storage
+from fastlogit._frames import Encoding, is_frame
+from fastlogit._inputs.matrix import as_storage
+from fastlogit._types import Mask
+
+
+@dataclass(frozen=True)
+class Schema:
+    n_columns: int  # of the matrix, so with one for each level of a categorical column
+    encoding: Encoding | None = None  # if X was a table
+
+    @classmethod
+    def learn(cls, X: Any, rows: Mask | None = None, *, allow_empty: bool = False) -> tuple[Schema, Storage]:
+        """Read X. A table's levels are those that occur in `rows`."""
+        encoding = None
+        if is_frame(X):
+            encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count())
+        storage = as_storage(X, allow_empty=allow_empty)
+        return cls(storage.shape[1], encoding), storage
+
+    def read(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
+        """Read more rows with these columns. `owner` names the estimator in messages."""
+        if is_frame(X) and self.encoding is not None:
+            X = self.encoding.encode(X, unseen, threads=_threads.thread_count())
+        elif is_frame(X):
+            encoding, X = Encoding.learn(X)
+            if encoding.has_categories:
+                raise ValueError(f"X has categorical columns, but {owner} was fitted on numbers.")
+            if encoding.has_string_names:
+                warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=4)
+        elif self.encoding is not None and self.encoding.has_categories:
+            raise ValueError(f"{owner} was fitted on a table with categorical columns, so X must be a table too.")
+        elif self.feature_names is not None:
+            message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+            warnings.warn(message, stacklevel=4)
+        storage = as_storage(X, allow_empty=allow_empty)
+        if storage.shape[1] != self.n_columns:
+            raise ValueError(
+                f"X has {storage.shape[1]} features, but {owner} is expecting {self.n_columns} features as input."
+            )
+        return storage
+
+    @property
+    def n_features(self) -> int:
+        return self.n_columns if self.encoding is None else len(self.encoding.column_names)
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        if self.encoding is None or not self.encoding.has_string_names:
+            return None
+        return np.array(self.encoding.column_names, object)
+
+    def given_names(self) -> list[str] | None:
+        """A name for each matrix column, if X was a table."""
+        return None if self.encoding is None else self.encoding.coef_names
+
+    def coef_names(self) -> list[str]:
+        return self.given_names() or [f"x{column}" for column in range(self.n_columns)]

@@ -1,0 +1,158 @@
+"""Labels, weights and offsets: the inputs with one value a row."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastlogit._types import Floats
+
+MOST_CLASSES = 100_000
+MOST_MARGINS = 2**31  # rows x classes: a fit keeps a few float64 arrays of this size
+
+
+def check_length(name: str, length: int, n_rows: int) -> None:
+    if length != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows and {name} has {length}."
+        )
+
+
+def as_labels(y: Any, n_rows: int) -> np.ndarray:
+    """y as a vector of the right length."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if np.ma.is_masked(y):
+        raise ValueError(f"Input y has a missing label in row {np.ma.getmaskarray(y).argmax()}.")
+    if type(y) is not np.ndarray or y.ndim != 1:
+        y = column_or_1d(np.asarray(y) if hasattr(y, "__array__") else y, warn=True)
+    check_length("y", len(y), n_rows)
+    return y
+
+
+def encode_labels(y: np.ndarray) -> tuple[np.ndarray, Floats]:
+    """The sorted classes, and each row's class number."""
+    if len(y) and y.dtype.kind in "biuf":
+        low, high = y.min(), y.max()
+        is_high = y == high
+        whole = y.dtype.kind != "f" or (float(low).is_integer() and float(high).is_integer())
+        if whole and low < high and np.count_nonzero(is_high) + np.count_nonzero(y == low) == len(y):
+            return np.array([low, high], y.dtype), is_high.astype(np.float64)
+    if y.dtype.kind == "O":
+        return _encode_objects(y)
+    classes = np.unique(y)
+    if y.dtype.kind in "fmM" and not np.isfinite(classes).all():
+        row = int((~np.isfinite(y)).argmax())
+        raise ValueError(f"Input y contains {'NaN' if np.isnan(y[row]) else 'infinity'} in row {row}.")
+    if y.dtype.kind in "fc":
+        _check_discrete(classes)
+    return classes, np.searchsorted(classes, y).astype(np.float64)
+
+
+def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, Floats]:
+    labels = y.tolist()
+    try:
+        distinct = set(labels)
+        complete = all(map(_is_label, distinct))
+    except TypeError:
+        complete = False
+    if not complete:
+        row = next((row for row, label in enumerate(labels) if not _is_label(label)), 0)
+        raise ValueError(f"Input y contains NaN, a missing value or no label at all in row {row}: {labels[row]!r:.80}.")
+    try:
+        ordered = sorted(distinct)
+    except TypeError:
+        kinds = sorted({type(label).__name__ for label in distinct})
+        raise ValueError(f"Unknown label type: y mixes {' and '.join(kinds)}, which have no order.") from None
+    if any(isinstance(label, float) for label in ordered):
+        _check_discrete(np.array(ordered, float))
+    numbers = {label: float(number) for number, label in enumerate(ordered)}
+    return np.fromiter(ordered, object), np.fromiter(map(numbers.__getitem__, labels), np.float64, len(labels))
+
+
+def _is_label(label: Any) -> bool:
+    try:
+        return label is not None and bool(label == label) and hash(label) is not None
+    except (TypeError, ValueError):
+        return False
+
+
+def _check_discrete(classes: np.ndarray) -> None:
+    with warnings.catch_warnings(action="ignore"):  # it remarks that the classes are all distinct
+        check_classification_targets(classes)
+
+
+def check_classes(classes: np.ndarray, n_rows: int) -> None:
+    """Refuse too few classes, or so many that y cannot be labels. `n_rows` counts those in memory at once."""
+    if len(classes) < 2:
+        raise ValueError(
+            "This solver needs samples of at least 2 classes in the data, but the data contains only one class: "
+            f"{classes[0]}"
+        )
+    if len(classes) > 2 and (len(classes) > MOST_CLASSES or len(classes) * n_rows > MOST_MARGINS):
+        raise ValueError(
+            f"y has {len(classes):,} classes in {n_rows:,} rows, which would not fit in memory: the limits are "
+            f"{MOST_CLASSES:,} classes and {MOST_MARGINS:,} rows x classes. Is y an identifier or a quantity?"
+        )
+
+
+def as_finite(name: str, values: Any) -> Floats:
+    """Values as a contiguous float64 array, which may be the caller's own."""
+    if np.iscomplexobj(values if isinstance(values, np.ndarray) else np.asarray(values)):
+        raise ValueError(f"Complex data not supported in {name}.")
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
+        array = np.require(np.asarray(array, np.float64), requirements="CA")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+    if not np.isfinite(array).all():
+        where = f" in row {np.argwhere(~np.isfinite(array))[0, 0]}" if array.ndim else ""
+        raise ValueError(f"Input {name} contains NaN or infinity{where}.")
+    return array
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    weights = as_finite("sample_weight", sample_weight)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, got shape {weights.shape}.")
+    check_length("sample_weight", len(weights), n_rows)
+    if weights.min(initial=0) < 0:
+        row = int((weights < 0).argmax())
+        raise ValueError(f"Negative values in data passed to `sample_weight`: row {row} has {weights[row]}.")
+    return weights
+
+
+def as_offset(offset: Any, n_rows: int, n_margins: int) -> Floats | None:
+    """The offset with one row for each margin, as designs take it."""
+    if offset is None:
+        return None
+    values = as_finite("offset", offset)
+    if values.ndim:
+        check_length("offset", len(values), n_rows)
+    if n_margins == 1 and values.shape[1:] in ((), (1,)):
+        return values.reshape(1, n_rows) if values.ndim else np.full((1, n_rows), values)
+    if values.shape != (n_rows, n_margins):
+        wanted = f"({n_rows},)" if n_margins == 1 else f"({n_rows}, {n_margins}), one column for each class"
+        raise ValueError(f"offset must have shape {wanted}; got {values.shape}.")
+    return np.ascontiguousarray(values.T)
+
+
+def class_factors(class_weight: Any, classes: np.ndarray, totals: Floats) -> Floats:
+    """The weight of each class, given the sample weight that each holds."""
+    if isinstance(class_weight, str):
+        return np.divide(totals.sum() / np.count_nonzero(totals), totals, out=np.zeros(len(totals)), where=totals > 0)
+    unnamed = [label for label in classes.tolist() if label not in class_weight]
+    if unnamed and len(classes) - len(unnamed) != len(class_weight):
+        raise ValueError(f"The classes, {unnamed}, are not in class_weight")
+    factors = as_finite("class_weight", [class_weight.get(label, 1.0) for label in classes.tolist()])
+    if factors.min() < 0:
+        raise ValueError(f"class_weight is negative for class {classes[factors.argmin()]}.")
+    return factors

@@ -1,0 +1,1 @@
+"""Minimisers of a design's loss plus a penalty. `solve.solve` chooses among them."""

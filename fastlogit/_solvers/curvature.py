@@ -1,0 +1,133 @@
+"""The choice among models of the Hessian.
+
+The models form a ladder from cheap to dear. A fit climbs to a rung once the passes that it has spent would have paid
+for it, so an easy problem never builds a large factor and a hard one never waits long for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from fastlogit._designs.gram import GramPlan
+from fastlogit._solvers import costs, factors
+from fastlogit._solvers.objective import Iterate, Objective
+
+FIRST_BUDGET = 12  # passes: a cheaper model is not worth trying before one of this cost
+ROWS_PER_COLUMN = 8  # the least sample that gives a useful Hessian
+SAMPLE_PASSES = 2  # a sampled Hessian may cost this much
+MOST_NOISE = 0.02
+MOST_PAIRED_CLASSES = 40
+
+
+@dataclass
+class Model:
+    factor: factors.Factor
+    built_at: Iterate
+    cost: float  # in passes
+    is_whole: bool  # it approximates the entire Hessian, so its estimate of the gap can be trusted
+    is_exact: bool = False
+
+    @property
+    def is_diagonal(self) -> bool:
+        return isinstance(self.factor, factors.CentredDiagonal)
+
+
+class Ladder:
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.design = objective, objective.design
+        self.stiffness = objective.penalty.stiffness[:, 0]
+        self.pass_cost = costs.one_pass(self.design)
+        self.plan = self._first_plan()
+
+    def _first_plan(self) -> GramPlan:
+        design = self.design
+        if costs.prefers_sparse_gram(design):
+            return GramPlan(sparse_block=slice(0, 0))
+        if design.gram_is_free or costs.gram(design, GramPlan()) < 20 * costs.CALL:
+            return GramPlan()
+        affordable = SAMPLE_PASSES * self.pass_cost / costs.dense_gram_row(design, True) / design.n_margins
+        return GramPlan(n_sampled=int(max(affordable, ROWS_PER_COLUMN * design.n_columns, 2000)), single=True)
+
+    def be_exact(self) -> None:
+        """From now on, use every row and full precision."""
+        self.plan = GramPlan(self.plan.sparse_block)
+
+    def use_all_rows(self) -> None:
+        self.plan = replace(self.plan, n_sampled=None)
+
+    def starts_whole(self) -> bool:
+        """Whether a binary fit can afford a factor from the start."""
+        return any(cost <= self.budget for cost, _ in self._rungs())
+
+    @property
+    def budget(self) -> float:
+        return FIRST_BUDGET + 1.5 * self.objective.n_passes
+
+    def _rungs(self) -> list[tuple[float, Callable[[Iterate, float], Model]]]:
+        """The models that fit in memory, best first, with their costs in passes."""
+        size, n_margins = self.design.n_columns + 1, self.design.n_margins
+        self._look_for_block()
+        block = self.plan.sparse_block or slice(0, 0)
+        n_others = size - (block.stop - block.start)
+        gram = costs.gram(self.design, self.plan)
+        arrow = gram + costs.factor(n_others, size - n_others)
+        rungs: list[tuple[float, Callable[[Iterate, float], Model]]] = []
+        if 1 < n_margins <= MOST_PAIRED_CLASSES and size * n_margins <= costs.MOST_FACTOR_SIZE:
+            rungs.append((gram * n_margins * (n_margins - 1) / 2 + costs.factor(size * n_margins), self._multinomial))
+        if size * n_others * n_margins <= costs.MOST_FACTOR_ELEMENTS:
+            rungs.append((arrow * n_margins, self._binary if n_margins == 1 else self._class_blocks))
+        return [(cost / self.pass_cost, build) for cost, build in rungs]
+
+    def _look_for_block(self) -> None:
+        design, size = self.design, self.design.n_columns + 1
+        if self.plan.sparse_block != slice(0, 0) or costs.factor(size) < self.pass_cost:
+            return
+        # All but one entry of each row lies outside the block, so few columns must hold nearly all entries.
+        if costs.sparse_gram(design) < self.budget * self.pass_cost:
+            self.plan = GramPlan(design.diagonal_block)
+
+    def build(self, at: Iterate) -> Model:
+        for cost, build in self._rungs():
+            if cost <= self.budget:
+                return build(at, cost)
+        return Model(self.diagonal(at), at, 1, is_whole=False)
+
+    def has_better(self, model: Model) -> bool:
+        """Whether a higher rung than this model's has become affordable."""
+        return not model.is_whole and any(model.cost * 1.01 < cost <= self.budget for cost, _ in self._rungs())
+
+    def diagonal(self, at: Iterate) -> factors.CentredDiagonal:
+        return factors.CentredDiagonal(self.design.curvature_moments(at.point), self.objective.penalty.stiffness)
+
+    def _binary(self, at: Iterate, cost: float) -> Model:
+        try:
+            factor = factors.Arrow(self.design.grams(at.point, self.plan)[0], self.stiffness)
+        except OverflowError:
+            if not self.plan.single:
+                raise
+        else:
+            if factor.noise_share <= MOST_NOISE:
+                return self._whole(factor, at, cost)
+        self.plan = replace(self.plan, single=False)
+        return self._binary(at, cost)
+
+    def _multinomial(self, at: Iterate, cost: float) -> Model:
+        n_margins = self.design.n_margins
+        grams = self.design.grams(at.point, replace(self.plan, single=False), factors.class_pairs(n_margins))
+        return self._whole(factors.multinomial_factor(grams, self.stiffness, n_margins), at, cost)
+
+    def _whole(self, factor: factors.Factor, at: Iterate, cost: float) -> Model:
+        is_exact = self.plan.n_sampled is None and not self.plan.single
+        return Model(factor, at, 0 if self.design.gram_is_free else cost, True, is_exact)
+
+    def _class_blocks(self, at: Iterate, cost: float) -> Model:
+        pairs = [(k, k) for k in range(self.design.n_margins)]
+        try:
+            factor = factors.ClassBlocks(self.design.grams(at.point, self.plan, pairs), self.stiffness)
+        except OverflowError:
+            if not self.plan.single:
+                raise
+            self.plan = replace(self.plan, single=False)
+            return self._class_blocks(at, cost)
+        return Model(factor, at, cost, is_whole=False)

@@ -1,0 +1,71 @@
+"""Plain (proximal) gradient descent: SGD whose batch is all the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._solvers import columns, starts
+from fastlogit._solvers.objective import ROUNDING, Iterate, Objective
+from fastlogit._solvers.penalty import Penalty, proximal
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._types import Floats
+
+
+@dataclass(frozen=True)
+class Settings:
+    batch_size: int | None = 1  # None for all rows
+    learning_rate: float | None = None  # a constant step on the mean objective, in X's own units
+    seed: int = 0
+
+
+def check_stable(value: float) -> None:
+    if not np.isfinite(value):
+        raise ValueError("Gradient descent diverged. Lower learning_rate, or leave it 'auto'.")
+
+
+def gradient_descent(
+    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None
+) -> Solution:
+    """The automatic rate works on standardised columns, and is as long as keeps the descent sure."""
+    columns.check_range(design, penalty)
+    moments, rate, shift = design.moments, settings.learning_rate, None
+    squares = moments.squares
+    if rate is None and penalty.has_free_intercept:
+        centred = (moments.squares > 2 * moments.spread) | (not design.is_sparse)
+        shift, squares = (centred * moments.mean)[:, 0], np.where(centred, moments.spread, squares)
+        design = design.shifted(shift)
+    objective, limits = Objective(design, penalty, moments), penalty.limits(design.n_margins)
+    if start is None:
+        at = objective.at(penalty.feasible(starts.null_coef(design, penalty) * (rate is None)))
+    else:
+        at = starts.best_start(objective, columns.with_intercept_moved(start, shift, 1))[0]
+    diagonal = 0.25 * np.vstack([squares, moments.total]) + penalty.l2
+    steps = np.where(diagonal > 0, 1 / diagonal, 0) if rate is None else np.full_like(diagonal, rate / moments.total[0])
+
+    def stepped(length: float) -> Iterate:
+        return objective.at(proximal(at.coef - length * steps * at.gradient, length * steps, limits))
+
+    status, length = Status.OUT_OF_ITERATIONS, 1.0
+    while status is Status.OUT_OF_ITERATIONS and progress.next_iteration():
+        trial = stepped(length)
+        while rate is None and length > 1e-12 and not _is_sure(at, trial, diagonal / length):
+            length /= 2
+            trial = stepped(length)
+        check_stable(trial.value)
+        if abs(at.value - trial.value) < progress.tol * trial.value:
+            status = Status.CONVERGED
+        if trial.point.loss < 1e5 * objective.least_loss:
+            status = Status.SEPARATED
+        at, length = trial, min(1.5 * length, 1e12) if rate is None else 1.0
+        progress.record(at.value)
+    coef = columns.with_intercept_moved(at.coef, shift, -1)
+    return Solution(coef, at.point.loss, status, coef if status is Status.SEPARATED else None)
+
+
+def _is_sure(start: Iterate, trial: Iterate, stiffness: Floats) -> bool:
+    """Whether the objective fell by what a short enough step guarantees."""
+    promised = 0.5 * float((stiffness * (trial.coef - start.coef) ** 2).sum())
+    return trial.value <= start.value * (1 + ROUNDING) - promised

@@ -1,0 +1,115 @@
+"""Proximal Newton (Lee, Sun and Saunders, 2014) on a growing working set of columns, for L1 penalties and bounds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastlogit._designs.design import Point
+from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.storage import Storage
+from fastlogit._solvers.newton import STALLED_GAP
+from fastlogit._solvers.objective import Iterate, Objective
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.quadratic import ExplicitQuadratic, ImplicitQuadratic, Quadratic, explicit_plan
+from fastlogit._solvers.stopping import Referee
+from fastlogit._types import Floats, Indices
+
+FIRST_SET = 100  # columns
+MOST_STEPS = 50  # in one iteration, which has one working set
+EXPLICIT_BUDGET = 60  # passes that an implicit subproblem typically takes
+
+
+def working_set_newton(objective: Objective, at: Iterate, progress: Progress) -> Solution:
+    """Each iteration solves on some columns, then checks the optimality conditions of all the others."""
+    design, penalty = objective.design, objective.penalty
+    limits, chosen = penalty.limits(design.n_margins)[:, :-1], np.empty(0, np.intp)
+    # The curvature that each column would have if all rows were alike, up to a factor.
+    sizes = objective.moments.spread if penalty.has_free_intercept else objective.moments.squares
+    solution, finished = Solution(at.coef, at.point.loss, Status.OUT_OF_ITERATIONS), False
+    while True:
+        scores = _scores(at, limits, sizes)
+        outside = np.maximum(scores, 0)
+        outside[chosen], outside[np.isinf(scores)] = 0, 0
+        # A guess at the relative gain from the columns outside: one row's curvature is about its loss.
+        missing = float(outside @ outside) * objective.moments.total[0] / max(at.point.loss, 1e-300) / at.value
+        if finished and missing <= 1e-4 * progress.target:
+            return solution
+        if not progress.next_iteration():
+            return Solution(at.coef, at.point.loss, Status.OUT_OF_ITERATIONS)
+        chosen, has_all = _choose(scores, chosen if finished else chosen[:0])
+        if len(chosen) > 0.7 * design.n_columns:
+            return proximal_newton(objective, at, progress, progress.target, count_steps=True)[0]
+        target = progress.target if has_all else max(progress.target, min(1e-3 * missing, 1e-2))
+        rows = np.append(chosen, -1)
+        part = Objective(design.columns(chosen), penalty.columns(chosen), objective.moments[chosen])
+        part.least_loss = objective.least_loss
+        point = at.point
+        start = part.of(Point(point.coef[rows], point.loss, point.gradient[rows], point.curvature))
+        found, finished = proximal_newton(part, start, progress, target)
+        finished &= target == progress.target
+        at = objective.at(_spread(found.coef, rows, at.coef))
+        runaway = None if found.runaway is None else _spread(found.runaway, rows, at.coef)
+        solution = Solution(at.coef, at.point.loss, found.status, runaway)
+        if found.status in (Status.SEPARATED, Status.STALLED):
+            return solution
+
+
+def _spread(coef: Floats, rows: Indices, like: Floats) -> Floats:
+    full = np.zeros_like(like)
+    full[rows] = coef
+    return full
+
+
+def _scores(at: Iterate, limits: Floats, sizes: Floats) -> Floats:
+    """How hard each column pulls away from zero: negative if its penalty holds it there, infinite if it has left."""
+    (l1, lower, upper), gradient = limits, at.gradient[:-1]
+    pull = np.maximum(np.where(upper > 0, -gradient, -np.inf), np.where(lower < 0, gradient, -np.inf))
+    scores = (pull - l1) / np.sqrt(sizes + 1e-300)
+    scores[at.coef[:-1] != 0] = np.inf
+    return scores.max(axis=1)
+
+
+def _choose(scores: Floats, kept: Indices) -> tuple[Indices, bool]:
+    """The columns in use, those `kept` and the likeliest others; and whether that is all that pull away."""
+    scores = scores.copy()
+    scores[kept] = np.inf
+    n_active, n_pulling = np.count_nonzero(scores == np.inf), np.count_nonzero(scores > 0)
+    size = min(max(2 * n_active, FIRST_SET), int(1.15 * n_pulling) + 20, len(scores))
+    return np.sort(np.argpartition(scores, -size)[-size:]), size >= n_pulling and n_pulling <= 1.1 * n_active + 5
+
+
+def proximal_newton(
+    objective: Objective, at: Iterate, progress: Progress, target: float, count_steps: bool = False
+) -> tuple[Solution, bool]:
+    """Solve on all of the objective's columns. Returns the solution, and whether it is the end of this problem."""
+    design, referee = objective.design, Referee(objective, target)
+    limits = objective.penalty.limits(design.n_margins).reshape(3, -1)
+    columns: Storage | None = None
+    before, gap, n_steps = None, 1.0, 0
+    while n_steps == 0 or (progress.next_iteration() if count_steps else n_steps < MOST_STEPS):
+        n_steps += 1
+        if objective.is_separated(at):
+            return Solution(at.coef, at.point.loss, Status.SEPARATED, at.coef), True
+        model: Quadratic
+        if plan := explicit_plan(objective, EXPLICIT_BUDGET + objective.n_passes):
+            model = ExplicitQuadratic(objective, at, limits, plan)
+        else:
+            if columns is None and isinstance(design, LocalDesign):
+                columns = design.storage.transposed_with_ones()
+            model = ImplicitQuadratic(objective, at, limits, columns)
+        fall, solved = model.minimise(min(0.1, max(gap**0.5, 0.01)), 0.03 * target * at.value)
+        if not np.isfinite(fall):
+            raise OverflowError
+        gap, direction = fall / at.value, model.x.reshape(at.coef.shape) - at.coef
+        small = referee.is_small(gap) and solved
+        reached = objective.search(at, direction) if direction.any() else at
+        if reached is None:
+            stalled = Solution(at.coef, at.point.loss, Status.STALLED)
+            return referee.solution(at) if gap <= STALLED_GAP else stalled, True
+        if small and referee.suspects_runaway:
+            reached = objective.coast(reached, direction)
+        before, at = at, reached
+        progress.record(at.value, gap)
+        if small and (target > progress.target or referee.has_settled(before, at)):
+            return referee.solution(at), True
+    return Solution(at.coef, at.point.loss, Status.OUT_OF_ITERATIONS), False

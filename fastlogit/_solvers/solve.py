@@ -1,0 +1,135 @@
+"""The one entry to the Newton family: it prepares the design, finds a start and picks the method."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastlogit import _native, _threads
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._solvers import columns, starts
+from fastlogit._solvers.curvature import Ladder
+from fastlogit._solvers.factors import Factor, without_common_part
+from fastlogit._solvers.newton import Newton
+from fastlogit._solvers.objective import Objective, least_loss
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.proximal import working_set_newton
+from fastlogit._types import Floats
+
+SMALL_WORK = 6_000_000  # rows x padded columns²: up to here, one compiled call beats the general solver
+MOST_SMALL_STEPS = 30
+ABSENT_MARGIN = -1000.0  # the intercept of a class that has no rows
+SAMPLE_TOL = 0.01
+
+
+def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
+    """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
+    if design.n_margins > 1 and penalty.has_free_intercept and not design.class_totals.all():
+        return _solve_without_absent_classes(design, penalty, progress, start)
+    if solution := _solve_small(design, penalty, progress, start):
+        return solution
+    with np.errstate(all="ignore"), _threads.serial_blas():
+        try:
+            return _solve_general(design, penalty, progress, start)
+        except OverflowError:
+            columns.check_range(design, penalty)
+            raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
+
+
+def _solve_small(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution | None:
+    if design.n_margins > 1 or not penalty.is_smooth or not isinstance(design, LocalDesign):
+        return None
+    if (design.n_rows + design.n_columns) * (design.n_columns + 12) ** 2 > SMALL_WORK or not design.n_columns:
+        return None
+    coef = np.zeros((design.n_columns + 1, 1)) if start is None else penalty.feasible(start)
+    history = np.empty((min(progress.max_iter - progress.n_iter, MOST_SMALL_STEPS), 4))
+    n_steps = _native.small_newton(
+        design.matrix,
+        design.y,
+        design.weights,
+        None if design.offset is None else design.offset[0],
+        penalty.l2[:, 0],
+        coef[: design.n_columns + penalty.fit_intercept, 0],
+        max(progress.target, 1e-20),
+        0.0 if penalty.l2[0, 0] else least_loss(design, penalty),
+        history,
+    )
+    loss = 0.0
+    for objective, gap, clock, loss in history[:n_steps].tolist():  # noqa: B007
+        progress.n_iter += 1
+        progress.record(objective, gap, clock)
+    return Solution(coef, loss, Status.CONVERGED) if n_steps else None
+
+
+def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
+    if start is not None and design.n_margins > 1 and penalty.is_smooth:
+        start = without_common_part(start.copy())
+    sample = starts.stratified_sample(design) if start is None and penalty.is_smooth else None
+    if sample is not None and sample.class_totals.all() and columns.are_ordinary(sample.moments, penalty):
+        # The sample's moments spare a pass over all rows.
+        shift, objective = None, Objective(design, penalty, sample.moments)
+        start, factor = _fit_sample(sample, penalty)
+    else:
+        design, shift = columns.conditioned(design, penalty)
+        objective, factor = Objective(design, penalty, design.moments), None
+        if start is not None:
+            start = columns.with_intercept_moved(start, shift, 1)
+        elif penalty.is_smooth and design.is_sparse and not Ladder(objective).starts_whole():
+            start = starts.dual_ascent(design, penalty, progress.target)
+    del sample
+    at, taken = starts.best_start(objective, start)
+    if penalty.is_smooth:
+        solution = Newton(objective, at, progress).run(factor if taken else None)
+    else:
+        solution = working_set_newton(objective, at, progress)
+    if design.n_margins > 1:
+        solution.coef = _symmetric(solution.coef, penalty)
+    if solution.runaway is not None:
+        solution.runaway = columns.with_intercept_moved(solution.runaway, shift, -1)
+    return replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1))
+
+
+def _fit_sample(sample: LocalDesign, penalty: Penalty) -> tuple[Floats | None, Factor | None]:
+    """The sample's optimum, and its Hessian there."""
+    objective = Objective(sample, penalty, sample.moments)
+    newton = Newton(objective, starts.best_start(objective, None)[0], Progress(SAMPLE_TOL, max_iter=15))
+    if newton.run().status is not Status.CONVERGED:
+        return None, None
+    newton.ladder.use_all_rows()
+    model = newton.ladder.build(newton.at)
+    return newton.at.coef, model.factor if model.is_whole else None
+
+
+def _symmetric(coef: Floats, penalty: Penalty) -> Floats:
+    """Where nothing decides the part that all classes share, make it zero, as scikit-learn does."""
+    free = np.append(penalty.unpenalised, penalty.has_free_intercept)
+    if penalty.bounds is not None:
+        free &= np.isinf(penalty.bounds).all(axis=(0, 2))
+    return coef - free[:, None] * coef.mean(axis=1, keepdims=True)
+
+
+def _solve_without_absent_classes(
+    design: Design, penalty: Penalty, progress: Progress, start: Floats | None
+) -> Solution:
+    """A class without weight has probability zero, which its intercept would only approach."""
+    present = design.class_totals > 0
+    kept = np.flatnonzero(present)
+    coef = penalty.feasible(np.zeros((design.n_columns + 1, design.n_margins)))
+    coef[-1] = ABSENT_MARGIN
+    if len(kept) > 2:
+        start = None if start is None else start[:, kept]
+        solution = solve(design.classes(present), penalty.margins(kept), progress, start)
+        coef[:, kept] = solution.coef
+    else:
+        # Two classes share one margin, the difference of theirs, and each takes half of it.
+        low, high = penalty.limits(design.n_margins)[1:, :, kept]
+        bounds = penalty.bounds and (low[:, 1:] - high[:, :1], high[:, 1:] - low[:, :1])
+        solution = solve(design.classes(present), Penalty(penalty.l2 / 2, penalty.l1, bounds), progress)
+        difference = solution.coef[:, 0]
+        first = np.clip(-difference / 2, low[:, 0], high[:, 0])
+        first = np.clip(first, low[:, 1] - difference, high[:, 1] - difference)
+        coef[:, kept] = np.column_stack([first, first + difference])
+    return Solution(coef, solution.loss, solution.status)
