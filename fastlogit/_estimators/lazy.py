@@ -1,0 +1,2 @@
+def predict_lazily(model, X, offset, output):
+    raise NotImplementedError
