@@ -1,0 +1,87 @@
+"""Makes a design fit for inference: columns far from zero are centred, and aliased ones are dropped."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.gram import Gram, GramPlan
+from fastlogit._designs.local import LocalDesign
+from fastlogit._inference import rows
+from fastlogit._inference.information import Whitening, exact_plan
+from fastlogit._inference.layout import Layout
+from fastlogit._solvers import columns
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._types import Floats, Indices, Mask
+
+ALIASED = 1e-7  # the share of a column's length that the earlier columns must leave unexplained
+ROUNDING = 1e-14  # the same before centring: any less is rounding error in the values themselves
+FAR_FROM_ZERO = 1e3  # squared mean over variance; a covariance needs more digits than a solver's steps
+_DIRECTIONS_A_PASS = 16
+
+
+def identified(design: Design, fit_intercept: bool) -> tuple[Design, Indices, Floats | None]:
+    """The design of X[:, kept] - shift, which has full rank, with `kept` and `shift`."""
+    everything, penalty = np.arange(design.n_columns), Penalty.none(design.n_columns, fit_intercept)
+    if not design.n_columns or _sample_is_sound(design, penalty):
+        return design, everything, None
+    columns.check_range(design, penalty)
+    shift = np.zeros(design.n_columns)
+    if fit_intercept and (far := _far_from_zero(design)).any():
+        shift[far] = design.moments.mean[far, 0]
+        shift[far] += design.shifted(shift).moments.mean[far, 0]  # so that a constant becomes exactly zero
+        design = design.shifted(shift)
+    kept = np.flatnonzero(~_aliased(design, Layout(design.n_columns, 1, fit_intercept), shift))
+    return design if len(kept) == len(everything) else design.columns(kept), kept, shift[kept] if shift.any() else None
+
+
+def _far_from_zero(design: Design) -> Mask:
+    return (design.moments.squares > FAR_FROM_ZERO * design.moments.spread)[:, 0]
+
+
+def _sample_is_sound(design: Design, penalty: Penalty) -> bool:
+    """Columns that are independent in some rows are so in all, which spares a tall design a Gram matrix."""
+    stride = design.n_rows // (20 * design.n_columns + 2000)
+    if stride < 4 or design.is_sparse or not isinstance(design, LocalDesign):
+        return False
+    sample = design.rows(np.arange(0, design.n_rows, stride))
+    if not columns.are_ordinary(sample.moments, penalty) or _far_from_zero(sample).any():
+        return False
+    return not len(Whitening.of(_gram(sample, GramPlan()).to_array(), damped=True).weak)
+
+
+def _aliased(design: Design, layout: Layout, shift: Floats) -> Mask:
+    """The columns that are combinations of the intercept and the columns before them."""
+    gram = design.total(partial(_gram, plan=exact_plan(design))).to_array()[np.ix_(layout.rows, layout.rows)]
+    aliased, basis = gram.diagonal() == 0, Whitening.of(gram, damped=True)
+    least = np.maximum(
+        ALIASED**2 * gram.diagonal(), (ROUNDING * np.append(shift, 0)[layout.rows]) ** 2 * design.class_totals.sum()
+    )
+    # A triangular direction is its own column less the best fit by the earlier ones, times its diagonal entry.
+    least *= basis.root.diagonal() ** 2
+    aliased |= least >= 1
+
+    def product(directions: Floats) -> Floats:
+        padded = np.zeros((design.n_columns + 1, directions.shape[1]))
+        padded[layout.rows] = directions
+        return design.total(partial(_gram_product, directions=padded))[layout.rows]
+
+    if len(basis.weak):
+        left = basis.measure_weak(product)
+        for at, column in enumerate(basis.weak):
+            aliased[column] |= left[at, at] <= least[column]
+            if not aliased[column]:
+                left[at + 1 :, at + 1 :] -= np.outer(left[at + 1 :, at], left[at, at + 1 :] / left[at, at])
+    return aliased[layout.slopes]
+
+
+def _gram(part: LocalDesign, plan: GramPlan) -> Gram:
+    return part.weighted_gram(rows.weights_of(part), plan)
+
+
+def _gram_product(part: LocalDesign, directions: Floats) -> Floats:
+    batches = np.array_split(directions, -(-directions.shape[1] // _DIRECTIONS_A_PASS), axis=1)
+    weights = rows.weights_of(part)
+    return np.hstack([rows.column_sums(part, weights * rows.margins(part.storage, batch)) for batch in batches])

@@ -1,0 +1,82 @@
+"""The inverse of the exact Hessian, as accurate as from a QR factorisation of X.
+
+A Gram matrix squares the condition number, so its Cholesky factor is wrong in the weak directions: those in which
+columns almost cancel. Multiplying each of these by X and then by X.T measures it again without that loss.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from fastlogit._designs.design import Design, Point
+from fastlogit._designs.gram import GramPlan
+from fastlogit._inference.layout import Layout
+from fastlogit._solvers import costs
+from fastlogit._solvers.factors import TINY, class_pairs, full_hessian
+from fastlogit._types import Floats, Indices
+
+WEAK = 1e6  # the factor by which a direction may magnify a Gram matrix's rounding error
+_DAMPINGS = 10.0 ** np.arange(-14, 1)
+
+Product = Callable[[Floats], Floats]  # multiplies each column by a matrix, through the data
+
+
+@dataclass
+class Whitening:
+    """Directions in which a matrix M is the identity: root @ root.T is its inverse."""
+
+    root: Floats
+    log_determinant: float  # of M
+    weak: Indices  # columns of root
+
+    @classmethod
+    def of(cls, matrix: Floats, damped: bool = False) -> Whitening:
+        """The upper triangular root. If the matrix is singular, or `damped`, that of a slightly larger one."""
+        scale = 1 / np.sqrt(np.maximum(matrix.diagonal(), TINY))
+        for damping in _DAMPINGS[1:] if damped else [0, *_DAMPINGS]:
+            scaled = matrix * scale
+            scaled *= scale[:, None]
+            np.fill_diagonal(scaled, 1 + damping)
+            lower, failed = lapack.dpotrf(scaled.T, lower=True, overwrite_a=True)
+            if not failed:
+                break
+        log_determinant = 2 * np.log(lower.diagonal() / scale).sum()
+        root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+        weak = np.flatnonzero(np.einsum("ij,ij->j", root, root) > WEAK)
+        root *= scale[:, None]
+        return cls(root, float(log_determinant), weak)
+
+    def measure_weak(self, product: Product) -> Floats:
+        """Make the weak directions orthogonal to the others under M, and return M among them."""
+        cross = self.root.T @ product(self.root[:, self.weak])
+        among = cross[self.weak]
+        cross[self.weak] = 0
+        self.root[:, self.weak] -= self.root @ cross
+        return (among + among.T) / 2 - cross.T @ cross
+
+    def refine(self, product: Product) -> None:
+        lower, failed = lapack.dpotrf(self.measure_weak(product), lower=True)
+        if not failed:  # else M is singular, as under separation, and the damped root is large enough to show it
+            self.root[:, self.weak] = solve_triangular(lower, self.root[:, self.weak].T, lower=True).T
+            self.log_determinant += 2 * np.log(lower.diagonal()).sum()
+
+
+def exact_plan(design: Design) -> GramPlan:
+    return GramPlan(sparse_block=slice(0, 0) if costs.prefers_sparse_gram(design) else None)
+
+
+def inverse_information(design: Design, layout: Layout, point: Point) -> Whitening:
+    hessian = full_hessian(design.grams(point, exact_plan(design), class_pairs(design.n_margins)), design.n_margins)
+    hessian = hessian[np.ix_(layout.positions, layout.positions)]
+    inverse = Whitening.of(hessian)
+
+    def product(directions: Floats) -> Floats:
+        return np.column_stack([layout.pick(design.hessian_product(point, layout.to_coef(d))) for d in directions.T])
+
+    if len(inverse.weak):
+        inverse.refine(product)
+    return inverse

@@ -1,0 +1,99 @@
+"""Maximum likelihood: the solver's fit, finished and checked by exact Newton steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+
+from fastlogit._designs.design import Design, Point
+from fastlogit._inference.information import Whitening, inverse_information
+from fastlogit._inference.layout import Layout
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.solve import solve
+from fastlogit._types import Floats, Indices
+
+SOLVER_TOL = 1e-8  # near enough that one exact Hessian is usually all it takes
+STALE_HESSIAN = 1e-6  # the most that any row's curvature may change in the last step
+MOST_STEPS = 30
+RUNAWAY_DRIFT = 2.0  # Newton's step down an exponential tail divides a row's curvature by e
+RUNAWAY_STEPS = 5
+ROUNDING = 1e-12  # of a loss
+
+
+@dataclass
+class Estimate:
+    parameters: Floats
+    loss: float
+    inverse: Whitening  # of the information
+    status: Status
+    runaway: Floats | None = None  # as in a `Solution`
+
+
+def maximise(design: Design, layout: Layout) -> Estimate:
+    solution = _solve(design, layout.fit_intercept)
+    parameters = layout.from_coef(solution.coef)
+    point, n_runaway = design.evaluate(layout.to_coef(parameters)), 0
+    for _ in range(MOST_STEPS):
+        inverse = inverse_information(design, layout, point)
+        if solution.runaway is not None:
+            return Estimate(parameters, point.loss, inverse, solution.status, solution.runaway)
+        step = -inverse.root @ (layout.pick(point.gradient) @ inverse.root)
+        length, reached = _descend(design, point, layout.to_coef(step))
+        if not length:
+            break
+        drift = max(design.drift(point, reached, 0.0), design.drift(reached, point, 0.0))
+        parameters = parameters + length * step
+        if length == 1 and drift <= 1 + STALE_HESSIAN:
+            return Estimate(parameters, reached.loss, inverse, Status.CONVERGED)
+        n_runaway = n_runaway + 1 if drift > RUNAWAY_DRIFT and reached.loss > point.loss * (1 - 1e-9) else 0
+        if n_runaway == RUNAWAY_STEPS:
+            return Estimate(parameters, reached.loss, inverse, Status.QUASI_SEPARATED, layout.to_coef(step))
+        point = reached
+    return Estimate(parameters, point.loss, inverse, Status.STALLED)
+
+
+def _solve(design: Design, fit_intercept: bool) -> Solution:
+    return solve(design, Penalty.none(design.n_columns, fit_intercept), Progress(SOLVER_TOL))
+
+
+def _descend(design: Design, start: Point, step: Floats) -> tuple[float, Point]:
+    """The longest of the step's halvings that does not raise the loss, or zero."""
+    for length in 0.5 ** np.arange(30):
+        reached = design.evaluate(start.coef + length * step)
+        # The loss is convex, so a slope that is still downward shows a fall that rounding hides.
+        if reached.loss <= start.loss * (1 + ROUNDING) or np.vdot(reached.gradient, step) <= 0:
+            return length, reached
+    return 0.0, start
+
+
+def null_loss(design: Design, fit_intercept: bool) -> float:
+    """The loss with the offset and the intercept alone."""
+    if not fit_intercept:
+        return design.evaluate(np.zeros((design.n_columns + 1, design.n_margins))).loss
+    if design.has_offset:
+        return _solve(design.columns(np.arange(0)), True).loss
+    return float(-xlogy(design.class_totals, design.class_totals / design.class_totals.sum()).sum())
+
+
+def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> Indices:
+    """The columns that carry the direction of escape, the strongest first."""
+    if estimate.runaway is None:
+        return np.arange(0)
+    runaway = estimate.runaway
+    lengths = design.moments.spread if layout.fit_intercept else design.moments.squares
+    moves = (np.ptp(runaway, axis=1) if layout.n_margins > 1 else np.abs(runaway[:, 0]))[:-1] * np.sqrt(lengths[:, 0])
+    ranked = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves > 1e-3 * moves.max(initial=0))]
+    if estimate.status is not Status.SEPARATED:
+        return ranked
+    # Once every row is on its own side, any column may join in. Find how few of the strongest are enough.
+    too_few, enough = 0, len(ranked)
+    while enough - too_few > 1:
+        count = min(2 * too_few + 1, (too_few + enough) // 2)
+        if _solve(design.columns(np.sort(ranked[:count])), layout.fit_intercept).status is Status.SEPARATED:
+            enough = count
+        else:
+            too_few = count
+    return ranked[:enough]

@@ -1,0 +1,81 @@
+"""Tables of numbers for a terminal, a notebook or pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+MOST_ROWS = 200  # shown; `to_frame` has all
+
+
+class Report:
+    """Named rows of numbers. Each column is an array attribute, and `report[heading]` too."""
+
+    def __init__(
+        self, names: Sequence[str], columns: Mapping[str, np.ndarray], title: Sequence[str], notes: Sequence[str] = ()
+    ) -> None:
+        self.names, self._headings, self._title, self._notes = list(names), list(columns), title, notes
+        vars(self).update(columns)
+
+    def __getitem__(self, heading: str) -> np.ndarray:
+        return vars(self)[heading]
+
+    def to_frame(self) -> Any:
+        """A pandas data frame, indexed by name."""
+        import pandas as pd
+
+        return pd.DataFrame({heading: self[heading] for heading in self._headings}, self.names)
+
+    def _cells(self) -> list[list[str]]:
+        def line(row: int) -> list[str]:
+            return [_printable(self.names[row]), *(_number(head, self[head][row]) for head in self._headings)]
+
+        lines = [["", *self._headings], *map(line, range(min(len(self.names), MOST_ROWS)))]
+        if len(self.names) > MOST_ROWS:
+            lines.append([f"... {len(self.names) - MOST_ROWS:,} more", *[""] * len(self._headings)])
+        return lines
+
+    def __repr__(self) -> str:
+        cells = self._cells()
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip() for name, *rest in cells
+        ]
+        blocks = [map(_printable, self._title), lines, map(_printable, self._notes)]
+        return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+    def _repr_html_(self) -> str:
+        headings, *lines = ([escape(cell) for cell in line] for line in self._cells())
+        head = "".join(f"<th>{heading}</th>" for heading in headings)
+        body = "".join(
+            f'<tr><th style="text-align: left">{name}</th>{"".join(f"<td>{cell}</td>" for cell in rest)}</tr>'
+            for name, *rest in lines
+        )
+        title, notes = ("<br>".join(escape(_printable(line)) for line in text) for text in (self._title, self._notes))
+        # The classes keep MathJax from reading dollar signs in names as mathematics.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{title}</p>'
+            f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table><p>{notes}</p></div>"
+        )
+
+
+def p_value_text(value: float) -> str:
+    return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
+
+
+def _number(heading: str, value: float) -> str:
+    if np.isnan(value):
+        return "-"
+    if heading == "p_value":
+        return p_value_text(value)
+    if heading in ("z", "statistic", "df"):
+        return f"{value:.0f}" if heading == "df" else f"{value:.2f}"
+    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+
+
+def _printable(text: str) -> str:
+    """Line breaks and terminal escapes in a name are spelt out."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

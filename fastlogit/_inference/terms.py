@@ -1,0 +1,74 @@
+"""What a result knows of X's columns: their names and terms, and how to read more rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlogit._designs.storage import Storage
+from fastlogit._errors import NamingColumns
+from fastlogit._frames.levels import plain
+from fastlogit._inference.formula import FormulaColumns
+from fastlogit._inputs.matrix import as_storage
+from fastlogit._inputs.schema import Schema
+from fastlogit._types import Indices
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The matrix columns that get a coefficient: all but the reference levels and a formula's column of ones."""
+
+    source: Schema | FormulaColumns
+    columns: Indices
+    names: list[str]
+    owners: list[str]  # each column's term
+    references: list[str]
+
+    @classmethod
+    def of_schema(cls, schema: Schema, fit_intercept: bool, reference: Mapping[Any, Any]) -> Terms:
+        names, encoding = schema.coef_names(), schema.encoding
+        levels_of = {} if encoding is None else dict(zip(encoding.column_names, encoding.levels, strict=True))
+        for name in reference:
+            if levels_of.get(name) is None:
+                raise ValueError(f"reference names {name!r:.80}, which is not a categorical column of X.")
+        if encoding is None:
+            return cls(schema, np.arange(len(names)), names, names, [])
+        owners: list[str] = []
+        dropped, spans_intercept = [], fit_intercept
+        for term, (name, levels) in zip(encoding.term_names, levels_of.items(), strict=True):
+            if levels is not None:
+                level = plain(reference[name]) if name in reference else levels[0]
+                if level not in levels:
+                    raise ValueError(f"The reference level {level!r:.80} does not occur in column {name!r}.")
+                # Without an intercept, the first categorical column takes its place and keeps every level.
+                if spans_intercept or name in reference:
+                    dropped.append(len(owners) + levels.index(level))
+                else:
+                    spans_intercept = True
+            owners += [term] * (1 if levels is None else len(levels))
+        return cls._without(schema, names, owners, dropped, [names[at] for at in dropped])
+
+    @classmethod
+    def of_formula(cls, source: FormulaColumns) -> Terms:
+        return cls._without(source, source.names, source.owners, source.ones, [])
+
+    @classmethod
+    def _without(
+        cls, source: Schema | FormulaColumns, names: list[str], owners: list[str], out: list[int], references: list[str]
+    ) -> Terms:
+        columns = np.delete(np.arange(len(names)), out)
+        return cls(source, columns, [names[at] for at in columns], [owners[at] for at in columns], references)
+
+    def read(self, X: Any, context: Mapping[str, Any]) -> Storage:
+        """All matrix columns of new rows. An unseen level is an error, since it would pass for the reference."""
+        source = self.source
+        with NamingColumns(source.given_names):
+            if isinstance(source, Schema):
+                storage = source.read(X, "infer", "error")
+            else:
+                storage = as_storage(source.matrix(X, context))
+            storage.check_finite()
+        return storage
