@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
 from fastlogit import _native, _threads
@@ -10,18 +12,50 @@ from fastlogit._types import Floats
 
 Output = _native.Output
 
+_DENSE_ROWS_WORTH_STACKING = 16
 
-def predict(storage: Storage, coef: Floats, output: _native.Output, offset: Floats | None = None) -> Floats:
+
+def predict(
+    storage: Storage, coef: Floats, output: _native.Output, offset: Floats | None = None, one_versus_rest: bool = False
+) -> Floats:
     """One row of `output` for each row of X; `coef` and `offset` are as in a design. Binary margins are a vector."""
-    matrix, n_margins = storage.matrix, coef.shape[1]
+    return predict_by_class(storage, coef[:-1].T, coef[-1], output, offset, one_versus_rest)
+
+
+def predict_by_class(
+    storage: Storage,
+    rows: Floats,
+    intercept: Floats,
+    output: _native.Output,
+    offset: Floats | None = None,
+    one_versus_rest: bool = False,
+) -> Floats:
+    """As `predict`, from a row of coefficients for each margin, which are copied only if that repays its cost."""
+    matrix, n_margins = storage.matrix, len(rows)
+    repays = matrix.n_entries > matrix.n_columns * (1 if matrix.is_sparse else _DENSE_ROWS_WORTH_STACKING)
+    if n_margins > 1 and repays:  # in the matrix's own order, one pass serves all classes
+        coef, separate = stacked(rows, intercept, matrix.order).ravel(matrix.order), None
+    else:
+        coef, separate = rows.ravel(), intercept.ravel()
     out = np.empty((matrix.n_rows, n_margins if output == Output.MARGINS else max(n_margins, 2)))
-    arguments = matrix, coef.ravel(matrix.order), None if offset is None else offset.ravel(), output, out
+    offsets = None if offset is None else offset.ravel()
+
+    def fill(start: int, stop: int) -> bool:
+        return _native.predict(matrix, coef, offsets, output, out, start, stop, separate, one_versus_rest)
+
     n_parts = _threads.count_parts(matrix.n_rows, (matrix.n_entries + 8 * matrix.n_rows) * n_margins)
-    if not all(_threads.over_rows(lambda *rows: _native.predict(*arguments, *rows), matrix.n_rows, n_parts)):
+    if not all(_threads.over_rows(fill, matrix.n_rows, n_parts)):
         storage.check_finite()
-        if not np.isfinite(coef).all():
+        if not (np.isfinite(rows).all() and np.isfinite(intercept).all()):
             raise ValueError("The coefficients contain NaN or infinity.")
         if output != Output.MARGINS:
-            predict(storage, coef, Output.MARGINS, offset)
+            predict_by_class(storage, rows, intercept, Output.MARGINS, offset)
         raise ValueError(f"Row {(~np.isfinite(out)).any(axis=1).argmax()} of X is so large that its margin overflows.")
     return out[:, 0] if out.shape[1] == 1 else out
+
+
+def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> Floats:
+    """The coefficients as solvers and designs take them."""
+    coef = np.empty((rows.shape[1] + 1, len(rows)), order=order)
+    coef[:-1], coef[-1] = rows.T, intercept
+    return coef

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
@@ -15,8 +15,11 @@ from fastlogit._designs import prediction
 from fastlogit._designs.prediction import Output
 from fastlogit._designs.storage import Storage
 from fastlogit._errors import NamingColumns
+from fastlogit._estimators.lazy import predict_lazily
+from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_offset
+from fastlogit._table import Table
 from fastlogit._types import Floats
 
 _CSR_TYPES = (sp.csr_matrix, sp.csr_array)
@@ -40,12 +43,15 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
         self.coef_, self.intercept_, self.classes_ = np.array(coef[:-1].T, order="C"), coef[-1].copy(), classes
-        self._schema, self._one_versus_rest, self.n_features_in_ = schema, one_versus_rest, schema.n_features
-        self._is_plain = schema.encoding is None and not one_versus_rest
+        self._set_columns(schema, one_versus_rest)
+        self.n_features_in_ = schema.n_features
         if (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
         else:
             vars(self).pop("feature_names_in_", None)
+
+    def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
+        self._schema, self._one_versus_rest, self._is_plain = schema, one_versus_rest, schema.encoding is None
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):
@@ -54,13 +60,19 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
 
+    def _coef_rows(self) -> tuple[Floats, Floats]:
+        """`coef_` and `intercept_` in the form that a fit gives them, copied only if they are not in it."""
+        self._check_fitted()
+        coef = self.coef_
+        rows = np.atleast_2d(_as_floats("coef_", coef.toarray() if sp.issparse(coef) else coef))
+        intercept = _as_floats("intercept_", self.intercept_).ravel()
+        if rows.ndim != 2 or not rows.size or len(intercept) not in (1, len(rows)):
+            raise ValueError(f"coef_ has shape {rows.shape} and intercept_ {intercept.shape}, which make no model.")
+        return rows, intercept if len(intercept) == len(rows) else intercept.repeat(len(rows))
+
     def _stacked_coef(self) -> Floats:
         """The coefficients as solvers and designs take them."""
-        self._check_fitted()
-        rows = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
-        coef = np.empty((rows.shape[1] + 1, len(rows)))
-        coef[:-1], coef[-1] = rows.T, self.intercept_
-        return coef
+        return prediction.stacked(*self._coef_rows())
 
     def _current_schema(self) -> Schema:
         self._check_fitted()
@@ -73,26 +85,36 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return np.array(self._current_schema().coef_names(), object)
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
-        coef, schema = self._stacked_coef(), self._current_schema()
-        with _threads.using(self.n_jobs), NamingColumns(schema.given_names):
-            storage = schema.read(X, type(self).__name__, self.handle_unknown)
-            offsets = as_offset(offset, storage.shape[0], coef.shape[1])
-            return predict_rows(storage, coef, output, offsets, self._one_versus_rest)
+        one_versus_rest = self._one_versus_rest
+        if self._is_plain and offset is None:
+            out = _predict_few(X, self.coef_, self.intercept_, output, _CSR_TYPES, one_versus_rest)
+            if out is not None:
+                return out
+        if is_dask(X):
+            return predict_lazily(self, X, offset, output)
+        schema, owner = self._current_schema(), type(self).__name__
+        with _threads.using(self.n_jobs):
+            X = schema.encode(X, owner, self.handle_unknown)
+            if offset is None:
+                out = _predict_few(X, self.coef_, self.intercept_, output, _CSR_TYPES, one_versus_rest, Table)
+                if out is not None:
+                    return out
+            rows, intercept = self._coef_rows()
+            if offset is None:  # again, so that the rounding does not depend on the form of coef_
+                out = _predict_few(X, rows, intercept, output, _CSR_TYPES, one_versus_rest, Table)
+                if out is not None:
+                    return out
+            with NamingColumns(schema.given_names):
+                storage = schema.store(X, owner)
+                offsets = as_offset(offset, storage.shape[0], len(rows))
+                return prediction.predict_by_class(storage, rows, intercept, output, offsets, one_versus_rest)
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The margins, X @ coef_.T + intercept_ + offset: the log odds of `classes_[1]`, or one column a class."""
-        if self._is_plain and offset is None:
-            out = _predict_few(X, self.coef_, self.intercept_, _MARGINS, _CSR_TYPES)
-            if out is not None:
-                return out
         return self._predict(X, offset, _MARGINS)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probability of each of `classes_`, in an array of shape (n_rows, n_classes)."""
-        if self._is_plain and offset is None:
-            out = _predict_few(X, self.coef_, self.intercept_, _PROBABILITIES, _CSR_TYPES)
-            if out is not None:
-                return out
         return self._predict(X, offset, _PROBABILITIES)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
@@ -101,7 +123,48 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest class of each row."""
-        return likeliest(self.decision_function(X, offset), self.classes_)
+        if type(X) is not np.ndarray and is_dask(X):
+            return predict_lazily(self, X, offset, None)
+        return likeliest(self._predict(X, offset, _MARGINS), self.classes_)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to exactly this path, atomically and without pickle, for `fastlogit.load`.
+
+        Parameters
+        ----------
+        path : str or path-like
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> from fastlogit import LogisticRegression, load
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     LogisticRegression().fit([[0.0], [1.0]], ["no", "yes"]).save(f"{folder}/model")
+        ...     load(f"{folder}/model").classes_.tolist()
+        ['no', 'yes']
+        """
+        from fastlogit._saving import save  # which imports the estimators
+
+        save(self, path)
+
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn estimator with the same predictions, which shares no memory with this one.
+
+        Returns
+        -------
+        LogisticRegression, OneVsRestClassifier or Pipeline
+            For a table with categorical columns, a pipeline that starts with a one-hot encoder.
+
+        Examples
+        --------
+        >>> from fastlogit import LogisticRegression
+        >>> exported = LogisticRegression().fit([[0.0], [1.0]], ["no", "yes"]).to_sklearn()
+        >>> type(exported).__module__.split(".")[0], exported.predict([[2.0]]).tolist()
+        ('sklearn', ['yes'])
+        """
+        from fastlogit._estimators.export import to_sklearn  # its imports are slow
+
+        return to_sklearn(self)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller after an L1 fit."""
@@ -122,14 +185,18 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return tags
 
 
+def _as_floats(name: str, values: Any) -> Floats:
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    array = np.ascontiguousarray(array, np.float64)
+    return array if array.flags.aligned else array.copy()
+
+
 def predict_rows(
     storage: Storage, coef: Floats, output: Output, offset: Floats | None, one_versus_rest: bool
 ) -> Floats:
-    if output == _MARGINS or not one_versus_rest:
-        return prediction.predict(storage, coef, output, offset)
-    logs = -np.logaddexp(0, -prediction.predict(storage, coef, _MARGINS, offset))
-    logs -= logsumexp(logs, axis=1, keepdims=True)
-    return logs if output == _LOG_PROBABILITIES else np.exp(logs)
+    return prediction.predict(storage, coef, output, offset, one_versus_rest)
 
 
 def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,19 +32,33 @@ class Schema:
 
     def read(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
         """Read more rows with these columns. `owner` names the estimator in messages."""
-        if is_frame(X) and self.encoding is not None:
-            X = self.encoding.encode(X, unseen, threads=_threads.thread_count())
-        elif is_frame(X):
+        return self.store(self.encode(X, owner, unseen, stacklevel=5), owner, allow_empty=allow_empty)
+
+    def encode(self, X: Any, owner: str, unseen: str = "ignore", stacklevel: int = 4) -> Any:
+        """The first half of `read`: match the names, and turn a data frame into an array or a `Table`."""
+        if is_frame(X):
+            if self.encoding is not None:
+                return self.encoding.encode(X, unseen, threads=_threads.thread_count())
             encoding, X = Encoding.learn(X)
             if encoding.has_categories:
                 raise ValueError(f"X has categorical columns, but {owner} was fitted on numbers.")
             if encoding.has_string_names:
-                warnings.warn(f"X has feature names, but {owner} was fitted without feature names", stacklevel=4)
-        elif self.encoding is not None and self.encoding.has_categories:
+                message = f"X has feature names, but {owner} was fitted without feature names"
+                warnings.warn(message, stacklevel=stacklevel)
+            return X
+        if self.encoding is not None and self.encoding.has_categories:
             raise ValueError(f"{owner} was fitted on a table with categorical columns, so X must be a table too.")
-        elif self.feature_names is not None:
+        if self.encoding is not None and self.encoding.has_string_names:
             message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=stacklevel)
+        if type(X) is list:  # scikit-learn's checks would cost many times a prediction
+            with suppress(ValueError):
+                if (array := np.array(X)).ndim == 2 and array.dtype.kind in "fiub":
+                    return array
+        return X
+
+    def store(self, X: Any, owner: str, *, allow_empty: bool = False) -> Storage:
+        """The second half of `read`: check what `encode` gave."""
         storage = as_storage(X, allow_empty=allow_empty)
         if storage.shape[1] != self.n_columns:
             raise ValueError(
