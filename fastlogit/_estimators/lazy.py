@@ -1,2 +1,80 @@
-def predict_lazily(model, X, offset, output):
-    raise NotImplementedError
+"""Predictions for a Dask collection, as a Dask array that is computed when it is asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastlogit import _threads
+from fastlogit._designs.parts import Change, Numbered
+from fastlogit._designs.prediction import Output
+from fastlogit._errors import NamingColumns
+from fastlogit._frames.names import match_columns
+from fastlogit._inputs.batch import Batch
+from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.vectors import as_offset
+from fastlogit._types import Floats
+
+if TYPE_CHECKING:
+    from fastlogit._estimators.model import LogisticModel
+
+
+@dataclass(frozen=True, repr=False)
+class Predictor:
+    """A copy of what predictions need, so that a later fit does not change those that are pending."""
+
+    coef: Floats
+    schema: Schema
+    classes: np.ndarray
+    one_versus_rest: bool
+    owner: str
+    unseen: str
+    output: str | None  # the name of an `Output`, which cannot be pickled, or None for labels
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        from fastlogit._estimators.model import likeliest, predict_rows  # that module imports this one
+
+        if not batch.n_rows:
+            return np.empty((0, *self.row_shape), self.dtype)
+        with NamingColumns(self.schema.given_names):
+            storage = self.schema.read(batch.X, self.owner, self.unseen)
+            offset = as_offset(batch.offset, batch.n_rows, self.coef.shape[1])
+            output = Output.MARGINS if self.output is None else Output[self.output]
+            out = predict_rows(storage, self.coef, output, offset, self.one_versus_rest)
+        return likeliest(out, self.classes) if self.output is None else out
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        n_margins = self.coef.shape[1]
+        return () if self.output is None or (self.output == "MARGINS" and n_margins == 1) else (max(n_margins, 2),)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.classes.dtype if self.output is None else np.dtype(float)
+
+
+def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | None) -> Any:
+    from fastlogit._designs.dask_parts import collection  # Dask is optional
+    from fastlogit._inputs.dask_batches import dask_batches, row_chunks
+
+    coef, schema, owner = model._stacked_coef(), model._current_schema(), type(model).__name__
+    classes, wanted = np.array(model.classes_), None if output is None else output.name
+    predictor = Predictor(coef, schema, classes, model._one_versus_rest, owner, model.handle_unknown, wanted)
+    batches = dask_batches(X, offset=offset)
+    # Wrong columns show without reading any row.
+    if not hasattr(X, "columns"):
+        if not np.isnan(X.shape[1]):
+            schema.read(np.empty((0, X.shape[1])), owner, allow_empty=True)
+    elif schema.encoding is not None:
+        match_columns(schema.encoding.column_names, tuple(X.columns), any_order=schema.encoding.has_categories)
+    with _threads.using(model.n_jobs):
+        tasks = batches.tasks(predictor, _predict)
+    chunks = (row_chunks(X), *((size,) for size in predictor.row_shape))
+    return collection("predict", tasks, [batches.partitions], chunks, predictor.dtype)
+
+
+def _predict(predictor: Change, n_threads: int, partition: Numbered) -> np.ndarray:
+    with _threads.using(n_threads):
+        return partition.changed(predictor).value

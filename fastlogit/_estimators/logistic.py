@@ -7,12 +7,17 @@ from typing import Any, Self
 import numpy as np
 
 from fastlogit import _threads
-from fastlogit._errors import NamingColumns
-from fastlogit._estimators import penalties
+from fastlogit._designs.stream import StreamParts
+from fastlogit._errors import NamingColumns, ParameterError
+from fastlogit._estimators import online, penalties
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.parameters import check_parameters
-from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._inputs import vectors
+from fastlogit._inputs.batch import Batch, as_classes
+from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
+from fastlogit._inputs.stream import Stream
 from fastlogit._solvers.penalty import Penalty
+from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 
 
@@ -158,7 +163,7 @@ class LogisticRegression(FittingModel):
 
         Parameters
         ----------
-        X : array, sparse matrix or table of shape (n_rows, n_features)
+        X : array, sparse matrix, table or Dask collection of shape (n_rows, n_features)
         y : array-like of shape (n_rows,)
             Labels of any one type.
         sample_weight : array-like of shape (n_rows,), optional
@@ -170,6 +175,109 @@ class LogisticRegression(FittingModel):
         with _threads.using(self.n_jobs):
             self._fit_data(read_data(X, y, sample_weight, offset))
         return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
+        """Learn from one more batch by a pass of SGD, whatever `solver` is.
+
+        The model moves toward the optimum of all rows so far, those of an earlier `fit` included. A table's new
+        levels get new coefficients. If this raises an error, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `fit`. A batch may be empty, or lack some classes.
+        classes : array-like, optional
+            Every label that y will ever hold. The first call needs it.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from fastlogit import LogisticRegression
+        >>> rng, model = np.random.default_rng(0), LogisticRegression(random_state=0)
+        >>> for _ in range(20):
+        ...     X = rng.normal(size=(100, 2))
+        ...     model = model.partial_fit(X, X[:, 0] > X[:, 1], classes=[False, True])
+        >>> model.predict([[2, 0], [0, 2]]).tolist()
+        [True, False]
+        """
+        self._check_parameters()
+        classes = self._continued_classes(classes)
+        if classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        learner = online.Learner(self, online.State.of(self) if self.__sklearn_is_fitted__() else None, classes)
+        with _threads.using(self.n_jobs):
+            learner.learn(Batch(X, y, sample_weight, offset))
+        if learner.state is None:
+            self.classes_ = classes  # nothing else is known yet
+        else:
+            self._set_state(learner.state)
+        return self
+
+    def fit_batches(self, batches: Any, classes: Any = None) -> Self:
+        """Fit the model to data that comes in batches. If this raises an error, the estimator stays as it was.
+
+        Parameters
+        ----------
+        batches : iterable, or a function that returns one
+            It yields `(X, y)` or `(X, y, sample_weight)`, each as in `fit`. A collection or a function is read several
+            times, must yield the same rows each time, and gives the optimum that `fit` would. An iterator can be read
+            only once, and gives one pass of SGD.
+        classes : array-like, optional
+            Every label that y can hold; by default, those that occur.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_breast_cancer
+        >>> from fastlogit import LogisticRegression
+        >>> X, y = load_breast_cancer(return_X_y=True)
+        >>> def batches():
+        ...     for start in range(0, len(y), 100):
+        ...         yield X[start : start + 100], y[start : start + 100]
+        >>> round(LogisticRegression().fit_batches(batches).score(X, y), 3)
+        0.958
+        """
+        self._check_parameters()
+        stream = Stream(batches, bool(self.verbose))
+        with _threads.using(self.n_jobs):
+            if stream.is_one_shot:
+                self._set_state(self._learn_once(stream, classes))
+            else:
+                self._fit_data(read_batches(StreamParts(stream), None if classes is None else as_classes(classes)))
+        return self
+
+    def _learn_once(self, stream: Stream, classes: Any) -> online.State:
+        if self.solver == "newton":
+            raise ParameterError(
+                "solver='newton' reads the data several times, but batches is an iterator, which can be read once. "
+                "Give a function that returns a new iterator."
+            )
+        if self.warm_start and self.__sklearn_is_fitted__():
+            learner = online.Learner(self, online.State.of(self), self._continued_classes(classes))
+        else:
+            learner = online.Learner(self, None, None if classes is None else as_classes(classes))
+        StreamParts(stream).total(learner.learn, lambda *_: None)
+        if (state := learner.state) is None:
+            raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
+        vectors.check_classes(state.classes, 0)
+        if self.class_weight is not None:  # only now can it be checked against all the classes
+            vectors.class_factors(self.class_weight, state.classes, np.ones(len(state.classes)))
+        return state
+
+    def _continued_classes(self, classes: Any) -> np.ndarray | None:
+        """The classes so far, which `classes` must repeat if it is given."""
+        known = getattr(self, "classes_", None)
+        if classes is None:
+            return known
+        given = as_classes(classes)
+        if known is not None and given.tolist() != np.asarray(known).tolist():
+            raise ValueError(f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}")
+        return given
+
+    def _set_state(self, state: online.State) -> None:
+        self._set_model(state.coef, state.classes, state.schema, state.one_versus_rest)
+        self.solver_, self.converged_, self.history_ = "sgd", False, Progress().history()
+        self.n_iter_ = np.ones(len(state.classes) if state.one_versus_rest else 1, np.int32)
+        self._memory = state.memory
 
     def _check_parameters(self) -> None:
         check_parameters(type(self).__name__, vars(self))

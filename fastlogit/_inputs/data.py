@@ -9,9 +9,12 @@ import numpy as np
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.parts import Parts
 from fastlogit._frames import is_frame
 from fastlogit._inputs import vectors
+from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.survey import read_parts
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,9 @@ class Data:
 
 
 def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Data:
-    """Check data in memory. A row of weight zero brings no level, though its class stays, with probability zero."""
+    """Check the data. A row of weight zero brings no level, though its class stays, with probability zero."""
+    if is_dask(X):
+        return _read_dask(X, y, sample_weight, offset)
     weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
     schema, storage = Schema.learn(X, None if weights is None else weights > 0)
     n_rows = storage.shape[0]
@@ -34,6 +39,22 @@ def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> 
     if weights is not None:
         check_weighted_classes(design, classes)
     return Data(design, classes, schema)
+
+
+def _read_dask(X: Any, y: Any, sample_weight: Any, offset: Any) -> Data:
+    from fastlogit._inputs.dask_batches import dask_batches  # Dask is optional
+
+    if y is None:
+        vectors.as_labels(y, 0)
+    batches = dask_batches(X, y=y, sample_weight=sample_weight, offset=offset)
+    return read_batches(batches.kept() if batches.is_on_cluster else batches)
+
+
+def read_batches(batches: Parts, classes: np.ndarray | None = None) -> Data:
+    """As `read_data`, for parts that are each a `Batch`. `classes` may hold more than occur."""
+    data = Data(*read_parts(batches, classes))
+    check_weighted_classes(data.design, data.classes)
+    return data
 
 
 def with_class_weight(data: Data, class_weight: Any) -> Data:

@@ -1,0 +1,71 @@
+"""Data in pieces that are visited one by one: the batches of a stream, or the partitions of a Dask collection."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fastlogit._errors import ColumnError
+
+Change = Callable[[Any], Any]
+Combine = Callable[[Any, Any], Any]
+
+
+class Parts(ABC):
+    name: str  # of one part, in messages
+
+    @abstractmethod
+    def total(self, work: Change, combine: Combine) -> Any:
+        """One pass: `combine`, in order, what `work` makes of each part. None if there is no part."""
+
+    @abstractmethod
+    def mapped(self, change: Change) -> Parts:
+        """The parts as `change` will make them when they are visited. It drops a part by returning None."""
+
+    def can_keep(self, n_bytes: float) -> bool:
+        """Whether `kept` has room for parts of this size in all."""
+        return False
+
+    def kept(self) -> Parts:
+        """The same parts, made once and held where they are."""
+        return self
+
+
+@dataclass(frozen=True, repr=False)
+class Numbered:
+    """A part, or a result for the parts from this one on. Errors that arise from it say which it is."""
+
+    name: str
+    number: int
+    value: Any
+
+    def __repr__(self) -> str:
+        return f"{self.name} {self.number}"
+
+    def changed(self, change: Change) -> Numbered:
+        if self.value is None:
+            return self
+        with self.named_in_errors():
+            return Numbered(self.name, self.number, change(self.value))
+
+    def joined(self, later: Numbered, combine: Combine) -> Numbered:
+        if self.value is None or later.value is None:
+            return later if self.value is None else self
+        with later.named_in_errors():
+            return Numbered(self.name, self.number, combine(self.value, later.value))
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ColumnError as error:
+            raise ColumnError(f"In {self}: {error.template}", error.column) from None
+        except (ValueError, TypeError) as error:
+            raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In {self}: {error}") from error
+
+
+def composed(first: Change, second: Change) -> Change:
+    return lambda part: None if (changed := first(part)) is None else second(changed)

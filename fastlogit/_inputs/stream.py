@@ -1,0 +1,70 @@
+"""What `fit_batches` is given, as passes over batches."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from tqdm import tqdm
+
+from fastlogit._designs.parts import Numbered
+from fastlogit._designs.stream import StreamParts
+from fastlogit._inputs.batch import Batch
+
+_END = object()
+
+
+class Stream:
+    """Each call is a pass over `source`, which is an iterable or a function that returns one."""
+
+    def __init__(self, source: Any, show_progress: bool = False) -> None:
+        self.is_iterable = hasattr(source, "__iter__") or hasattr(source, "__getitem__")
+        if not (self.is_iterable or callable(source)):
+            raise TypeError(f"batches must be an iterable or a function that returns one, got {type(source).__name__}.")
+        self.source, self.show_progress = source, show_progress
+        self.n_passes, self.n_rows = 0, 0
+
+    @property
+    def is_one_shot(self) -> bool:
+        return isinstance(self.source, Iterator)
+
+    def __call__(self) -> Iterator[Batch]:
+        self.n_passes += 1
+        items, n_rows = iter(self.source if self.is_iterable else self.source()), 0
+        style = {"unit": " rows", "unit_scale": True, "leave": False, "disable": not self.show_progress}
+        with tqdm(desc=f"pass {self.n_passes}", total=self.n_rows or None, **style) as bar:
+            for number in count():
+                try:
+                    item = next(items, _END)
+                except Exception as error:
+                    error.add_note(f"This happened while reading batch {number}.")
+                    raise
+                if item is _END:
+                    break
+                with Numbered(StreamParts.name, number, None).named_in_errors():
+                    batch = self._as_batch(item)
+                    size = batch.n_rows
+                del item
+                yield batch
+                n_rows += size
+                bar.update(size)
+        self.n_rows = n_rows
+
+    def _as_batch(self, item: Any) -> Batch:
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            length = f" of length {len(item)}" if isinstance(item, tuple | list) else ""
+            raise ValueError(f"Expected (X, y) or (X, y, sample_weight), got a {type(item).__name__}{length}.")
+        return Batch(*(item if isinstance(self.source, list | tuple) else map(_detached, item)))
+
+
+def _detached(values: Any) -> Any:
+    """A source may refill its buffers while the last batch is still in use. Arrow and polars data cannot change."""
+    if isinstance(values, np.ndarray):
+        return values.copy("K")
+    if sp.issparse(values) or isinstance(values, list):
+        return copy.deepcopy(values)
+    return values.copy() if hasattr(values, "iloc") else values
