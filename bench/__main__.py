@@ -11,6 +11,7 @@ from .cache import CACHE_VARIABLE
 from .datasets import DATA_VARIABLE
 from .peers import PEERS
 from .processes import PYTHONS_VARIABLE
+from .targets.figure import CAP_VARIABLE, DEFAULT_CAP
 from .workloads import ROWS_VARIABLE, WORKLOADS
 
 
@@ -38,7 +39,6 @@ def _parser() -> argparse.ArgumentParser:
 
     racing = command("race", race.__doc__)
     racing.add_argument("names", nargs="*", type=_one_of(WORKLOADS), help=", ".join(WORKLOADS))
-    racing.add_argument("--cap", type=float, default=60, help="seconds for all of a contender's fits (%(default)s)")
     who = racing.add_mutually_exclusive_group()
     who.add_argument("--peers", nargs="+", type=_one_of(PEERS, True), metavar="NAME[@TOL]", help=", ".join(PEERS))
     who.add_argument("--all-peers", dest="peers", action="store_const", const=list(PEERS), help="not only the leaders")
@@ -47,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     checking = command("targets", targets.__doc__)
     checking.add_argument("names", nargs="*", type=_one_of(targets.TARGETS), help=", ".join(targets.TARGETS))
     for subparser in racing, checking:
+        subparser.add_argument("--cap", type=float, default=DEFAULT_CAP, help="seconds a contender gets (%(default)s)")
         subparser.add_argument("--max-rows", type=int, help="a quick trial on about this many rows of each data set")
 
     sweeping = command("sweep", sweep.__doc__)
@@ -72,6 +73,7 @@ def main() -> bool:
     if args.command == "race":
         return race.main(args.names, args.peers, args.cap, args.output)
     if args.command == "targets":
+        os.environ[CAP_VARIABLE] = str(args.cap)
         return targets.main(args.names, args.output)
     if not (cases := sweep.matching(args.names)):
         parser.error("no case has such a name; see sweep --list")

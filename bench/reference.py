@@ -16,6 +16,7 @@ from .problem import Answer, Problem
 
 MOST_CHOLESKY_COEFS = 5000
 MOST_ROUNDS = 100
+MOST_DOUBT = 1e-3  # for a lasso or a huge C, the bound errs by up to the square root of the true gap
 
 
 def optimum(problem: Problem) -> dict[str, float]:
@@ -26,7 +27,10 @@ def optimum(problem: Problem) -> dict[str, float]:
         answer = solve(problem)
         return {"objective": problem.objective(answer), "lower_bound": problem.lower_bound(answer)}
 
-    return cached_json(f"optimum-{fingerprint(problem)}", compute)
+    found = cached_json(f"optimum-{fingerprint(problem)}", compute)
+    if (doubt := 1 - found["lower_bound"] / found["objective"]) > MOST_DOUBT:
+        warnings.warn(f"the reference optimum of {problem} is certain only to {doubt:.0e}", stacklevel=2)
+    return found
 
 
 def path_optima(problem: Problem, Cs: Sequence[float]) -> list[float]:
@@ -61,9 +65,10 @@ def _with_ones(X: Any) -> Any:
 
 
 def _solve_ridge(problem: Problem, start: Answer | None) -> Answer:
-    solver = "newton-cholesky" if problem.n_coefs <= MOST_CHOLESKY_COEFS else "newton-cg"
+    solver = "newton-cholesky" if problem.n_coefs <= min(MOST_CHOLESKY_COEFS, len(problem.y)) else "newton-cg"
+    tol = 1e-10 / max(1, problem.C)  # it bounds the mean loss's gradient, which shrinks as C grows on separable data
     free = not problem.penalised_intercept
-    model = LogisticRegression(C=problem.C, solver=solver, tol=1e-10, max_iter=1000, fit_intercept=free)
+    model = LogisticRegression(C=problem.C, solver=solver, tol=tol, max_iter=1000, fit_intercept=free)
     if start and free:
         model.warm_start, (model.coef_, model.intercept_) = True, start
     with warnings.catch_warnings(action="ignore"):  # line searches complain at rounding error; the bound is the judge

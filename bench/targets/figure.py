@@ -1,5 +1,6 @@
 """A measured figure beside its target, and the ways to arrive at one."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from ..processes import stream
 from ..timing import Run, duration
 
 HEADER = ["work", "fastlogit", "baseline", "figure", "target", "result", "remark"]
+CAP_VARIABLE = "FASTLOGIT_BENCH_CAP"
+DEFAULT_CAP = 60
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,15 @@ def from_heat(heat: Heat) -> Figure:
     return Figure(heat.workload, ours, peer and f"{peer}, {theirs}", ratio, f"≥ {target}", result, remark, heat.ratio)
 
 
-def entry(name: str, job: Callable[..., Iterator[Run]], *args: Any, package: str | None = None, cap: float) -> Entry:
+def cap() -> float:
+    """Seconds for all of one contender's fits."""
+    return float(os.environ.get(CAP_VARIABLE, DEFAULT_CAP))
+
+
+def entry(name: str, job: Callable[..., Iterator[Run]], *args: Any, package: str | None = None) -> Entry:
     """The runs of `job(*args)`, in a process of its own."""
     try:
-        return Entry(name, *stream(job, *args, package=package, cap=cap))
+        return Entry(name, *stream(job, *args, package=package, cap=cap()))
     except Skipped as reason:
         return Entry(name, error=f"{SKIPPED}: {reason}")
 

@@ -16,12 +16,12 @@ from ..processes import collect
 from ..report import cpuinfo
 from ..timing import Run, duration, fastest, tighten, tolerances_from
 from ..workloads import WORKLOADS, load
-from .figure import Figure, at_least, at_most, entry, from_heat, speed_up
+from .figure import Figure, at_least, at_most, cap, entry, from_heat, speed_up
 
 EPOCHS = 5
 SGD_GAPS = {"tall": 1e-2, "flights": 1e-2, "glosses": 3e-2}
 VECTOR_BOUND = ["tall", "shirts", "cancer", "flights", "fashion", "wide-l1"]  # the glosses wait on scattered reads
-DASK_ML_SOLVERS = {"newton": 1e-1, "lbfgs": 1e1}  # with the loosest tolerances seen to reach the optimum
+DASK_ML_SOLVERS = {"newton": 1e-1, "lbfgs": 1e1}  # with the tolerances to start from
 
 
 def time_sgd(workload: str, optimum: float) -> Iterator[list[float]]:
@@ -44,8 +44,8 @@ def sgd(workload: str) -> Iterator[Figure]:
 
 def sparse_multinomial() -> Iterator[Figure]:
     name, problem = "sparse-multinomial", load("sparse-multinomial")
-    ours = race.enter(OURS, name, problem, None, cap=60)
-    peers = [race.enter(peer, name, problem, tol, cap=60) for peer, tol in WORKLOADS[name].leaders.items()]
+    ours = race.enter(OURS, name, problem, None, cap())
+    peers = [race.enter(peer, name, problem, tol, cap()) for peer, tol in WORKLOADS[name].leaders.items()]
     yield from_heat(Heat(f"sparse multinomial, {problem}", str(problem), WORKLOADS[name].target, ours, peers))
 
 
@@ -60,6 +60,7 @@ def _partitioned(problem: Problem) -> Problem:
 def _dask_ml(solver: str, problem: Problem, tol: Any) -> Answer:
     from dask_ml.linear_model import LogisticRegression
 
+    # Its L-BFGS needs SciPy older than 1.18.
     # Its Newton has no penalty and its L-BFGS penalises the intercept. On this many rows neither shows in the gap.
     model = LogisticRegression(C=problem.C, solver=solver, tol=tol, max_iter=PATIENCE)
     return answer_of(model.set_params(solver_kwargs={"normalize": False}).fit(problem.X, problem.y))
@@ -77,9 +78,9 @@ def partitioned() -> Iterator[Figure]:
     require("dask")
     problem = load("tall")
     optimum = reference.optimum(problem)["objective"]
-    ours = entry(OURS, partitioned_attempts, OURS, None, optimum, cap=60)
+    ours = entry(OURS, partitioned_attempts, OURS, None, optimum)
     peers = [
-        entry(f"dask-ml-{solver}", partitioned_attempts, solver, tol, optimum, package="dask-ml", cap=30)
+        entry(f"dask-ml-{solver}", partitioned_attempts, solver, tol, optimum, package="dask-ml")
         for solver, tol in DASK_ML_SOLVERS.items()
     ]
     yield from_heat(Heat("tall as a Dask array, local scheduler", str(problem), 5, ours, peers))
@@ -91,7 +92,7 @@ def avx2(workload: str) -> Iterator[Figure]:
         raise Skipped("/proc/cpuinfo shows no AVX-512")
     problem, seconds = load(workload), []
     for isa in "avx2", "avx512":
-        attempt = race.enter(OURS, workload, problem, None, 60, FASTLOGIT_ISA=isa)
+        attempt = race.enter(OURS, workload, problem, None, cap(), FASTLOGIT_ISA=isa)
         if not attempt.best:
             raise Failed(f"with {isa}, {attempt}")
         seconds.append(attempt.best["seconds"])

@@ -20,7 +20,7 @@ from .figure import Figure, entry, from_heat
 FOLDS = 5
 CS = np.logspace(-4, 4, 10).tolist()  # what Cs=10 means
 ADELIE_TOLERANCE = 1e-8
-CV_SOLVERS = {"newton-cholesky": 1e-4, "lbfgs": 1e-5}  # with the loosest tolerances seen to reach every optimum
+CV_SOLVERS = {"newton-cholesky": 1e-4, "lbfgs": 1e-5}  # with the tolerances to start from
 
 
 def worst_gap(problem: Problem, Cs: Iterable[float], answers: Iterable[Answer], optima: Iterable[float]) -> float:
@@ -56,8 +56,8 @@ def path_attempts(name: str, loosest: float | None, optima: list[float]) -> Iter
 def lasso_path() -> Iterator[Figure]:
     problem = load("wide-l1")
     optima = reference.path_optima(problem, (1 / _strengths(problem)).tolist())
-    ours = entry(OURS, path_attempts, OURS, None, optima, cap=60)
-    peer = entry("adelie", path_attempts, "adelie", ADELIE_TOLERANCE, optima, package="adelie", cap=60)
+    ours = entry(OURS, path_attempts, OURS, None, optima)
+    peer = entry("adelie", path_attempts, "adelie", ADELIE_TOLERANCE, optima, package="adelie")
     yield from_heat(Heat("100-point lasso path, wide-l1", str(problem), 2, ours, [peer]))
 
 
@@ -101,9 +101,8 @@ def cross_validation() -> Iterator[Figure]:
         *(reference.path_optima(fold, CS) for fold in _training_sets(problem)),
         reference.path_optima(problem, CS),
     ]
-    ours = entry(OURS, cross_validation_attempts, OURS, None, optima, cap=60)
+    ours = entry(OURS, cross_validation_attempts, OURS, None, optima)
     peers = [
-        entry(f"sklearn-{solver}", cross_validation_attempts, solver, tol, optima, cap=60)
-        for solver, tol in CV_SOLVERS.items()
+        entry(f"sklearn-{solver}", cross_validation_attempts, solver, tol, optima) for solver, tol in CV_SOLVERS.items()
     ]
     yield from_heat(Heat("5-fold LogisticRegressionCV, 10 strengths, tall", str(problem), 10, ours, peers))

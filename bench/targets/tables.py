@@ -19,8 +19,9 @@ from ..timing import Run, side_by_side, tighten, tolerances_from
 from ..workloads import load, thinned
 from .figure import Figure, check, entry, from_heat, speed_up
 
-# Each with the loosest tolerance seen to reach the optimum. scikit-learn's solvers follow a OneHotEncoder.
-FRAME_PEERS = {"glum": 1e-2, "sklearn-newton-cholesky": 1e-1, "sklearn-liblinear": 1e-5}
+# Each with the loosest tolerance seen to reach the optimum. scikit-learn's solver follows a OneHotEncoder;
+# its others are held back by the unscaled columns.
+FRAME_PEERS = {"glum": 3e-2, "sklearn-newton-cholesky": 1e-1}
 
 
 def _with_categories(frame: Any, columns: list[str]) -> Any:
@@ -52,7 +53,7 @@ def _objective(name: str, raw: Problem, fitted: Any) -> float:
 
 
 def frame_attempts(name: str, loosest: float | None, optimum: float) -> Iterator[Run]:
-    raw = Problem(*thinned(*flights_frame()), penalised_intercept=CONTENDERS[name].penalised_intercept)
+    raw = Problem(*thinned(*flights_frame()))
     _fit(name, Problem(*thinned(raw.X, raw.y, 200)), 0.1)
     yield from tighten(
         partial(_fit, name, raw),
@@ -63,10 +64,9 @@ def frame_attempts(name: str, loosest: float | None, optimum: float) -> Iterator
 
 def fit_frame() -> Iterator[Figure]:
     one_hot, entries = load("flights"), []
+    optimum = reference.optimum(one_hot)["objective"]
     for name, loosest in {OURS: None, **FRAME_PEERS}.items():
-        contender = CONTENDERS[name]
-        optimum = reference.optimum(replace(one_hot, penalised_intercept=contender.penalised_intercept))["objective"]
-        entries.append(entry(name, frame_attempts, name, loosest, optimum, package=contender.package, cap=40))
+        entries.append(entry(name, frame_attempts, name, loosest, optimum, package=CONTENDERS[name].package))
     yield from_heat(Heat("flights from the data frame", str(one_hot), 10, entries[0], entries[1:]))
 
 
