@@ -83,16 +83,25 @@ class FittingModel(LogisticModel):
             )
             solutions.append(solution)
             progresses += progress
+        return self._side_by_side(solutions), progresses
+
+    @staticmethod
+    def _side_by_side(solutions: list[Solution]) -> Solution:
+        """Each class's own solution, as one with the worst status."""
         worst = max(solutions, key=lambda solution: solution.status.value)
         coef = np.hstack([solution.coef for solution in solutions])
-        return replace(worst, coef=coef, loss=sum(solution.loss for solution in solutions)), progresses
+        return replace(worst, coef=coef, loss=sum(solution.loss for solution in solutions))
 
-    def _fit_penalty(self, data: Data, penalty: Penalty, start: Floats | None = None) -> None:
-        """Fit, warn if need be, and only then set the attributes."""
-        with reporting.progress_bar() if self.verbose else nullcontext() as report:
-            solution, progresses = self._solve(data.design, penalty, start, report)
+    def _has_failed(self, solution: Solution) -> bool:
         # SGD with tol=0 asks for a number of epochs, and has had them.
-        if not (self.solver == "sgd" and self.tol == 0 and solution.status is Status.OUT_OF_ITERATIONS):
+        counted = self.solver == "sgd" and self.tol == 0 and solution.status is Status.OUT_OF_ITERATIONS
+        return solution.status is not Status.CONVERGED and not counted
+
+    def _fit_penalty(self, data: Data, penalty: Penalty, start: Floats | None = None, quiet: bool = False) -> None:
+        """Fit, warn if need be, and only then set the attributes."""
+        with reporting.progress_bar() if self.verbose and not quiet else nullcontext() as report:
+            solution, progresses = self._solve(data.design, penalty, start, report)
+        if self._has_failed(solution):
             reporting.warn_unless_converged(solution, data, self.max_iter, stacklevel=5)
         self._set_model(solution.coef, data.classes, data.schema, len(progresses) > 1)
         self.solver_ = "sgd" if self.solver == "sgd" else "newton"

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._errors import ParameterError
+from fastlogit._types import Floats
 
 SKLEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
 UNSET = ("deprecated", "warn")  # what scikit-learn's `get_params` gives for a parameter on its way out
+MOST_PATH_COEFFICIENTS = 2**31  # 17 GB
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
 
@@ -84,3 +86,22 @@ def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, 
             raise ParameterError(
                 f"The {name!r} parameter of {owner} must be {rule.wanted}. Got {values[name]!r} instead."
             )
+
+
+def numbers(name: str, given: Any, rule: Rule) -> Floats:
+    """A new vector of one or more numbers, each of which the rule allows."""
+    try:
+        values = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.ndim != 1 or not len(values) or not all(map(rule.allows, values)):
+        raise ParameterError(f"{name} must be an array-like of numbers, each {rule.wanted}. Got {given!r:.80} instead.")
+    return values
+
+
+def check_path_size(n_fits: int, n_margins: int, n_columns: int) -> None:
+    if int(n_fits) * n_margins * n_columns > MOST_PATH_COEFFICIENTS:
+        raise ValueError(
+            f"{n_fits:,} fits of {n_margins * n_columns:,} coefficients would not fit in memory: the limit is "
+            f"{MOST_PATH_COEFFICIENTS:,} coefficients in all. Ask for fewer strengths."
+        )

@@ -30,6 +30,16 @@ def progress_bar() -> Iterator[Callable[[int, float, float], None]]:
         yield report
 
 
+@contextmanager
+def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[[], object]]:
+    """Give a function to call after each fit, which draws on standard error if `verbose`."""
+    if not verbose:
+        yield lambda: None
+        return
+    with tqdm(desc="fastlogit", total=n_fits, unit=" fits") as bar:
+        yield bar.update
+
+
 def separating_columns(solution: Solution, data: Data) -> list[str]:
     """The columns that carry a separated fit's direction of escape, the strongest first."""
     if solution.runaway is None:

@@ -1,0 +1,411 @@
+"""The estimator that chooses its penalty by cross-validation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from fastlogit import _threads
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._errors import NamingColumns, ParameterError
+from fastlogit._estimators import parameters, penalties, reporting, scoring
+from fastlogit._estimators.fitting import FittingModel
+from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
+from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._solvers import folds, sgd
+from fastlogit._solvers.path import solve_path
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._solvers.progress import Progress, Solution
+from fastlogit._solvers.trail import Fit
+from fastlogit._types import Floats, Indices
+
+_RULES = RULES | {
+    "scoring": choice(None, hidden=(*UNSET, *get_scorer_names()), otherwise=Rule(callable, "a scorer or its name")),
+    "refit": BOOLEAN,
+    "one_standard_error": BOOLEAN,
+    "use_legacy_attributes": choice(hidden=UNSET, otherwise=BOOLEAN),
+}
+
+
+@dataclass
+class _Search:
+    """Every fit of a cross-validation. The first three axes are folds, l1_ratios and alphas."""
+
+    coefs: Floats
+    scores: Floats
+    n_iter: np.ndarray
+    failure: Solution | None = None  # the first that did not converge
+
+
+class LogisticRegressionCV(FittingModel):
+    """`LogisticRegression` with the strength and the mix of its penalty chosen by cross-validation.
+
+    The folds share X, and each starts a strength from its solution at the one before.
+
+    Parameters
+    ----------
+    Cs : int or array-like, optional
+        1 / alphas. An int asks for that many from 1e-4 to 1e4. Give `Cs` or `alphas`, not both.
+    alphas : int or array-like, default=10
+        The strengths to try. An int asks for that many from 1e4 to 1e-4, evenly spaced in logarithm.
+    l1_ratios : array-like, default=(0.0,)
+        The shares of the L1 norm to try.
+    penalty : {"auto", "l2", "l1", "elasticnet"}, default="auto"
+        "auto" and "elasticnet" follow `l1_ratios`.
+    cv : int, splitter or iterable of (train, test), optional
+        An int asks for that many stratified folds; the default is 5.
+    scoring : str or callable, optional
+        A scikit-learn scorer or its name; the default is accuracy. "neg_log_loss" is less noisy.
+    refit : bool, default=True
+        Fit all rows at the best mean score. If False, average each fold's own best coefficients and penalties.
+    one_standard_error : bool, default=False
+        At the best `l1_ratio`, choose the strongest penalty whose mean score is within a standard error of the best.
+    use_legacy_attributes : bool, default=False
+        Lay out `C_`, `alpha_`, `l1_ratio_`, `scores_`, `coefs_paths_` and `n_iter_` by class, as scikit-learn did
+        before 1.10. With `l1_ratios=None` they have no axis for it.
+    verbose : int, default=0
+        If positive, show a progress bar over the fits.
+    fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, intercept_scaling, multi_class, random_state
+        As in `LogisticRegression`. Class weights come from all rows, and weigh the held-out scores too.
+    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown
+        As in `LogisticRegression`. Each fold standardises by its own training rows.
+
+    Attributes
+    ----------
+    alpha_, C_, l1_ratio_ : float
+        The chosen penalty.
+    alphas_, Cs_ : ndarray of shape (n_alphas,)
+    l1_ratios_ : ndarray of shape (n_l1_ratios,)
+    scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, len(coef_), n_columns + fit_intercept)
+        The intercept comes last.
+    n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+    converged_ : bool
+        Whether every fit converged.
+    coef_, intercept_, classes_, coef_names_, n_features_in_, feature_names_in_, solver_, history_
+        As in `LogisticRegression`, for the final fit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from fastlogit import LogisticRegressionCV
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = LogisticRegressionCV(scoring="neg_log_loss", standardize=True).fit(X, y)
+    >>> round(model.alpha_, 2), model.scores_.shape
+    (2.78, (5, 1, 10))
+    """
+
+    alpha_: Any
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+
+    def __init__(
+        self,
+        Cs: Any = None,
+        *,
+        alphas: Any = 10,
+        l1_ratios: Any = (0.0,),
+        penalty: str | None = "auto",
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        scoring: Any = None,
+        solver: str = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        multi_class: str = "auto",
+        random_state: Any = None,
+        use_legacy_attributes: bool = False,
+        one_standard_error: bool = False,
+        penalty_factor: Any = None,
+        lower_bounds: Any = None,
+        upper_bounds: Any = None,
+        standardize: bool = False,
+        handle_unknown: str = "ignore",
+    ) -> None:
+        self.Cs = Cs
+        self.alphas = alphas
+        self.l1_ratios = l1_ratios
+        self.penalty = penalty
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.multi_class = multi_class
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+        self.one_standard_error = one_standard_error
+        self.penalty_factor = penalty_factor
+        self.lower_bounds = lower_bounds
+        self.upper_bounds = upper_bounds
+        self.standardize = standardize
+        self.handle_unknown = handle_unknown
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
+        """Choose the penalty and fit the model. If this raises an error, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As in `LogisticRegression.fit`. The weights and the offset count in the held-out scores too.
+        **params
+            `groups` for the splitter. With metadata routing, whatever the splitter and the scorer request.
+        """
+        parameters.check_parameters(type(self).__name__, vars(self), _RULES)
+        (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
+        with _threads.using(self.n_jobs), _threads.serial_blas():
+            data = read_data(X, y, sample_weight, offset)
+            with NamingColumns(data.schema.given_names):
+                data = with_class_weight(data, self.class_weight)
+                shape = self._penalty_shape(data)
+                splits, judge = self._splits_and_judge(X, data, sample_weight, params)
+                search = self._search(data, splits, judge, alphas, ratios)
+                chosen = self._choose(search.scores, alphas)
+                _, at_ratio, at_alpha = chosen
+                coef, alpha, ratio = search.coefs[chosen].mean(axis=0), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
+                if search.failure is not None:
+                    reporting.warn_unless_converged(search.failure, data, self.max_iter, stacklevel=3)
+                if self.refit:
+                    self._fit_penalty(data, shape.at(alpha, ratio), coef, quiet=True)
+                else:
+                    self._set_average(coef, data)
+        C = _mean(Cs[at_alpha])
+        self.alpha_, self.C_ = (1 / C, C) if self._has_Cs else (alpha, 1 / alpha if alpha else np.inf)
+        self.alphas_, self.Cs_, self.l1_ratios_, self.l1_ratio_ = alphas, Cs, ratios, ratio
+        self.scores_, self.n_iter_ = search.scores, search.n_iter
+        self.coefs_paths_ = search.coefs[..., : data.design.n_columns + self.fit_intercept, :].swapaxes(3, 4)
+        self.converged_ &= search.failure is None
+        if self.use_legacy_attributes not in (False, *UNSET):
+            self._use_legacy_layout()
+        return self
+
+    @property
+    def _has_Cs(self) -> bool:
+        return self.Cs is not None and not (isinstance(self.Cs, str) and self.Cs in UNSET)
+
+    def _strengths(self) -> tuple[Floats, Floats]:
+        """The alphas and the Cs."""
+        name, given = ("Cs", self.Cs) if self._has_Cs else ("alphas", self.alphas)
+        if self._has_Cs and not (self.alphas is None or (isinstance(self.alphas, int) and self.alphas == 10)):
+            raise ParameterError("You must set either 'alphas' or 'Cs', but not both.")
+        if isinstance(given, int | np.integer):
+            parameters.check_parameters(type(self).__name__, {name: given}, {name: integer(1)})
+            given = np.logspace(-4, 4, given) if self._has_Cs else np.logspace(4, -4, given)
+        if self._has_Cs:
+            Cs = numbers(name, given, number(0, ends="(]"))
+            return np.array([penalties.strength("auto", C, None) for C in Cs]), Cs
+        alphas = numbers(name, given, number(0))
+        with np.errstate(divide="ignore", over="ignore"):
+            return alphas, 1 / alphas
+
+    def _l1_ratios(self) -> Floats:
+        if self.penalty in (None, "none"):
+            raise ParameterError("LogisticRegressionCV needs a penalty to choose. Put 0 among the alphas to try none.")
+        unset = self.l1_ratios is None or (isinstance(self.l1_ratios, str) and self.l1_ratios in UNSET)
+        if self.penalty in ("l1", "l2") or (unset and self.penalty != "elasticnet"):
+            return np.array([float(self.penalty == "l1")])
+        return numbers("l1_ratios", self.l1_ratios, number(0, 1, "[]"))
+
+    def _splits_and_judge(
+        self, X: Any, data: Data, sample_weight: Any, params: dict[str, Any]
+    ) -> tuple[list[tuple[Indices, Indices]], scoring.Judge]:
+        design, scorer = data.design, self._scorer()
+        if not isinstance(design, LocalDesign):
+            raise TypeError("LogisticRegressionCV needs X in memory.")
+        for_splitter, for_scorer = self._route("fit", sample_weight, params)
+        if design.weights is not None and (
+            for_scorer.get("sample_weight") is sample_weight is not None
+            or (sample_weight is None and scoring.takes_weights(scorer))
+        ):
+            for_scorer["sample_weight"] = design.weights
+        if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
+            scorer = self._scorer_name
+        labels = design.y.astype(np.intp)
+        rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
+        splits = [
+            (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
+            for train, test in check_cv(self.cv, labels, classifier=True).split(rows, labels, **for_splitter)
+        ]
+        if not splits:
+            raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+        return splits, scoring.Judge(X, data, scorer, for_scorer, self._goes_one_versus_rest(len(data.classes)))
+
+    def _search(
+        self, data: Data, splits: list[tuple[Indices, Indices]], judge: scoring.Judge, alphas: Floats, ratios: Floats
+    ) -> _Search:
+        design, shape = data.design, (len(splits), len(ratios), len(alphas))
+        assert isinstance(design, LocalDesign)
+        parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
+        coefs = np.empty((*shape, design.n_columns + 1, design.n_margins))
+        search, order = _Search(coefs, np.empty(shape), np.empty(shape, np.int32)), np.argsort(-alphas, kind="stable")
+        with reporting.counting_bar(search.scores.size, self.verbose) as advance:
+            for first in range(0, len(splits), folds.MOST_TOGETHER):
+                group = range(first, min(first + folds.MOST_TOGETHER, len(splits)))
+                parts = [_training_part(design, splits[fold][0], fold) for fold in group]
+                shapes = [self._penalty_shape(replace(data, design=part)) for part in parts]
+                for mix, ratio in enumerate(ratios.tolist()):
+                    units = [shape.at(1, ratio) for shape in shapes]
+                    for k, step, (solution, n_iter) in self._fits(design, parts, units, alphas[order]):
+                        at = group[k], mix, order[step]
+                        coefs[at], search.n_iter[at] = solution.coef, n_iter
+                        search.failure = search.failure or (solution if self._has_failed(solution) else None)
+                        advance()
+                    for fold in group:
+                        search.scores[fold, mix] = judge.scores(splits[fold][1], coefs[fold, mix], alphas, ratio)
+        return search
+
+    def _fits(
+        self, design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], alphas: Floats
+    ) -> Iterator[tuple[int, int, Fit]]:
+        """Each fit, after the index of its part and of its strength."""
+        if self.solver != "sgd" and folds.suit(design, parts, units, self.max_iter):
+            for step, fits in enumerate(folds.solve_folds(design, parts, units, alphas, self.tol, self.max_iter)):
+                yield from ((k, step, fit) for k, fit in enumerate(fits))
+        else:
+            for k, (part, unit) in enumerate(zip(parts, units, strict=True)):
+                yield from ((k, step, fit) for step, fit in enumerate(self._path(part, unit, alphas)))
+
+    def _path(self, design: Design, unit: Penalty, alphas: Floats) -> Iterator[Fit]:
+        if self._goes_one_versus_rest(len(design.class_totals)):
+            paths = [
+                self._path(design.one_versus_rest(k), unit.margins(np.array([k])), alphas)
+                for k in range(design.n_margins)
+            ]
+            for fits in zip(*paths, strict=True):
+                yield self._side_by_side([solution for solution, _ in fits]), max(n_iter for _, n_iter in fits)
+        elif self.solver == "sgd" and np.count_nonzero(design.class_totals) > 1:
+            start = None
+            for alpha in alphas:
+                solution, (progress,) = self._solve(design, unit.scaled(alpha), start)
+                start = solution.coef
+                yield solution, progress.n_iter
+        else:
+            yield from solve_path(design, unit, alphas, self.tol, self.max_iter)
+
+    def _choose(self, scores: Floats, alphas: Floats) -> tuple[Indices, Indices, Indices]:
+        """The folds that have scores, and for each the index of its l1_ratio and of its alpha."""
+        scored = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+        if not len(scored):
+            raise ValueError("No fold has a score: the held-out rows have no weight, or the scorer gives only NaN.")
+        # With alphas before l1_ratios, ties fall as they do in scikit-learn.
+        scores = np.where(np.isnan(scores), -np.inf, scores)[scored].swapaxes(1, 2)
+        means = scores.mean(axis=0)
+        if not (self.refit or self.one_standard_error):
+            at_alpha, at_ratio = np.unravel_index(scores.reshape(len(scored), -1).argmax(axis=1), means.shape)
+            return scored, at_ratio, at_alpha
+        best, mix = np.unravel_index(means.argmax(), means.shape)
+        if self.one_standard_error and np.isfinite(means[best, mix]):
+            error = scores[:, best, mix].std() / np.sqrt(max(len(scored) - 1, 1))
+            best = np.where(means[:, mix] >= means[best, mix] - error, alphas, -1).argmax()
+        return scored, np.full(len(scored), mix), np.full(len(scored), best)
+
+    def _set_average(self, coef: Floats, data: Data) -> None:
+        self._set_model(coef, data.classes, data.schema, self._goes_one_versus_rest(len(data.classes)))
+        self.solver_ = "sgd" if self.solver == "sgd" else "newton"
+        self.converged_, self.history_ = True, Progress().history()
+        self._memory = sgd.Memory(float(data.design.class_totals.sum()))
+
+    def _use_legacy_layout(self) -> None:
+        labels = self.classes_.tolist()[-len(self.coef_) :]
+
+        def laid_out(values: np.ndarray) -> np.ndarray:
+            return values[:, 0] if self.l1_ratios is None or self.penalty in ("l1", "l2") else values.swapaxes(1, 2)
+
+        self.scores_ = {label: laid_out(self.scores_) for label in labels}
+        self.coefs_paths_ = {label: laid_out(self.coefs_paths_[..., k, :]) for k, label in enumerate(labels)}
+        self.n_iter_ = laid_out(self.n_iter_)[None]
+        self.alpha_, self.C_, self.l1_ratio_ = np.outer([self.alpha_, self.C_, self.l1_ratio_], np.ones(len(labels)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **score_params: Any) -> float:
+        """The score that `scoring` names. `score_params` reach the scorer by metadata routing."""
+        self._check_fitted()
+        model: Any = self
+        if offset is not None:
+            model = scoring.model_to_score(self._stacked_coef(), self, offset, handle_unknown=self.handle_unknown)
+        arguments = self._route("score", sample_weight, score_params)[1]
+        return scoring.knowing_classes(self._scorer(), self.classes_)(model, X, y, **arguments)
+
+    @property
+    def _scorer_name(self) -> str | None:
+        if callable(self.scoring):
+            return None
+        return "accuracy" if self.scoring is None or self.scoring in UNSET else self.scoring
+
+    def _scorer(self) -> Any:
+        scorer = get_scorer(self._scorer_name or self.scoring)
+        # A name cannot carry a request, and its scores should not change when routing is switched on.
+        if self._scorer_name and get_config()["enable_metadata_routing"] and scoring.takes_weights(scorer):
+            scorer.set_score_request(sample_weight=True)
+        return scorer
+
+    def _route(self, method: str, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The splitter's and the scorer's arguments."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **weights, **params)
+            return dict(routed.splitter.split) if method == "fit" else {}, dict(routed.scorer.score)
+        if extra := params.keys() - ({"groups"} if method == "fit" else set()):
+            raise ValueError(
+                f"Passing {sorted(extra)} to {type(self).__name__}.{method} is only supported if "
+                "enable_metadata_routing=True, which you can set using `sklearn.set_config`."
+            )
+        if weights and not scoring.takes_weights(self._scorer()):
+            warnings.warn("The scorer does not take sample_weight, so its scores are not weighted.", stacklevel=4)
+            return params, {}
+        return params, weights
+
+    def get_metadata_routing(self) -> Any:
+        """How scikit-learn's metadata routing reaches the splitter and the scorer."""
+        scoring_calls = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        return (
+            MetadataRouter(owner=type(self).__name__)
+            .add_self_request(self)
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(scorer=self._scorer(), method_mapping=scoring_calls)
+        )
+
+
+def _mean(values: Floats) -> float:
+    """Exact if all are equal."""
+    return float(values[0] if (values == values[0]).all() else values.mean())
+
+
+def _as_rows(given: Any, n_rows: int) -> Indices:
+    """One side of a split, which may be a mask or count from the end, as row numbers."""
+    try:
+        return np.arange(n_rows)[np.asarray(given) if len(given) else np.empty(0, np.intp)].ravel()
+    except IndexError as error:
+        raise ValueError(f"cv gave a split that does not index X's {n_rows} rows: {error}") from None
+
+
+def _training_part(design: LocalDesign, rows: Indices, fold: int) -> LocalDesign:
+    """The same X, with no weight on the other rows."""
+    weights = np.bincount(rows, minlength=design.n_rows) * (1.0 if design.weights is None else design.weights)
+    if not weights.any():
+        raise ValueError(f"Fold {fold} has no training row with any weight.")
+    return design.with_weights(weights)

@@ -1,0 +1,135 @@
+"""Scores of many models on the rows that a fold holds out."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.utils import _safe_indexing
+
+from fastlogit import _threads
+from fastlogit._designs import prediction
+from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.prediction import Output
+from fastlogit._estimators.logistic import LogisticRegression
+from fastlogit._estimators.model import LogisticModel
+from fastlogit._frames import is_frame
+from fastlogit._inputs.data import Data
+from fastlogit._types import Floats, Indices
+
+BUILT_IN = ("accuracy", "neg_log_loss")
+BLOCK_ELEMENTS = 1 << 18
+LARGEST_LOSS = -math.log(np.finfo(float).eps)  # scikit-learn's log_loss clips probabilities there
+
+
+def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats, one_versus_rest: bool) -> Floats:
+    """The weighted accuracy or negated log loss of each of a stack of coefficients, in one pass over the rows."""
+    n_models, _, n_margins = coefs.shape
+    side_by_side = np.asarray(np.hstack(list(coefs)), order=design.matrix.order)
+    row_size = design.n_entries // design.n_rows + n_models * n_margins
+
+    def of_block(start: int, stop: int) -> Floats:
+        part = design.rows(rows[start:stop])
+        margins = prediction.predict(part.storage, side_by_side, Output.MARGINS).reshape(-1, n_models, n_margins)
+        if part.offset is not None:
+            margins += part.offset.T[:, None]
+        weights = np.ones(part.n_rows) if part.weights is None else part.weights
+        y = part.y.astype(np.intp)[:, None]
+        values = _hits(margins, y) if name == "accuracy" else -_losses(margins, y, one_versus_rest)
+        return np.append(np.einsum("i,ij->j", weights, values), weights.sum())  # unlike BLAS, einsum keeps ties tied
+
+    def on_one_thread(start: int, stop: int) -> Floats:
+        with _threads.using(1):
+            return of_block(start, stop)
+
+    totals = _threads.sum_over_rows(on_one_thread, len(rows), -(-len(rows) // max(BLOCK_ELEMENTS // row_size, 256)))
+    return totals[:-1] / totals[-1]
+
+
+def _hits(margins: Floats, y: Indices) -> Any:
+    return (margins[..., 0] > 0 if margins.shape[2] == 1 else margins.argmax(axis=2)) == y
+
+
+def _losses(margins: Floats, y: Indices, one_versus_rest: bool) -> Floats:
+    if margins.shape[2] == 1:
+        return np.log1p(np.exp(np.minimum(margins[..., 0] * (1.0 - 2 * y), LARGEST_LOSS)))
+    if one_versus_rest:
+        margins = -np.logaddexp(0, -margins)
+    own = np.take_along_axis(margins, y[:, None], axis=2)[..., 0]
+    return np.minimum(logsumexp(margins, axis=2) - own, LARGEST_LOSS)
+
+
+def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """Tell a scikit-learn scorer of all classes, since its rows may lack one, and which of two is positive."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    accepted = inspect.signature(scorer._score_func).parameters
+    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    scorer = copy(scorer)
+    scorer._kwargs = {name: value for name, value in known.items() if name in accepted} | scorer._kwargs
+    return scorer
+
+
+def takes_weights(scorer: Any) -> bool:
+    accepted = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+    return "sample_weight" in accepted or any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+
+
+class _WithOffset(LogisticRegression):
+    """Scorers know nothing of offsets, so this model brings the one of the rows that it will be scored on."""
+
+    _offset: Any
+
+    def _predict(self, X: Any, offset: Any, output: Output) -> Any:
+        return super()._predict(X, self._offset if offset is None else offset, output)
+
+
+def model_to_score(coef: Floats, like: LogisticModel, offset: Any, **parameters: Any) -> LogisticRegression:
+    """A plain model with the classes and columns of `like`."""
+    model = (LogisticRegression if offset is None else _WithOffset)(**parameters)
+    model._set_model(coef, like.classes_, like._current_schema(), like._one_versus_rest)
+    if isinstance(model, _WithOffset):
+        model._offset, model._is_plain = offset, False
+    return model
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores a fold's models. `scorer` is one of `BUILT_IN`, or a callable that gets `arguments` for its rows."""
+
+    X: Any
+    data: Data
+    scorer: Any
+    arguments: dict[str, Any]
+    one_versus_rest: bool
+
+    def scores(self, rows: Indices, coefs: Floats, alphas: Floats, l1_ratio: float) -> Floats:
+        design, classes = self.data.design, self.data.classes
+        assert isinstance(design, LocalDesign)
+        if not len(rows) or (design.weights is not None and not design.weights[rows].any()):
+            return np.full(len(coefs), np.nan)
+        if isinstance(self.scorer, str):
+            return built_in_scores(self.scorer, design, rows, coefs, self.one_versus_rest)
+        X = _safe_indexing(self.X, rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
+        # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
+        classes = np.array(classes.tolist()) if classes.dtype == object else classes
+        y, scorer = classes[design.y[rows].astype(np.intp)], knowing_classes(self.scorer, classes)
+        offset = None if design.offset is None else design.offset[:, rows].T
+        arguments = {name: _of_rows(value, rows, design.n_rows) for name, value in self.arguments.items()}
+        like = LogisticModel()
+        like._set_model(coefs[0], classes, self.data.schema, self.one_versus_rest)
+        models = (
+            model_to_score(coef, like, offset, alpha=alpha, l1_ratio=l1_ratio)
+            for coef, alpha in zip(coefs, alphas.tolist(), strict=True)
+        )
+        return np.array([float(scorer(model, X, y, **arguments)) for model in models])
+
+
+def _of_rows(value: Any, rows: Indices, n_rows: int) -> Any:
+    has_rows = not isinstance(value, str | dict) and np.shape(value)[:1] == (n_rows,)
+    return _safe_indexing(value, rows) if has_rows else value
