@@ -14,10 +14,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogit._discretizer import Discretizer
+from fastlogit import Discretizer, LogisticRegression
 from fastlogit._frames import Encoding
 
 each_library = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
@@ -259,3 +261,32 @@ def test_state_of_an_array_fit():
 def test_damaged_state(damage):
     with pytest.raises(ValueError, match="saved Discretizer is invalid"):
         Discretizer._from_state(fitted_with_everything()._to_state() | damage)
+
+
+@pytest.mark.parametrize("make", [np.asarray, pd.DataFrame, pl.DataFrame])
+def test_learns_a_ring(make):
+    X = np.random.default_rng(0).uniform(-1, 1, (6000, 2))
+    y = np.abs(np.hypot(*X.T) - 0.65) < 0.25
+    binned = make_pipeline(Discretizer(16, crosses=[(0, 1)]), LogisticRegression())
+    assert cross_val_score(binned, make(X), y, cv=3).min() > 0.9
+    assert cross_val_score(LogisticRegression(), X, y, cv=3).max() < 0.6
+
+
+def test_one_absurd_value_barely_moves_the_fit():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 1))
+    y = rng.logistic(size=4000) < 2 * X[:, 0]
+    spoilt = X.copy()
+    spoilt[y.argmin()] = 1e9
+
+    def movement(model):
+        return np.abs(model.fit(spoilt, y).predict_proba(X) - model.fit(X, y).predict_proba(X)).mean()
+
+    assert movement(make_pipeline(Discretizer(), LogisticRegression())) < 0.002
+    assert movement(LogisticRegression()) > 0.2
+
+
+def test_the_missing_bin_gets_its_own_probability():
+    X, y = np.array([[np.nan]] * 10 + [[1.0]] * 10), [1] * 9 + [0] * 9 + [1] * 2
+    model = make_pipeline(Discretizer(), LogisticRegression(C=1e6)).fit(X, y)
+    assert_allclose(model.predict_proba([[np.nan], [5.0]])[:, 1], [0.9, 0.2], atol=1e-3)

@@ -15,8 +15,10 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model
 
+from fastlogit import LogisticRegression
 from fastlogit._frames import Encoding, is_frame
 from fastlogit._frames.encoding import FEW_ROWS, MANY_ROWS
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
@@ -413,3 +415,107 @@ def test_damaged_column_state(damage):
 def test_damaged_state(state):
     with pytest.raises(ValueError, match="invalid"):
         Encoding.from_state(state)
+
+
+def survey(n_rows=300):
+    rng = np.random.default_rng(0)
+    return {
+        "city": rng.choice(["Rome", "Oslo", "Bern", None], n_rows).tolist(),
+        "age": rng.integers(18, 80, n_rows),
+        "shop": [f"s{shop:02}" for shop in rng.integers(25, size=n_rows)],
+        "member": rng.random(n_rows) < 0.3,
+        "spend": rng.lognormal(size=n_rows),
+    }
+
+
+def survey_one_hot(data):
+    cities, shops = (
+        one_hot(data["city"], ["Bern", "Oslo", "Rome", None]),
+        one_hot(data["shop"], sorted(set(data["shop"]))),
+    )
+    return np.column_stack([cities, data["age"], shops, data["member"], data["spend"]])
+
+
+def survey_labels(n_classes):
+    rng, X = np.random.default_rng(1), survey_one_hot(survey())
+    margins = (X - X.mean(0)) / X.std(0) @ rng.normal(0, 0.3, (X.shape[1], n_classes))
+    return (margins + rng.gumbel(size=margins.shape)).argmax(1)
+
+
+@each_library
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_fit_equals_scikit_learns_on_one_hot_columns(make, n_classes):
+    data, y, weights = survey(), survey_labels(n_classes), np.random.default_rng(2).uniform(0.5, 2, 300)
+    model = LogisticRegression(tol=1e-8).fit(make(data), y, sample_weight=weights)
+    expected = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    expected.fit(survey_one_hot(data), y, sample_weight=weights)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+    assert_allclose(model.predict_proba(make(data)), expected.predict_proba(survey_one_hot(data)), atol=1e-6)
+    assert list(model.coef_names_[:6]) == [
+        "city[Bern]",
+        "city[Oslo]",
+        "city[Rome]",
+        "city[<missing>]",
+        "age",
+        "shop[s00]",
+    ]
+    assert list(model.feature_names_in_) == list(data)
+
+
+@pytest.mark.parametrize(
+    "options", [{"l1_ratio": 0.5}, {"fit_intercept": False}, {"class_weight": "balanced"}], ids=str
+)
+@pytest.mark.parametrize("columns", [slice(None), slice(0, 3, 2)], ids=["mixed", "only categories"])
+def test_options_act_as_on_one_hot_columns(options, columns):
+    frame, y = pd.DataFrame(survey()).iloc[:, columns], survey_labels(2)
+    dense = expand(Encoding.learn(frame)[1])
+    model, expected = (LogisticRegression(tol=1e-8, **options).fit(X, y) for X in (frame, dense))
+    assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def survey_model():
+    return LogisticRegression().fit(pd.DataFrame(survey()), survey_labels(2))
+
+
+@each_library
+@pytest.mark.parametrize("n_rows", [1, 50])
+def test_prediction_matches_levels_by_value_and_ignores_unseen_ones(survey_model, make, n_rows):
+    data = survey() | {"city": ["Paris", "Oslo", None] * 100}
+    later = make({name: column[:n_rows] for name, column in reversed(data.items())})
+    expected = survey_one_hot(data)[:n_rows] @ survey_model.coef_[0] + survey_model.intercept_
+    assert_allclose(survey_model.decision_function(later), expected, atol=1e-12)
+
+
+def test_an_unseen_level_raises_on_request():
+    frame = pd.DataFrame(survey())
+    model = LogisticRegression(handle_unknown="error").fit(frame, survey_labels(2))
+    assert len(model.predict(frame)) == len(frame)
+    with pytest.raises(ValueError, match="'city' has the level 'Paris' in row 0"):
+        model.predict(frame.assign(city="Paris"))
+
+
+@each_library
+@pytest.mark.parametrize("bad", [None, np.nan, np.inf])
+@pytest.mark.parametrize("names", [["city", "age", "shop", "spend"], ["age", "spend"]], ids=["mixed", "numeric"])
+def test_estimator_names_the_column_of_a_missing_number(make, names, bad):
+    good, y = {name: survey()[name] for name in names}, survey_labels(2)
+    model = LogisticRegression().fit(make(good), y)
+    damaged = make(good | {"spend": [1.0, bad] * 150})
+    for call in (
+        lambda: model.predict(damaged),
+        lambda: model.predict_proba(damaged[:2]),
+        lambda: model.fit(damaged, y),
+    ):
+        with pytest.raises(ValueError, match="'spend'"):
+            call()
+    with pytest.raises(ValueError, match="'spend'"):
+        model.fit(make(good | {"spend": np.full(300, np.nan)}), y)
+
+
+def test_estimator_names_missing_and_renamed_columns(survey_model):
+    frame = pd.DataFrame(survey())
+    with pytest.raises(ValueError, match="missing:\n- shop"):
+        survey_model.predict(frame.drop(columns="shop"))
+    with pytest.raises(ValueError, match=r"- town\n.*\n- city"):
+        survey_model.predict(frame.rename(columns={"city": "town"}))

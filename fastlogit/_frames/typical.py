@@ -74,5 +74,5 @@ def _typical_row(frame: Frame, position: int) -> int:
 
 
 def _median_row(values: NDArray[Any]) -> int:
-    middle = max(np.count_nonzero(~np.isnan(values)) - 1, 0) // 2  # NaN sorts last
+    middle = max(int(np.count_nonzero(~np.isnan(values))) - 1, 0) // 2  # NaN sorts last
     return int(values.argpartition(middle)[middle])
