@@ -4,13 +4,15 @@ Both trade precision for recall. Weights also distort the probabilities, which t
 leaves them as they were, and can aim at any score.
 """
 
-from sklearn.datasets import make_classification
+import numpy as np
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss, precision_score, recall_score
 from sklearn.model_selection import TunedThresholdClassifierCV, train_test_split
 
 from fastlogit import LogisticRegression
 
-X, y = make_classification(20_000, n_informative=6, n_clusters_per_class=1, weights=[0.98], flip_y=0, random_state=1)
+rng = np.random.default_rng(0)
+X = rng.normal(size=(20_000, 4))
+y = rng.logistic(size=len(X)) < X @ [1.5, -1.0, 1.0, 0.5] - 5.7
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 print(f"{y.mean():.0%} of the rows are positive.\n")
 

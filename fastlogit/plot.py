@@ -13,7 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from fastlogit._estimators.path import LogisticPath
 from fastlogit._frames.typical import TypicalRows
+from fastlogit._inference.result import INTERCEPT, InferenceResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -180,6 +182,8 @@ def coefficients(model: Any, *, odds_ratios: bool = False, top: int | None = 30,
     if odds_ratios:
         _plain_log_axis(ax)
     ax.set_yticks(range(len(shown)), [names[at] for at in shown], **_LITERAL)
+    ax.grid(axis="y", color="0.93")
+    ax.set_axisbelow(True)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.set_xlabel(("odds ratio" if odds_ratios else "coefficient") + (", with 95% interval" * (bounds is not None)))
     if len(shown) < len(names):
@@ -211,8 +215,8 @@ def path(result: Any, *, ax: Axes | None = None) -> Axes:
     >>> ax = plot.path(logistic_path(*make_classification(random_state=0), l1_ratio=1.0))
     """
     scores = None
-    if hasattr(result, "alphas") and not hasattr(result, "fit"):
-        alphas, coefs, names, classes = result.alphas, result.coefs, result.names, getattr(result, "classes", None)
+    if isinstance(result, LogisticPath):
+        alphas, coefs, names, classes = result.alphas, result.coefs, result.names, result.classes
     else:
         model = _final_step(result, "scores_", "path takes a result of logistic_path or a LogisticRegressionCV")
         alphas, coefs, scores = _cross_validated_path(model)
@@ -231,7 +235,7 @@ def path(result: Any, *, ax: Axes | None = None) -> Axes:
             continue
         k, at = divmod(index, len(names))
         handles += ax.plot(alphas[order], lines[index], color=f"C{rank}")
-        labels.append(f"{names[at]} ({k if classes is None else classes[k]})" if coefs.shape[1] > 1 else str(names[at]))
+        labels.append(f"{names[at]} ({classes[k]})" if coefs.shape[1] > 1 else str(names[at]))
     ax.set(xscale="log", xlabel="alpha (1 / C)", ylabel="coefficient")
     if scores is not None:
         mean = scores.mean(axis=0)[order]
@@ -240,7 +244,7 @@ def path(result: Any, *, ax: Axes | None = None) -> Axes:
         handles += right.plot(alphas[order], mean, "--", color="black")
         right.fill_between(alphas[order], mean - error, mean + error, color="black", alpha=0.1, linewidth=0)
         right.set_ylabel("cross-validation score")
-        handles.append(ax.axvline(1 / np.ravel(model.C_)[0], color="black", linestyle=":", linewidth=1))
+        handles.append(ax.axvline(np.ravel(model.alpha_)[0], color="black", linestyle=":", linewidth=1))
         labels += ["score", "chosen alpha"]
     _legend(ax, handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
@@ -372,17 +376,21 @@ def _coef_names(model: Any) -> list[str]:
 
 def _estimates(model: Any) -> tuple[list[str], list[str], NDArray[np.float64], NDArray[np.float64] | None]:
     """Names, a class for each row of coefficients, the rows, and their bounds if known."""
-    if not hasattr(model, "conf_int"):
+    if not isinstance(model, InferenceResult):
         final = _final_step(model, "coef_", "coefficients takes a linear model or a result of infer")
         return _coef_names(model), list(map(str, final.classes_)), final.coef_, None
-    names = list(model.names)[1:]
-    return names, [], np.asarray(model.coef)[None, 1:], np.asarray(model.conf_int())[None, 1:]
+    reference, *classes = map(str, model.classes)
+    coef, bounds = model.coef.reshape(len(classes), -1), model.conf_int().reshape(len(classes), -1, 2)
+    prefix = f"{classes[0]}: " if len(classes) > 1 else ""
+    names = [name.removeprefix(prefix) for name in model.names[: coef.shape[1]]]
+    first = int(names[0] == INTERCEPT)
+    return names[first:], [f"{label} against {reference}" for label in classes], coef[:, first:], bounds[:, first:]
 
 
 def _cross_validated_path(model: Any) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
     """Alphas, mean coefficients (alphas x rows x columns) and scores (folds x alphas), at the chosen l1_ratio."""
-    alphas, ratios = 1 / np.asarray(model.Cs_, float), np.asarray(model.l1_ratios_, float)
-    chosen = np.nan_to_num(np.abs(ratios - np.asarray(model.l1_ratio_, float).flat[0])).argmin()
+    alphas, ratios = model.alphas_, model.l1_ratios_
+    chosen = np.abs(ratios - np.ravel(model.l1_ratio_)[0]).argmin()
     scores, paths = model.scores_, model.coefs_paths_
     if isinstance(scores, Mapping):  # scikit-learn's older layout: by class, then folds x alphas x l1_ratios
         scores = next(iter(scores.values()))
