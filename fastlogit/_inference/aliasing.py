@@ -12,6 +12,7 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.information import Whitening, exact_plan
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.subsets import with_columns
 from fastlogit._solvers import columns
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._types import Floats, Indices, Mask
@@ -19,6 +20,7 @@ from fastlogit._types import Floats, Indices, Mask
 ALIASED = 1e-7  # the share of a column's length that the earlier columns must leave unexplained
 ROUNDING = 1e-14  # the same before centring: any less is rounding error in the values themselves
 FAR_FROM_ZERO = 1e3  # squared mean over variance; a covariance needs more digits than a solver's steps
+UNMEASURABLE = 1e-7  # a weak direction's squared length, as `Whitening` scales it, that rounding error could explain
 _DIRECTIONS_A_PASS = 16
 
 
@@ -34,7 +36,7 @@ def identified(design: Design, fit_intercept: bool) -> tuple[Design, Indices, Fl
         shift[far] += design.shifted(shift).moments.mean[far, 0]  # so that a constant becomes exactly zero
         design = design.shifted(shift)
     kept = np.flatnonzero(~_aliased(design, Layout(design.n_columns, 1, fit_intercept), shift))
-    return design if len(kept) == len(everything) else design.columns(kept), kept, shift[kept] if shift.any() else None
+    return with_columns(design, kept), kept, shift[kept] if shift[kept].any() else None
 
 
 def _far_from_zero(design: Design) -> Mask:
@@ -71,7 +73,7 @@ def _aliased(design: Design, layout: Layout, shift: Floats) -> Mask:
     if len(basis.weak):
         left = basis.measure_weak(product)
         for at, column in enumerate(basis.weak):
-            aliased[column] |= left[at, at] <= least[column]
+            aliased[column] |= left[at, at] <= max(least[column], UNMEASURABLE)
             if not aliased[column]:
                 left[at + 1 :, at + 1 :] -= np.outer(left[at + 1 :, at], left[at, at + 1 :] / left[at, at])
     return aliased[layout.slopes]

@@ -18,10 +18,10 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.information import Whitening, inverse_information
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.likelihood import ROUNDING, Estimate
+from fastlogit._inference.likelihood import LOOSE_TOL, ROUNDING, Estimate
+from fastlogit._inference.subsets import solve_smooth
 from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Status
-from fastlogit._solvers.solve import solve
+from fastlogit._solvers.progress import Status
 from fastlogit._types import Floats
 
 MOST_PROFILE_WORK = 10**10
@@ -103,7 +103,7 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     # A weak ridge gives a finite start near the estimate, whatever the offset and the columns' units.
     lengths = design.moments.spread if layout.fit_intercept else design.moments.squares
     ridge = Penalty(np.vstack([lengths / design.moments.total, [0.0]]), fit_intercept=layout.fit_intercept)
-    start = layout.from_coef(solve(design, ridge, Progress()).coef)
+    start = layout.from_coef(solve_smooth(design, ridge, LOOSE_TOL).coef)
     best, converged = _minimise(design, layout, _evaluate(design, layout, start), None, FIT_TOL)
     return Estimate(best.parameters, best.loss, best.inverse, Status.CONVERGED if converged else Status.STALLED)
 

@@ -20,6 +20,7 @@ from fastlogit._inference.layout import Layout
 from fastlogit._inference.model import Model
 from fastlogit._inference.observations import Observations, read_clusters
 from fastlogit._inference.result import InferenceResult, Likelihoods, listed
+from fastlogit._inference.subsets import with_columns
 from fastlogit._inference.terms import Terms
 from fastlogit._solvers.progress import Status
 
@@ -33,8 +34,7 @@ def fit(
     clusters, n_clusters = (
         read_clusters(groups, design) if groups is not None and isinstance(design, LocalDesign) else (None, 0)
     )
-    if len(terms.columns) < design.n_columns:
-        design = design.columns(terms.columns)
+    design = with_columns(design, terms.columns)
     is_narrow = design.n_columns * design.n_margins < THREADED_FACTOR
     with np.errstate(all="ignore"), _threads.serial_blas() if is_narrow else nullcontext():
         with NamingColumns(lambda: terms.names):

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastlogit._designs.design import Design, Point
 from fastlogit._designs.gram import GramPlan
+from fastlogit._designs.local import LocalDesign
 from fastlogit._inference.layout import Layout
 from fastlogit._solvers import costs
 from fastlogit._solvers.factors import TINY, class_pairs, full_hessian
@@ -73,10 +75,12 @@ def inverse_information(design: Design, layout: Layout, point: Point) -> Whiteni
     hessian = full_hessian(design.grams(point, exact_plan(design), class_pairs(design.n_margins)), design.n_margins)
     hessian = hessian[np.ix_(layout.positions, layout.positions)]
     inverse = Whitening.of(hessian)
-
-    def product(directions: Floats) -> Floats:
-        return np.column_stack([layout.pick(design.hessian_product(point, layout.to_coef(d))) for d in directions.T])
-
     if len(inverse.weak):
-        inverse.refine(product)
+        inverse.refine(lambda directions: design.total(partial(_hessian_product, layout, point.coef, directions)))
     return inverse
+
+
+def _hessian_product(layout: Layout, coef: Floats, directions: Floats, part: LocalDesign) -> Floats:
+    """Part by part, since a partitioned design would answer from its Gram matrices."""
+    point = part.evaluate(coef)
+    return np.column_stack([layout.pick(part.hessian_product(point, layout.to_coef(d))) for d in directions.T])

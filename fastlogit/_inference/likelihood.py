@@ -10,12 +10,13 @@ from scipy.special import xlogy
 from fastlogit._designs.design import Design, Point
 from fastlogit._inference.information import Whitening, inverse_information
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.subsets import solve_smooth, with_columns
 from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.solve import solve
+from fastlogit._solvers.progress import Solution, Status
 from fastlogit._types import Floats, Indices
 
-SOLVER_TOL = 1e-8  # near enough that one exact Hessian is usually all it takes
+LOOSE_TOL = 1e-4
+TIGHT_TOL = 1e-8  # near enough that one exact Hessian is usually all it takes
 STALE_HESSIAN = 1e-6  # the most that any row's curvature may change in the last step
 MOST_STEPS = 30
 RUNAWAY_DRIFT = 2.0  # Newton's step down an exponential tail divides a row's curvature by e
@@ -33,7 +34,14 @@ class Estimate:
 
 
 def maximise(design: Design, layout: Layout) -> Estimate:
-    solution = _solve(design, layout.fit_intercept)
+    estimate = _polish(design, layout, _solve(design, layout.fit_intercept, TIGHT_TOL))
+    if len(estimate.inverse.weak):
+        # The solver may have followed separated rows until rounding hid them, so approach again from farther off.
+        estimate = _polish(design, layout, _solve(design, layout.fit_intercept, LOOSE_TOL))
+    return estimate
+
+
+def _polish(design: Design, layout: Layout, solution: Solution) -> Estimate:
     parameters = layout.from_coef(solution.coef)
     point, n_runaway = design.evaluate(layout.to_coef(parameters)), 0
     for _ in range(MOST_STEPS):
@@ -55,8 +63,8 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     return Estimate(parameters, point.loss, inverse, Status.STALLED)
 
 
-def _solve(design: Design, fit_intercept: bool) -> Solution:
-    return solve(design, Penalty.none(design.n_columns, fit_intercept), Progress(SOLVER_TOL))
+def _solve(design: Design, fit_intercept: bool, tol: float) -> Solution:
+    return solve_smooth(design, Penalty.none(design.n_columns, fit_intercept), tol)
 
 
 def _descend(design: Design, start: Point, step: Floats) -> tuple[float, Point]:
@@ -74,7 +82,7 @@ def null_loss(design: Design, fit_intercept: bool) -> float:
     if not fit_intercept:
         return design.evaluate(np.zeros((design.n_columns + 1, design.n_margins))).loss
     if design.has_offset:
-        return _solve(design.columns(np.arange(0)), True).loss
+        return _solve(with_columns(design, np.arange(0)), True, TIGHT_TOL).loss
     return float(-xlogy(design.class_totals, design.class_totals / design.class_totals.sum()).sum())
 
 
@@ -92,7 +100,7 @@ def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> In
     too_few, enough = 0, len(ranked)
     while enough - too_few > 1:
         count = min(2 * too_few + 1, (too_few + enough) // 2)
-        if _solve(design.columns(np.sort(ranked[:count])), layout.fit_intercept).status is Status.SEPARATED:
+        if _solve(design.columns(np.sort(ranked[:count])), layout.fit_intercept, LOOSE_TOL).status is Status.SEPARATED:
             enough = count
         else:
             too_few = count

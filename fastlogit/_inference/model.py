@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from fastlogit._designs.prediction import Output, predict
+from fastlogit._designs.prediction import Output
 from fastlogit._designs.storage import ShiftedStorage, Storage
 from fastlogit._inference import rows
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.subsets import storage_with_columns
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.vectors import as_offset
 from fastlogit._types import Floats, Indices
@@ -58,7 +59,7 @@ class Model:
             raise ValueError("The model was fitted with an offset, so predict needs one too.")
         storage = self._read(X, context)
         offsets = as_offset(offset, storage.shape[0], self.layout.n_margins)
-        logs = predict(storage, self.layout.to_coef(self.parameters), Output.LOG_PROBABILITIES, offsets)
+        logs = rows.predict(storage, self.layout.to_coef(self.parameters), Output.LOG_PROBABILITIES, offsets)
         log_odds, errors = np.empty_like(logs), np.empty_like(logs)
         for block, covariance in rows.logit_covariances(storage, self.layout, self.root):
             for k in range(logs.shape[1]):
@@ -72,7 +73,5 @@ class Model:
         return [np.exp(logs), expit(log_odds - quantile * errors), expit(log_odds + quantile * errors)]
 
     def _read(self, X: Any, context: Mapping[str, Any]) -> Storage:
-        storage = self.terms.read(X, context)
-        if len(self.kept) < storage.shape[1]:
-            storage = storage.columns(self.terms.columns[self.kept])
+        storage = storage_with_columns(self.terms.read(X, context), self.terms.columns[self.kept])
         return storage if self.shift is None else ShiftedStorage(storage, self.shift)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
+from fastlogit._designs import prediction
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.prediction import Output, predict
-from fastlogit._designs.storage import Storage
+from fastlogit._designs.prediction import Output
+from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._inference.layout import Layout
 from fastlogit._types import Floats
 
@@ -18,6 +20,13 @@ BLOCK_ELEMENTS = 1 << 20
 
 def weights_of(part: LocalDesign) -> Floats:
     return np.ones(part.n_rows) if part.weights is None else part.weights
+
+
+def predict(storage: Storage, coef: Floats, output: Output, offset: Floats | None = None) -> Floats:
+    """As in `prediction`, whose kernel needs a column: a model with only intercepts gets an empty one."""
+    if not storage.shape[1]:
+        storage, coef = SparseStorage(sp.csr_array((storage.shape[0], 1))), np.vstack([0 * coef, coef])
+    return prediction.predict(storage, coef, output, offset)
 
 
 def margins(storage: Storage, coef: Floats) -> Floats:
