@@ -6,8 +6,8 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
 from itertools import count
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -33,12 +33,14 @@ class _Pool:
         self.blas_limit: Any = None
 
     def submit(self, task: Callable[[], None], copies: int) -> None:
-        with self.lock:
+        # Where no thread can start, as at exit or under a quota, callers do the work themselves.
+        with self.lock, suppress(RuntimeError):
             while self.n_workers < copies:
                 threading.Thread(target=self._serve, name="fastlogit", daemon=True).start()
                 self.n_workers += 1
-        for _ in range(copies):
-            self.tasks.put(task)
+        for _ in range(min(copies, self.n_workers)):
+            # The caller's context holds its `n_jobs` and NumPy's error state.
+            self.tasks.put(functools.partial(copy_context().run, task))
 
     def _serve(self) -> None:
         while True:
@@ -122,11 +124,14 @@ def run(work: Callable[[int], _Result], n_parts: int) -> list[_Result]:
                 errors.append(error)
             finished.put(None)
 
-    _pool.submit(take_parts, n_helpers)
-    take_parts()
-    # Waiting for parts, not for helpers, means that a busy pool never blocks a caller.
-    for _ in range(n_parts):
-        finished.get()
+    try:
+        _pool.submit(take_parts, n_helpers)
+        take_parts()
+        # Waiting for parts, not for helpers, means that a busy pool never blocks a caller.
+        for _ in range(n_parts):
+            finished.get()
+    except BaseException as error:  # Ctrl-C between two parts
+        errors.append(error)
     if errors:
         raise errors[0]
     return results

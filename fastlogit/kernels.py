@@ -29,6 +29,8 @@ def sigmoid(z: ArrayLike, out: np.ndarray | None = None) -> Any:
     >>> kernels.sigmoid([0.0, 1000.0]).tolist()
     [0.5, 1.0]
     """
+    if np.ma.is_masked(z):
+        raise ValueError("z has masked values. Fill them first.")
     given = np.asarray(z)
     if given.dtype.kind not in "fiub":
         raise TypeError(f"z must hold real numbers, not {given.dtype}.")
@@ -61,7 +63,10 @@ def log_loss(z: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None)
     """
     margins = _vector("z", z)
     targets, weights = _targets(y, len(margins)), _vectors.as_weights(sample_weight, len(margins))
-    return _native.log_loss(margins, targets, weights) if len(margins) else 0.0
+    loss = _native.log_loss(margins, targets, weights) if len(margins) else 0.0
+    if not np.isfinite(loss):
+        raise ValueError("The loss overflows float64.")
+    return loss
 
 
 def gradient(

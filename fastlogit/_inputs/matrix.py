@@ -38,8 +38,6 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
 
 
 def _holding_type(dtype: np.dtype) -> type:
-    if dtype.kind == "c":
-        raise ValueError("Complex data not supported.")
     if dtype.kind in "mM":
         raise TypeError(f"X holds {dtype}; convert dates and durations to numbers first.")
     return np.float32 if np.can_cast(dtype, np.float32) else np.float64
@@ -61,27 +59,41 @@ def _check_shape(shape: tuple[int, ...], allow_empty: bool) -> None:
 
 
 def _sparse_storage(X: Any) -> Storage:
-    # SciPy's conversions trust the indices as much as the kernels do, so each format is checked before it is read.
-    if X.format == "csc":
-        X = _checked_compressed(X, X.shape[::-1], "column")[0].T.tocsr()
-    elif X.format == "bsr":
-        blocks = (X.shape[0] // X.blocksize[0], X.shape[1] // X.blocksize[1])
-        _checked_structure(X, len(X.data), blocks, "block row")
-        X = sp.bsr_array((X.data, X.indices, X.indptr), X.shape).tocsr()
-    elif X.format == "coo":
-        try:
-            X = sp.coo_array((_values(X.data), (X.row, X.col)), X.shape).tocsr()
-        except ValueError as error:
-            raise ValueError(f"X is a broken COO matrix: {error}.") from None
-    elif X.format == "lil" and (uneven := [len(a) != len(b) for a, b in zip(X.rows, X.data, strict=True)]).count(True):
-        raise ValueError(f"X is a broken LIL matrix: row {uneven.index(True)} has unequal indices and values.")
-    elif X.format != "csr":
-        X = X.tocsr()
-    csr, longest, rising = _checked_compressed(X, X.shape, "row")
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    try:
+        csr, longest, rising = _checked_compressed(X if X.format == "csr" else _to_csr(X), X.shape, "row")
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"X is a broken {X.format.upper()} matrix: {error}.") from None
     if not rising and _native.has_duplicates(csr.indices, csr.indptr, csr.shape[1]):
         csr = csr.astype(np.float64)
         csr.sum_duplicates()
     return SparseStorage(csr, longest)
+
+
+def _to_csr(X: Any) -> Any:
+    """SciPy's conversions trust the indices as much as the kernels do, so each format is checked before it is read."""
+    if X.format == "csc":
+        return _checked_compressed(X, X.shape[::-1], "column")[0].T.tocsr()
+    if X.format == "bsr":
+        if X.data.ndim != 3 or 0 in X.blocksize or np.remainder(X.shape, X.blocksize).any():
+            raise ValueError(f"blocks of shape {X.data.shape[1:]} do not tile it")
+        blocks = (X.shape[0] // X.blocksize[0], X.shape[1] // X.blocksize[1])
+        indices, indptr, *_ = _checked_structure(X, len(X.data), blocks, "block row")
+        return sp.bsr_array((_values(X.data), indices, indptr), X.shape).tocsr()
+    if X.format == "coo":
+        _check_integers(X.row, X.col)
+        return sp.coo_array((_values(X.data), (X.row, X.col)), X.shape).tocsr()
+    if X.format == "dia":
+        return sp.dia_array((_values(X.data), X.offsets), X.shape).tocsr()
+    if X.format == "lil" and (len(X.rows) != X.shape[0] or list(map(len, X.rows)) != list(map(len, X.data))):
+        raise ValueError("its rows, indices and values differ in number")
+    return X.tocsr()
+
+
+def _check_integers(*indices: np.ndarray) -> None:
+    if any(array.dtype.kind not in "iu" for array in indices):
+        raise ValueError("its indices must be integers")
 
 
 def _values(data: np.ndarray) -> np.ndarray:
@@ -91,7 +103,7 @@ def _values(data: np.ndarray) -> np.ndarray:
 def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any, int, bool]:
     """X's arrays as a new CSR array, its longest line, and whether every line's indices rise."""
     if X.data.ndim != 1:
-        raise ValueError(f"X is a broken {X.format.upper()} matrix: its values are not a vector.")
+        raise ValueError("its values are not a vector")
     indices, indptr, longest, rising = _checked_structure(X, len(X.data), shape, line)
     csr = sp.csr_array((1, 1))
     # Set directly: the constructor would scan the indices again, and copy wide ones.
@@ -100,18 +112,16 @@ def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any,
 
 
 def _checked_structure(X: Any, n_values: int, shape: tuple[int, int], line: str) -> tuple[Any, Any, int, bool]:
-    broken = f"X is a broken {X.format.upper()} matrix"
     indices, indptr = np.asarray(X.indices), np.asarray(X.indptr)
-    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
-        raise ValueError(f"{broken}: its indices and indptr must be integers.")
+    _check_integers(indices, indptr)
     if indptr.shape != (shape[0] + 1,) or indices.shape != (n_values,):
         raise ValueError(
-            f"{broken}: it has {shape[0]} {line}s and {n_values} values, "
-            f"but indptr has shape {indptr.shape} and indices {indices.shape}."
+            f"it has {shape[0]} {line}s and {n_values} values, "
+            f"but indptr has shape {indptr.shape} and indices {indices.shape}"
         )
     dtype = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
     indices, indptr = np.require(indices, dtype, "CA"), np.require(indptr, dtype, "CA")
     bad, longest, rising = _native.inspect_compressed(indices, indptr, shape[1])
     if bad >= 0:
-        raise ValueError(f"{broken}: {line} {bad} has an index outside [0, {shape[1]}) or an indptr out of order.")
+        raise ValueError(f"{line} {bad} has an index outside [0, {shape[1]}) or an indptr out of order")
     return indices, indptr, longest, rising

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from fastlogit._types import Floats
 
 MOST_CLASSES = 100_000
 MOST_MARGINS = 2**31  # rows x classes: a fit keeps a few float64 arrays of this size
+MOST_COEFFICIENTS = 2**28  # columns x classes: a fit keeps dozens of these
+MOST_LONE_CLASSES = 4096  # with under two rows each, so that the margins grow as the rows squared
 
 
 def check_length(name: str, length: int, n_rows: int) -> None:
@@ -29,7 +33,10 @@ def as_labels(y: Any, n_rows: int) -> np.ndarray:
     if np.ma.is_masked(y):
         raise ValueError(f"Input y has a missing label in row {np.ma.getmaskarray(y).argmax()}.")
     if type(y) is not np.ndarray or y.ndim != 1:
-        y = column_or_1d(np.asarray(y) if hasattr(y, "__array__") else y, warn=True)
+        labels = np.asarray(y)
+        if labels.dtype.kind == "U" and isinstance(y, list | tuple) and labels.ndim == 1:
+            _check_labels(y)  # NumPy has turned any NaN into the text "nan"
+        y = labels if labels.ndim == 1 and labels.dtype.kind != "c" else column_or_1d(labels, warn=True)
     check_length("y", len(y), n_rows)
     return y
 
@@ -55,26 +62,31 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, Floats]:
 
 def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, Floats]:
     labels = y.tolist()
-    try:
-        distinct = set(labels)
-        complete = all(map(_is_label, distinct))
-    except TypeError:
-        complete = False
-    if not complete:
-        row = next((row for row, label in enumerate(labels) if not _is_label(label)), 0)
-        raise ValueError(f"Input y contains NaN, a missing value or no label at all in row {row}: {labels[row]!r:.80}.")
+    distinct = _check_labels(labels)
     try:
         ordered = sorted(distinct)
     except TypeError:
         kinds = sorted({type(label).__name__ for label in distinct})
         raise ValueError(f"Unknown label type: y mixes {' and '.join(kinds)}, which have no order.") from None
-    if any(isinstance(label, float) for label in ordered):
+    if any(isinstance(label, float | np.floating) for label in ordered):
         _check_discrete(np.array(ordered, float))
     numbers = {label: float(number) for number, label in enumerate(ordered)}
     return np.fromiter(ordered, object), np.fromiter(map(numbers.__getitem__, labels), np.float64, len(labels))
 
 
+def _check_labels(labels: Sequence[Any]) -> set[Any]:
+    """The distinct labels, of which none may be missing."""
+    with suppress(TypeError):
+        distinct = set(labels)
+        if all(map(_is_label, distinct)):
+            return distinct
+    row = next((row for row, label in enumerate(labels) if not _is_label(label)), 0)
+    raise ValueError(f"Input y contains NaN, a missing value or no label at all in row {row}: {labels[row]!r:.80}.")
+
+
 def _is_label(label: Any) -> bool:
+    if isinstance(label, float | np.floating):
+        return bool(np.isfinite(label))
     try:
         return label is not None and bool(label == label) and hash(label) is not None
     except (TypeError, ValueError):
@@ -86,7 +98,7 @@ def _check_discrete(classes: np.ndarray) -> None:
         check_classification_targets(classes)
 
 
-def check_classes(classes: np.ndarray, n_rows: int) -> None:
+def check_classes(classes: np.ndarray, n_rows: int, n_columns: int = 0) -> None:
     """Refuse too few classes, or so many that y cannot be labels. `n_rows` counts those in memory at once."""
     if len(classes) < 2:
         raise ValueError(
@@ -98,15 +110,26 @@ def check_classes(classes: np.ndarray, n_rows: int) -> None:
             f"y has {len(classes):,} classes in {n_rows:,} rows, which would not fit in memory: the limits are "
             f"{MOST_CLASSES:,} classes and {MOST_MARGINS:,} rows x classes. Is y an identifier or a quantity?"
         )
+    if n_rows and len(classes) > max(MOST_LONE_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {len(classes):,} classes in {n_rows:,} rows, so memory would grow as the rows squared: the limit "
+            f"is {MOST_LONE_CLASSES:,} classes when they average under two rows. Is y an identifier or a quantity?"
+        )
+    if len(classes) > 2 and len(classes) * n_columns > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"A model of {len(classes):,} classes and {n_columns:,} columns would not fit in memory: the limit is "
+            f"{MOST_COEFFICIENTS:,} classes x columns."
+        )
 
 
 def as_finite(name: str, values: Any) -> Floats:
     """Values as a contiguous float64 array, which may be the caller's own."""
-    if np.iscomplexobj(values if isinstance(values, np.ndarray) else np.asarray(values)):
-        raise ValueError(f"Complex data not supported in {name}.")
     try:
-        array = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
-        array = np.require(np.asarray(array, np.float64), requirements="CA")
+        array = values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError("Complex data not supported." if array.dtype.kind == "c" else f"it has type {array.dtype}.")
+        array = np.asarray(array, np.float64, order="C")
+        array = array if array.flags.aligned else array.copy()
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
     if not np.isfinite(array).all():

@@ -1,0 +1,195 @@
+"""Independent answers in plain NumPy: the objective, its optimality conditions, and a fit's true gap."""
+
+import warnings
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import softmax
+
+from fastlogit import LogisticRegression
+
+PROMISED_GAP = 1e-6
+
+
+def make_data(n_rows=200, n_columns=5, n_classes=2, seed=0, density=None, signal=1.5):
+    """Gaussian columns, CSR if `density` is given, and labels drawn from a logistic model. Every class occurs."""
+    rng = np.random.default_rng(seed)
+    if density is None:
+        X = rng.normal(size=(n_rows, n_columns))
+    else:
+        X = sp.random_array((n_rows, n_columns), density=density, format="csr", random_state=rng)
+        X.data = rng.normal(size=X.nnz)
+    return X, draw_labels(X, n_classes, rng, signal)
+
+
+def draw_labels(X, n_classes, rng, signal=1.5):
+    margins = X @ rng.normal(size=(X.shape[1], n_classes))
+    y = (signal * margins / (margins.std() or 1) + rng.gumbel(size=margins.shape)).argmax(axis=1)
+    y[:n_classes] = np.arange(n_classes)
+    return y
+
+
+def stacked(model):
+    """Columns x margins, with the intercepts in a last row."""
+    return np.vstack([model.coef_.T, model.intercept_])
+
+
+class Problem:
+    """The problem that `LogisticRegression` with these parameters must solve, for labels 0, 1, ..."""
+
+    def __init__(
+        self,
+        X,
+        y,
+        sample_weight=None,
+        offset=None,
+        *,
+        C=1.0,
+        l1_ratio=0.0,
+        fit_intercept=True,
+        penalty_factor=1.0,
+        lower_bounds=-np.inf,
+        upper_bounds=np.inf,
+        standardize=False,
+        solver="auto",
+        intercept_scaling=1.0,
+    ):
+        (n_rows, n_columns), self.y = X.shape, np.asarray(y, int)
+        n_margins = 1 if self.y.max() == 1 else self.y.max() + 1
+        self.weights = np.ones(n_rows) if sample_weight is None else np.asarray(sample_weight, float)
+        self.offset = 0.0 if offset is None else np.reshape(offset, (n_rows, n_margins))
+        is_sparse = sp.issparse(X) and n_rows * n_columns > 100_000 and not standardize
+        X = X.astype(float) if is_sparse else np.array(X.toarray() if sp.issparse(X) else X, float)
+
+        factors, scales = np.append(np.broadcast_to(penalty_factor, n_columns), 0.0), np.ones(n_columns + 1)
+        if standardize:
+            centred = X - np.average(X, axis=0, weights=self.weights)
+            deviations = np.sqrt(np.average(centred**2, axis=0, weights=self.weights))
+            scales[:-1] = np.where(np.ptp(X[self.weights > 0], axis=0) > 0, deviations, 1)
+        if solver == "liblinear":
+            factors[-1], scales[-1] = 1, 1 / intercept_scaling
+        self.l1 = (l1_ratio / C * factors * scales)[:, None]
+        self.l2 = ((1 - l1_ratio) / C * factors * scales**2)[:, None]
+        self.lower = np.full((n_columns + 1, n_margins), -np.inf if fit_intercept else 0.0)
+        self.upper = -self.lower
+        self.lower[:-1], self.upper[:-1] = np.atleast_2d(lower_bounds).T, np.atleast_2d(upper_bounds).T
+
+        # A free intercept takes up any shift of the columns, and the median keeps the most digits.
+        self.shift = np.zeros(n_columns)
+        if is_sparse:
+            self.X = sp.hstack([X, np.ones((n_rows, 1))], format="csc")
+        else:
+            if fit_intercept and solver != "liblinear":
+                self.shift = np.median(X[self.weights > 0], axis=0)
+            self.X = np.column_stack([X - self.shift, np.ones(n_rows)])
+
+    def _shifted(self, coef):
+        return np.vstack([coef[:-1], coef[-1] + self.shift @ coef[:-1]])
+
+    def _margins(self, coef):
+        margins = self.X @ coef + self.offset
+        return np.hstack([np.zeros_like(margins), margins]) if coef.shape[1] == 1 else margins
+
+    def _value(self, coef):
+        margins = self._margins(coef)
+        own = self.y[:, None] == np.arange(margins.shape[1])
+        # This form keeps the relative accuracy of a vanishing loss.
+        losses = np.logaddexp.reduce(margins - margins[own][:, None], axis=1)
+        return self.weights @ losses + np.sum(self.l2 / 2 * coef * coef + self.l1 * np.abs(coef))
+
+    def _slopes(self, coef):
+        """The smallest subgradient, which is zero at the optimum, and the probabilities."""
+        chances = softmax(self._margins(coef), axis=1)
+        own = self.y[:, None] == np.arange(chances.shape[1])
+        residuals = np.where(own, -np.sum(chances * ~own, axis=1, keepdims=True), chances)
+        gradient = self.X.T @ (self.weights[:, None] * residuals[:, -coef.shape[1] :]) + self.l2 * coef
+        rightward = np.where(coef < self.upper, gradient + np.where(coef < 0, -self.l1, self.l1), 0)
+        leftward = np.where(coef > self.lower, gradient + np.where(coef > 0, self.l1, -self.l1), 0)
+        return np.minimum(rightward, 0) + np.maximum(leftward, 0), chances
+
+    def objective(self, coef):
+        return self._value(self._shifted(coef))
+
+    def violation(self, coef):
+        """The worst breach of the optimality conditions, relative to the largest gradient that a column can have."""
+        assert ((self.lower <= coef) & (coef <= self.upper)).all(), "the coefficients leave their bounds"
+        sizes = abs(self.X).T @ self.weights
+        return np.max(np.abs(self._slopes(self._shifted(coef))[0]) / np.where(sizes > 0, sizes, 1)[:, None])
+
+    def gap(self, coef, rivals=()):
+        """(objective - optimum) / objective, with the optimum sought from `coef` and from each of `rivals`."""
+        assert ((self.lower <= coef) & (coef <= self.upper)).all(), "the coefficients leave their bounds"
+        with np.errstate(all="ignore"):
+            best = min(self._descend(self._shifted(start)) for start in (coef, *rivals))
+        return 1 - best / self.objective(coef)
+
+    def _descend(self, coef):
+        """Projected Newton steps within an orthant, until neither they nor gradient steps gain anything."""
+        value = self._value(coef)
+        for _ in range(200):
+            slopes, chances = self._slopes(coef)
+            signs = np.where(coef != 0, np.sign(coef), -np.sign(slopes))
+            low = np.where((self.l1 > 0) & (signs >= 0), np.maximum(self.lower, 0), self.lower)
+            high = np.where((self.l1 > 0) & (signs <= 0), np.minimum(self.upper, 0), self.upper)
+            inside = (low < coef) & (coef < high)
+            variances = self.weights[:, None] * chances * np.maximum(1 - chances, 1e-16)
+            diagonal = (self.X * self.X).T @ variances[:, -coef.shape[1] :] + self.l2 + 1e-300
+            before = value
+            for face in (inside | (slopes != 0), inside, None):
+                step = -slopes / diagonal if face is None else self._newton_step(chances, slopes, diagonal, face)
+                for length in 0.25 ** np.arange(20 if np.vdot(step, slopes) < -1e-12 * value else 0):
+                    trial = np.clip(coef + length * step, low, high)
+                    if (reached := self._value(trial)) < value:
+                        coef, value = trial, reached
+                        break
+                if value < before * (1 - 1e-11) or (face is not None and inside.all()):
+                    break
+            if not value < before * (1 - 1e-11):
+                break
+        return value
+
+    def _newton_step(self, chances, slopes, diagonal, face):
+        rows, margins = np.nonzero(face)
+        scale, step = diagonal[face] ** -0.5, np.zeros(face.shape)
+        chances = chances[:, -face.shape[1] :] if face.shape[1] > 1 else chances
+
+        def product(vector):
+            full = np.zeros(face.shape)
+            full[face] = vector * scale
+            moves = self.X @ full
+            if face.shape[1] == 1:
+                bent = chances[:, :1] * chances[:, 1:] * moves
+            else:
+                bent = chances * (moves - np.sum(chances * moves, axis=1, keepdims=True))
+            return (self.X.T @ (self.weights[:, None] * bent) + self.l2 * full)[face] * scale + 1e-12 * vector
+
+        if len(rows) > 400 or sp.issparse(self.X):
+            operator = LinearOperator((len(rows),) * 2, product, dtype=float)
+            step[face] = -scale * cg(operator, scale * slopes[face], rtol=1e-4, maxiter=1000)[0]
+        elif len(rows):
+            columns = self.X[:, rows] * np.sqrt(self.weights)[:, None] * scale
+            if face.shape[1] == 1:
+                hessian = columns.T @ (columns * chances[:, :1] * chances[:, 1:])
+            else:
+                weighted = columns * chances[:, margins]
+                hessian = (columns.T @ weighted) * (margins[:, None] == margins) - weighted.T @ weighted
+            values, vectors = np.linalg.eigh(hessian + np.diag(self.l2[rows, 0] * scale * scale))
+            step[face] = -scale * (vectors @ (vectors.T @ (scale * slopes[face]) / np.maximum(values, 1e-14)))
+        return step
+
+
+def fit_quietly(X, y, sample_weight=None, offset=None, **parameters):
+    """A fit that must converge without any warning."""
+    with warnings.catch_warnings(action="error"):
+        model = LogisticRegression(**parameters).fit(X, y, sample_weight, offset)
+    assert model.converged_
+    return model
+
+
+def fit_optimally(X, y, sample_weight=None, offset=None, rivals=(), **parameters):
+    """A fit that must also keep the promise about its gap."""
+    model = fit_quietly(X, y, sample_weight, offset, **parameters)
+    gap = Problem(X, y, sample_weight, offset, **parameters).gap(stacked(model), rivals)
+    assert gap < PROMISED_GAP, f"the true gap is {gap:.1e}"
+    return model

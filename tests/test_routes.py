@@ -1,0 +1,56 @@
+"""Problems of the shapes that reach each of the solver's methods."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from oracle import draw_labels, fit_optimally, make_data
+
+from fastlogit import _native
+from fastlogit._designs import local
+from fastlogit._solvers import factors, newton, solve
+
+
+def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):
+    rng = np.random.default_rng(0)
+    blocks = [sp.eye_array(count, format="csr")[rng.integers(count, size=n_rows)] for count in level_counts]
+    X = sp.hstack([sp.csr_array(rng.normal(50, 10, (n_rows, 1))), *blocks], format="csr")
+    return X, draw_labels(X[:, 1:], n_classes, rng)
+
+
+def any_call(*arguments):
+    return True
+
+
+# For each route: its data, its parameters, and a function that it calls, with a condition on the arguments.
+ROUTES = {
+    "compiled": (make_data, {}, (_native, "small_newton", any_call)),
+    "sampled": (lambda: make_data(20_000, 40), {}, (local, "dense_gram", lambda *a: len(a[1]) < 20_000 and a[3])),
+    "head start": (lambda: make_data(250_000, 15), {}, (solve, "_fit_sample", any_call)),
+    "arrow": (one_hot, {}, (factors, "Arrow", lambda gram, _: len(gram.diagonal) == 1500)),
+    "dual": (lambda: make_data(3000, 9000, density=0.002), {}, (_native, "dual_epoch", any_call)),
+    "truncated": (lambda: make_data(3000, 9000, density=0.002), {"C": 1e3}, (newton, "conjugate_gradients", any_call)),
+    "multinomial": (lambda: make_data(500, 6, 4), {}, (factors, "multinomial_factor", any_call)),
+    "class blocks": (lambda: make_data(2000, 30, 45), {}, (factors, "ClassBlocks", any_call)),
+    "sparse classes": (lambda: make_data(1500, 7000, 4, density=0.002), {}, (newton, "conjugate_gradients", any_call)),
+    "explicit lasso": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, (_native, "gram_sweeps", any_call)),
+    "implicit lasso": (
+        lambda: make_data(4000, 6000, density=0.002),
+        {"l1_ratio": 1, "C": 3},
+        (_native, "column_sweeps", any_call),
+    ),
+    "implicit classes": (lambda: make_data(600, 100, 20), {"l1_ratio": 0.5}, (_native, "column_sweeps", any_call)),
+}
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_each_route_is_taken_and_reaches_the_optimum(name, monkeypatch):
+    data, parameters, (module, function, condition) = ROUTES[name]
+    original, taken = getattr(module, function), []
+
+    def spy(*arguments):
+        taken.append(bool(condition(*arguments)))
+        return original(*arguments)
+
+    monkeypatch.setattr(module, function, spy)
+    fit_optimally(*data(), **parameters)
+    assert any(taken)

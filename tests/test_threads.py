@@ -1,0 +1,159 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from oracle import make_data, stacked
+from test_routes import ROUTES
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from fastlogit import LogisticRegression, _threads
+
+THREADED = {
+    "wide dense": (lambda: make_data(2000, 300), {}),
+    "F order": (lambda: (np.asfortranarray((data := make_data(20_000, 30, 3))[0]), data[1]), {}),
+    "tall lasso": (lambda: make_data(30_000, 30), {"l1_ratio": 1, "standardize": True}),
+    "sgd": (lambda: make_data(30_000, 30), {"solver": "sgd", "random_state": 0}),
+} | {name: ROUTES[name][:2] for name in ("sampled", "head start", "arrow", "class blocks", "sparse classes")}
+
+
+@pytest.mark.parametrize("name", THREADED)
+def test_any_number_of_threads_gives_the_same_bits(name):
+    data, parameters = THREADED[name]
+    X, y = data()
+    first, *others = (LogisticRegression(n_jobs=n_jobs, **parameters).fit(X, y) for n_jobs in (1, 2, 7))
+    for other in others:
+        assert_array_equal(stacked(other), stacked(first))
+        assert_array_equal(other.predict_proba(X), first.predict_proba(X))
+
+
+def threaded_fit(seed):
+    return LogisticRegression(n_jobs=3).fit(*make_data(20_000, 30, 2 + seed % 2, seed)).coef_.tolist()
+
+
+def test_fits_from_several_threads_at_once_leave_blas_as_it_was():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        assert list(pool.map(threaded_fit, range(8))) == list(map(threaded_fit, range(8)))
+        assert threadpool_info() == before
+
+
+def test_one_model_predicts_in_several_threads():
+    X, y = make_data(30_000, 30)
+    model = LogisticRegression(n_jobs=2).fit(X, y)
+    batches = [X[:size] for size in (1, 5, 1000, 30_000)] * 10
+    with ThreadPoolExecutor(4) as pool:
+        for batch, chances in zip(batches, pool.map(model.predict_proba, batches), strict=True):
+            assert_array_equal(chances, model.predict_proba(batch))
+
+
+def test_fits_in_joblib_workers():
+    X, y = make_data(20_000, 30)  # large enough to arrive as a read-only memory map
+    with joblib.parallel_config("loky", inner_max_num_threads=1), joblib.Parallel(2) as parallel:
+        models = parallel(joblib.delayed(LogisticRegression(C=C).fit)(X, y) for C in (1, 0.01))
+        assert parallel([joblib.delayed(_threads.thread_count)()]) == [1]
+    for model in models:
+        assert_array_equal(model.coef_, LogisticRegression(C=model.C).fit(X, y).coef_)
+
+
+def threads_that_meet(n_threads):
+    """Returns only if that many threads really work at once."""
+    barrier = threading.Barrier(n_threads, timeout=30)
+    with _threads.using(n_threads):
+        return len(set(_threads.run(lambda _: barrier.wait(), n_threads)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_in_the_middle_of_a_fit_has_threads_of_its_own():
+    expected = threaded_fit(0)
+    with _threads.serial_blas(), _threads._pool.lock:
+        pool = multiprocessing.get_context("fork").Pool(1)
+    with pool:
+        assert pool.apply_async(threaded_fit, [0]).get(120) == expected
+        assert pool.apply_async(threads_that_meet, [3]).get(120) == 3
+
+
+@pytest.mark.parametrize(
+    ("n_jobs", "variable", "expected"),
+    [(None, "", 8), (None, "2,1", 2), (None, "99", 8), (None, "x", 8), (5, "1", 5), (-2, "", 7), (-99, "", 1)],
+)
+def test_the_number_of_threads(n_jobs, variable, expected, monkeypatch):
+    monkeypatch.setattr(_threads, "_usable_cores", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    with _threads.using(n_jobs):
+        assert _threads.thread_count() == expected
+
+
+def test_small_problems_and_one_job_start_no_thread(monkeypatch):
+    monkeypatch.setattr(_threads, "_pool", _threads._Pool())
+    for n_classes in (2, 3):
+        X, y = make_data(n_classes=n_classes)
+        LogisticRegression(n_jobs=4).fit(X, y).predict(X)
+    LogisticRegression(n_jobs=1).fit(*make_data(20_000, 30))
+    assert _threads._pool.n_workers == 0
+
+
+def test_the_caller_works_alone_where_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    expected = threaded_fit(0)
+    monkeypatch.setattr(_threads, "_pool", _threads._Pool())
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert threaded_fit(0) == expected
+    assert _threads._pool.tasks.empty()
+
+
+def test_helpers_share_the_callers_settings():
+    barrier = threading.Barrier(3, timeout=30)
+
+    def settings(part):
+        barrier.wait()
+        return _threads.thread_count(), np.geterr()["over"]
+
+    with _threads.using(3), np.errstate(over="ignore"):
+        assert _threads.run(settings, 3) == [(3, "ignore")] * 3
+
+
+def test_an_error_reaches_the_caller_and_the_pool_goes_on():
+    with _threads.using(3):
+        with pytest.raises(ZeroDivisionError):
+            _threads.run(lambda part: 1 / (part - 5), 64)
+        assert _threads.run(lambda a: sum(_threads.run(lambda b: a * b, 4)), 8) == [6 * a for a in range(8)]
+    assert threads_that_meet(3) == 3
+
+
+INTERRUPTED_FITS = """
+import signal, threading
+import numpy as np
+from threadpoolctl import threadpool_info
+from fastlogit import LogisticRegression
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit an ignored one
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(20_000, 100)), rng.integers(400, size=20_000)
+blas, expected = threadpool_info(), LogisticRegression().fit(X, y % 2).coef_
+for slow in [{}, {"l1_ratio": 1}, {"solver": "sgd"}, {"solver": "sgd", "batch_size": None}]:
+    model = LogisticRegression(n_jobs=2).fit(X, y % 2).set_params(tol=0, max_iter=10**9, **slow)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    try:
+        model.fit(X, y)
+    except KeyboardInterrupt:
+        assert np.array_equal(model.coef_, expected) and threadpool_info() == blas
+        assert np.array_equal(LogisticRegression(n_jobs=2).fit(X, y % 2).coef_, expected)
+        print("interrupted")
+"""
+
+
+def test_ctrl_c_ends_a_long_fit_and_leaves_all_as_it_was():
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    command = [sys.executable, "-c", INTERRUPTED_FITS]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.stdout.split() == ["interrupted"] * 4, result.stderr
