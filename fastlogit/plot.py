@@ -216,7 +216,7 @@ def path(result: Any, *, ax: Axes | None = None) -> Axes:
     """
     scores = None
     if isinstance(result, LogisticPath):
-        alphas, coefs, names, classes = result.alphas, result.coefs, result.names, result.classes
+        alphas, coefs, names, classes = result.alphas, result.coefs, list(result.names), result.classes
     else:
         model = _final_step(result, "scores_", "path takes a result of logistic_path or a LogisticRegressionCV")
         alphas, coefs, scores = _cross_validated_path(model)
