@@ -69,7 +69,7 @@ def _dask_ml(solver: str, problem: Problem, tol: Any) -> Answer:
 def partitioned_attempts(solver: str, loosest: float | None, optimum: float) -> Iterator[Run]:
     problem = load("tall")
     fit = CONTENDERS[OURS].fit if solver == OURS else partial(_dask_ml, solver)
-    fit(_partitioned(replace(problem, X=problem.X[:2000], y=problem.y[:2000])), 1.0)
+    fit(_partitioned(replace(problem, X=problem.X[:2000], y=problem.y[:2000])), 1e3)  # a step or two
     gap_of = partial(problem.gap, optimum=optimum)
     yield from tighten(partial(fit, _partitioned(problem)), gap_of, tolerances_from(loosest))
 
