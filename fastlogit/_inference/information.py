@@ -34,6 +34,7 @@ class Whitening:
     root: Floats
     log_determinant: float  # of M
     weak: Indices  # columns of root
+    vanishes: bool  # whether M's diagonal has a zero
 
     @classmethod
     def of(cls, matrix: Floats, damped: bool = False) -> Whitening:
@@ -50,7 +51,7 @@ class Whitening:
         root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
         weak = np.flatnonzero(np.einsum("ij,ij->j", root, root) > WEAK)
         root *= scale[:, None]
-        return cls(root, float(log_determinant), weak)
+        return cls(root, float(log_determinant), weak, bool((matrix.diagonal() <= TINY).any()))
 
     def measure_weak(self, product: Product) -> Floats:
         """Make the weak directions orthogonal to the others under M, and return M among them."""

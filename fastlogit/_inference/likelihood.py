@@ -11,14 +11,17 @@ from fastlogit._designs.design import Design, Point
 from fastlogit._inference.information import Whitening, inverse_information
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.subsets import solve_smooth, with_columns
+from fastlogit._solvers.objective import SEPARATED_LOSS
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Solution, Status
+from fastlogit._solvers.starts import null_coef
 from fastlogit._types import Floats, Indices
 
 LOOSE_TOL = 1e-4
 TIGHT_TOL = 1e-8  # near enough that one exact Hessian is usually all it takes
 STALE_HESSIAN = 1e-6  # the most that any row's curvature may change in the last step
-MOST_STEPS = 30
+MOST_STEPS = 100
+NO_GAIN = 1e-9  # of a loss
 RUNAWAY_DRIFT = 2.0  # Newton's step down an exponential tail divides a row's curvature by e
 RUNAWAY_STEPS = 5
 ROUNDING = 1e-12  # of a loss
@@ -34,33 +37,47 @@ class Estimate:
 
 
 def maximise(design: Design, layout: Layout) -> Estimate:
-    estimate = _polish(design, layout, _solve(design, layout.fit_intercept, TIGHT_TOL))
-    if len(estimate.inverse.weak):
-        # The solver may have followed separated rows until rounding hid them, so approach again from farther off.
-        estimate = _polish(design, layout, _solve(design, layout.fit_intercept, LOOSE_TOL))
-    return estimate
-
-
-def _polish(design: Design, layout: Layout, solution: Solution) -> Estimate:
+    solution = _solve(design, layout.fit_intercept, TIGHT_TOL)
     parameters = layout.from_coef(solution.coef)
+    if solution.runaway is not None:
+        inverse = inverse_information(design, layout, design.evaluate(layout.to_coef(parameters)))
+        return Estimate(parameters, solution.loss, inverse, solution.status, solution.runaway)
+    estimate = _newton(design, layout, parameters)
+    is_sound = estimate.status is Status.CONVERGED and not len(estimate.inverse.weak) and not estimate.inverse.vanishes
+    if is_sound and not _fits_every_row(design, estimate.loss):
+        return estimate
+    # The solver may have leapt so far that rounding hides the separated rows. Plain steps from afar keep them in sight.
+    plain = _newton(
+        design, layout, layout.from_coef(null_coef(design, Penalty.none(layout.n_columns, layout.fit_intercept)))
+    )
+    is_as_good = plain.status is Status.SEPARATED or plain.loss <= estimate.loss * (1 + NO_GAIN)
+    return plain if is_as_good and plain.status is not Status.STALLED else estimate
+
+
+def _newton(design: Design, layout: Layout, parameters: Floats) -> Estimate:
+    """A full step that changes no row's curvature proves a finite optimum. Separated rows lose theirs at every step."""
     point, n_runaway = design.evaluate(layout.to_coef(parameters)), 0
     for _ in range(MOST_STEPS):
         inverse = inverse_information(design, layout, point)
-        if solution.runaway is not None:
-            return Estimate(parameters, point.loss, inverse, solution.status, solution.runaway)
         step = -inverse.root @ (layout.pick(point.gradient) @ inverse.root)
         length, reached = _descend(design, point, layout.to_coef(step))
         if not length:
             break
-        drift = max(design.drift(point, reached, 0.0), design.drift(reached, point, 0.0))
-        parameters = parameters + length * step
-        if length == 1 and drift <= 1 + STALE_HESSIAN:
+        parameters, drift = parameters + length * step, design.drift(point, reached, 0.0)
+        if length == 1 and drift <= 1 + STALE_HESSIAN and design.drift(reached, point, 0.0) <= 1 + STALE_HESSIAN:
             return Estimate(parameters, reached.loss, inverse, Status.CONVERGED)
-        n_runaway = n_runaway + 1 if drift > RUNAWAY_DRIFT and reached.loss > point.loss * (1 - 1e-9) else 0
+        is_complete = _fits_every_row(design, reached.loss)
+        is_spent = is_complete or reached.loss > point.loss * (1 - NO_GAIN)
+        n_runaway = n_runaway + 1 if is_spent and drift > RUNAWAY_DRIFT else 0
         if n_runaway == RUNAWAY_STEPS:
-            return Estimate(parameters, reached.loss, inverse, Status.QUASI_SEPARATED, layout.to_coef(step))
+            status = Status.SEPARATED if is_complete else Status.QUASI_SEPARATED
+            return Estimate(parameters, reached.loss, inverse, status, layout.to_coef(step))
         point = reached
     return Estimate(parameters, point.loss, inverse, Status.STALLED)
+
+
+def _fits_every_row(design: Design, loss: float) -> bool:
+    return loss <= SEPARATED_LOSS * design.least_weight
 
 
 def _solve(design: Design, fit_intercept: bool, tol: float) -> Solution:
@@ -100,7 +117,9 @@ def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> In
     too_few, enough = 0, len(ranked)
     while enough - too_few > 1:
         count = min(2 * too_few + 1, (too_few + enough) // 2)
-        if _solve(design.columns(np.sort(ranked[:count])), layout.fit_intercept, LOOSE_TOL).status is Status.SEPARATED:
+        if _fits_every_row(
+            design, _solve(design.columns(np.sort(ranked[:count])), layout.fit_intercept, LOOSE_TOL).loss
+        ):
             enough = count
         else:
             too_few = count

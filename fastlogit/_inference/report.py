@@ -73,7 +73,7 @@ def _number(heading: str, value: float) -> str:
         return p_value_text(value)
     if heading in ("z", "statistic", "df"):
         return f"{value:.0f}" if heading == "df" else f"{value:.2f}"
-    return f"{value:.4f}" if 1e-2 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"
 
 
 def _printable(text: str) -> str:
