@@ -21,7 +21,7 @@ from .figure import Figure, at_least, at_most, cap, entry, from_heat, speed_up
 EPOCHS = 5
 SGD_GAPS = {"tall": 1e-2, "flights": 1e-2, "glosses": 3e-2}
 VECTOR_BOUND = ["tall", "shirts", "cancer", "flights", "fashion", "wide-l1"]  # the glosses wait on scattered reads
-DASK_ML_SOLVERS = {"newton": 1e-1, "lbfgs": 1e1}  # with the tolerances to start from
+DASK_ML_SOLVERS = {"newton": 3e-2, "lbfgs": 1e1}  # with the tolerances to start from
 
 
 def time_sgd(workload: str, optimum: float) -> Iterator[list[float]]:
