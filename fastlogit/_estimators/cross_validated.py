@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -104,6 +104,8 @@ class LogisticRegressionCV(FittingModel):
     >>> round(model.alpha_, 2), model.scores_.shape
     (2.78, (5, 1, 10))
     """
+
+    __metadata_request__score: ClassVar = {"sample_weight": True}  # it is for the scorer to say
 
     alpha_: Any
     C_: Any
@@ -206,7 +208,11 @@ class LogisticRegressionCV(FittingModel):
 
     @property
     def _has_Cs(self) -> bool:
-        return self.Cs is not None and not (isinstance(self.Cs, str) and self.Cs in UNSET)
+        return _is_set(self.Cs)
+
+    @property
+    def _cv(self) -> Any:
+        return self.cv if _is_set(self.cv) else None
 
     def _strengths(self) -> tuple[Floats, Floats]:
         """The alphas and the Cs."""
@@ -215,6 +221,7 @@ class LogisticRegressionCV(FittingModel):
             raise ParameterError("You must set either 'alphas' or 'Cs', but not both.")
         if isinstance(given, int | np.integer):
             parameters.check_parameters(type(self).__name__, {name: given}, {name: integer(1)})
+            parameters.check_path_size(given, 1, 1)
             given = np.logspace(-4, 4, given) if self._has_Cs else np.logspace(4, -4, given)
         if self._has_Cs:
             Cs = numbers(name, given, number(0, ends="(]"))
@@ -226,8 +233,7 @@ class LogisticRegressionCV(FittingModel):
     def _l1_ratios(self) -> Floats:
         if self.penalty in (None, "none"):
             raise ParameterError("LogisticRegressionCV needs a penalty to choose. Put 0 among the alphas to try none.")
-        unset = self.l1_ratios is None or (isinstance(self.l1_ratios, str) and self.l1_ratios in UNSET)
-        if self.penalty in ("l1", "l2") or (unset and self.penalty != "elasticnet"):
+        if self.penalty in ("l1", "l2") or (not _is_set(self.l1_ratios) and self.penalty != "elasticnet"):
             return np.array([float(self.penalty == "l1")])
         return numbers("l1_ratios", self.l1_ratios, number(0, 1, "[]"))
 
@@ -247,9 +253,10 @@ class LogisticRegressionCV(FittingModel):
             scorer = self._scorer_name
         labels = design.y.astype(np.intp)
         rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
+        splitter = check_cv(self._cv, labels, classifier=True)
         splits = [
             (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
-            for train, test in check_cv(self.cv, labels, classifier=True).split(rows, labels, **for_splitter)
+            for train, test in splitter.split(rows, labels, **for_splitter)
         ]
         if not splits:
             raise ValueError("cv gave no splits. A generator of splits can be used only once.")
@@ -343,11 +350,11 @@ class LogisticRegressionCV(FittingModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **score_params: Any) -> float:
         """The score that `scoring` names. `score_params` reach the scorer by metadata routing."""
+        arguments = self._route("score", sample_weight, score_params)[1]
         self._check_fitted()
         model: Any = self
         if offset is not None:
             model = scoring.model_to_score(self._stacked_coef(), self, offset, handle_unknown=self.handle_unknown)
-        arguments = self._route("score", sample_weight, score_params)[1]
         return scoring.knowing_classes(self._scorer(), self.classes_)(model, X, y, **arguments)
 
     @property
@@ -385,9 +392,13 @@ class LogisticRegressionCV(FittingModel):
         return (
             MetadataRouter(owner=type(self).__name__)
             .add_self_request(self)
-            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(splitter=self._cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
             .add(scorer=self._scorer(), method_mapping=scoring_calls)
         )
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and not (isinstance(value, str) and value in UNSET)
 
 
 def _mean(values: Floats) -> float:

@@ -66,7 +66,7 @@ RULES: dict[str, Rule] = {
     "intercept_scaling": choice(hidden=UNSET, otherwise=number(0, ends="()")),
     "class_weight": choice("balanced", None, otherwise=Rule(lambda value: isinstance(value, Mapping), "a dict")),
     "random_state": choice(None, otherwise=_SEED),
-    "solver": choice("auto", "newton", "sgd", *SKLEARN_SOLVERS),
+    "solver": choice("auto", "newton", "sgd", *SKLEARN_SOLVERS, hidden=UNSET),
     "max_iter": integer(0),
     "multi_class": choice("auto", "multinomial", "ovr", hidden=UNSET),
     "verbose": Rule(lambda value: isinstance(value, int | np.integer | np.bool_) and bool(value >= 0), "an int >= 0"),

@@ -105,7 +105,7 @@ def logistic_path(
     >>> from fastlogit import logistic_path
     >>> path = logistic_path(*load_breast_cancer(return_X_y=True), n_alphas=4, alpha_min_ratio=0.1, standardize=True)
     >>> (path.coefs != 0).sum(axis=(1, 2)).tolist()
-    [0, 4, 4, 5]
+    [0, 2, 4, 5]
     """
     parameters.check_parameters("logistic_path", locals(), _RULES)
     given = None if alphas is None else parameters.numbers("alphas", alphas, parameters.number(0))

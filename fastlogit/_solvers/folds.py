@@ -6,6 +6,7 @@ one. The Hessians share a pass too: rows that train the same folds are summed on
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -31,11 +32,13 @@ from fastlogit._solvers.trail import Fit
 from fastlogit._types import Floats
 
 MOST_TOGETHER = 5  # folds; each holds a few values a row
+LEAST_PASS_COST = 20 * costs.CALL
 MOST_GRAM_PASSES = 12
 MOST_STEPS = 12  # at one strength, after which a fold is solved alone
 BLOCK_ENTRIES = 1 << 18
 START_TOL = 0.01
 STALE_DRIFT = 4
+LEAST_GAP = 1e-20  # that a gradient over many rows can show
 
 
 def suit(design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], max_iter: int) -> bool:
@@ -43,7 +46,7 @@ def suit(design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], ma
     one_pass = costs.one_pass(design)
     if design.n_margins > 1 or design.is_sparse or len(parts) < 2 or not units[0].is_smooth or max_iter < MOST_STEPS:
         return False
-    if one_pass < 20 * costs.CALL or costs.gram(design, GramPlan(single=True)) > MOST_GRAM_PASSES * one_pass:
+    if one_pass < LEAST_PASS_COST or costs.gram(design, GramPlan(single=True)) > MOST_GRAM_PASSES * one_pass:
         return False
     if design.n_rows < 20 * design.n_columns or not all(part.class_totals.all() for part in parts):
         return False
@@ -87,6 +90,10 @@ class _Fold:
             )
         return self._drifts[since]
 
+    def has_settled(self, objective: Objective) -> bool:
+        """As `Referee.has_settled`, for a step that a stale Hessian may have shortened by as much as it has drifted."""
+        return math.log(self.drift("before", objective)) * self.drift("built_at", objective) <= math.log(STEADY_DRIFT)
+
 
 class _Together:
     def __init__(self, design: LocalDesign, parts: list[LocalDesign], start: Floats) -> None:
@@ -129,10 +136,10 @@ class _Together:
                 at = objective.of(fold.point)
                 direction, fall = models[k].direction(at)
                 plain = 0.5 * float(np.vdot(at.gradient, models[k].factor.solve(at.gradient)))
-                goal = max(target, 1e-7 * ROUNDING_GAP) * at.value
+                goal = max(target, LEAST_GAP) * at.value
                 if (
                     fall <= goal
-                    and fold.drift("before", objective) <= STEADY_DRIFT
+                    and fold.has_settled(objective)
                     and plain * fold.drift("built_at", objective) <= SAFETY * goal
                 ):
                     # The step in hand is too short to need checking, and tells weak penalties apart.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -99,9 +101,15 @@ class ReusedHessian:
             reached = objective.search(at, direction) if direction.any() else at
             if reached is None:
                 return None
-            if small and self._bound(objective, at) * gap <= SAFETY * max(target, gap):
-                self.is_stale = n_steps >= STALE_STEPS
-                return reached if objective.drift(at, reached) <= STEADY_DRIFT else None
+            if small:
+                # A stale Hessian understates the gap, and shortens the step whose drift should betray a runaway.
+                bound = self._bound(objective, at)
+                is_steady = math.log(objective.drift(at, reached)) * bound <= math.log(STEADY_DRIFT)
+                if is_steady and bound * gap <= SAFETY * max(target, gap):
+                    self.is_stale = n_steps >= STALE_STEPS
+                    return reached
+                if self.built_at is at:
+                    return None
             if small or gap > SLOW_RATE * last_gap:
                 self.built_at = None
                 gap = gap if gap <= ROUNDING_GAP else np.inf
@@ -117,7 +125,7 @@ class ReusedHessian:
         """The most by which the model can overstate the curvature, and so understate the gap."""
         assert self.built_at is not None
         ridge = self.l2.max() / objective.penalty.l2.max() if self.l2.any() else 1.0
-        return self.scale * max(objective.drift(self.built_at, at), ridge)
+        return max(self.scale * max(objective.drift(self.built_at, at), ridge), 1)
 
     def multiply(self, step: Floats) -> Floats:
         return blas.dsymv(1.0, self.matrix.T, step)
