@@ -86,16 +86,24 @@ def predict(
 
 # The rest reads users' objects directly. Each reader checks all that it relies on, and declines anything else.
 
-cdef struct Entries:  # a matrix in one of three forms
+cdef enum Form:
+    DENSE_FORM
+    CSR_FORM
+    COO_ROW_FORM
+    CSC_ROW_FORM
+    TABLE_FORM
+
+cdef struct Entries:
+    Form form
     Index n_rows
     Index n_columns
     Index n_entries
-    const void* values
+    const void* values  # a table's numbers
     bint single
-    const void* indices  # CSR
+    const void* indices  # a table's codes
     const void* indptr
     bint wide
-    const Index* level_counts  # a table, whose numbers are `values` and whose codes are `indices`
+    const Index* level_counts
     Index n_features
 
 
@@ -128,6 +136,15 @@ cdef inline bint is_few(Index n_rows, Index n_entries, Index n_classes) noexcept
     return n_rows == 1 or 0 < n_rows and n_entries + ROW_PRODUCTS * n_rows <= FEW_PRODUCTS // n_classes
 
 
+cdef inline bint is_real(object array) noexcept:
+    cdef int dtype = cnp.PyArray_TYPE(<cnp.ndarray>array)
+    return cnp.PyTypeNum_ISBOOL(dtype) or cnp.PyTypeNum_ISINTEGER(dtype) or cnp.PyTypeNum_ISFLOAT(dtype)
+
+
+cdef inline object as_doubles(object array):
+    return cnp.PyArray_FROM_OTF(array, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+
+
 # A reader returns whatever must stay alive while its entries are used, or None.
 
 cdef object read_dense(array, Entries* x):
@@ -135,31 +152,58 @@ cdef object read_dense(array, Entries* x):
     if not (x.single or is_plain(array, 2, cnp.NPY_DOUBLE)):
         return None
     x.n_rows, x.n_columns, x.values = length_of(array, 0), length_of(array, 1), data_of(array)
-    x.n_entries = x.n_rows * x.n_columns
+    x.form, x.n_entries = DENSE_FORM, x.n_rows * x.n_columns
     return array
 
 
-cdef object read_csr(csr, Entries* x):
-    data, indices, indptr, shape = csr.data, csr.indices, csr.indptr, csr.shape
-    x.single, x.wide = is_plain(data, 1, cnp.NPY_FLOAT), is_plain(indices, 1, cnp.NPY_INT64)
-    cdef int index_type = cnp.NPY_INT64 if x.wide else cnp.NPY_INT32
+cdef bint has_bounds(const Entries* x, Index n_lines) noexcept:
+    """Whether indptr rises from 0 to the number of entries."""
     cdef Index i
-    if not (
-        (x.single or is_plain(data, 1, cnp.NPY_DOUBLE)) and is_plain(indices, 1, index_type)
-        and is_plain(indptr, 1, index_type) and len(shape) == 2
-    ):
+    cdef bint falls = False
+    for i in range(n_lines):
+        falls |= integer_at(x.indptr, x.wide, i + 1) < integer_at(x.indptr, x.wide, i)
+    return not falls and integer_at(x.indptr, x.wide, 0) == 0 and integer_at(x.indptr, x.wide, n_lines) == x.n_entries
+
+
+cdef bint all_zero(const void* values, bint wide, Index size) noexcept:
+    cdef Index i, bits = 0
+    for i in range(size):
+        bits |= integer_at(values, wide, i)
+    return bits == 0
+
+
+cdef object read_sparse(matrix, str layout, Entries* x):
+    """CSR, or one row of COO or CSC."""
+    data, shape = matrix.data, matrix.shape
+    if len(shape) != 2 or not cnp.PyArray_CheckExact(data) or cnp.PyArray_NDIM(<cnp.ndarray>data) != 1:
         return None
-    x.n_rows, x.n_columns = shape
-    x.n_entries, x.values, x.indices, x.indptr = length_of(data, 0), data_of(data), data_of(indices), data_of(indptr)
-    if not (
-        0 < x.n_rows <= FEW_PRODUCTS and length_of(indptr, 0) == x.n_rows + 1 and integer_at(x.indptr, x.wide, 0) == 0
-        and integer_at(x.indptr, x.wide, x.n_rows) == x.n_entries == length_of(indices, 0)
-    ):
+    x.form = CSR_FORM if layout == "csr" else COO_ROW_FORM if layout == "coo" else CSC_ROW_FORM
+    (x.n_rows, x.n_columns), x.n_entries = shape, length_of(data, 0)
+    if not 0 < x.n_rows <= (FEW_PRODUCTS if x.form == CSR_FORM else 1):
         return None
-    for i in range(x.n_rows):
-        if integer_at(x.indptr, x.wide, i + 1) < integer_at(x.indptr, x.wide, i):
+    x.single = is_plain(data, 1, cnp.NPY_FLOAT)
+    if not (x.single or is_plain(data, 1, cnp.NPY_DOUBLE)):
+        if not (is_real(data) and is_few(x.n_rows, x.n_entries, 1)):
             return None
-    return data, indices, indptr
+        data = as_doubles(data)
+    if x.form == COO_ROW_FORM:
+        lines, indices = matrix.coords
+    else:
+        lines, indices = matrix.indptr, matrix.indices
+    x.wide = is_plain(indices, 1, cnp.NPY_INT64)
+    cdef int index_type = cnp.NPY_INT64 if x.wide else cnp.NPY_INT32
+    if not (is_plain(indices, 1, index_type) and is_plain(lines, 1, index_type)):
+        return None
+    x.values, x.indices, x.indptr = data_of(data), data_of(indices), data_of(lines)
+    cdef Index n_lines = x.n_rows if x.form == CSR_FORM else x.n_columns
+    cdef bint sound = length_of(indices, 0) == x.n_entries
+    if x.form == COO_ROW_FORM:
+        sound = sound and length_of(lines, 0) == x.n_entries and all_zero(x.indptr, x.wide, x.n_entries)
+    else:
+        sound = sound and length_of(lines, 0) == n_lines + 1 and has_bounds(x, n_lines)
+    if x.form == CSC_ROW_FORM:
+        sound = sound and all_zero(x.indices, x.wide, x.n_entries)
+    return (data, indices, lines) if sound else None
 
 
 cdef object read_table(table, Entries* x):
@@ -171,7 +215,7 @@ cdef object read_table(table, Entries* x):
         return None
     x.values, x.indices, x.level_counts = data_of(numbers), data_of(codes), <Index*>data_of(counts)
     x.n_rows, x.n_features = length_of(numbers, 1), length_of(counts, 0)
-    x.n_entries = x.n_rows * x.n_features
+    x.form, x.n_entries = TABLE_FORM, x.n_rows * x.n_features
     for j in range(x.n_features):
         n_numeric += x.level_counts[j] < 0
         x.n_columns += 1 if x.level_counts[j] < 0 else x.level_counts[j]
@@ -182,7 +226,7 @@ cdef object read_table(table, Entries* x):
 
 cdef inline double coefficient(const Entries* coef, Index k, Index column) noexcept:
     """An entry of a dense matrix, or of a CSR matrix whose indices rise."""
-    if coef.indptr == NULL:
+    if coef.form == DENSE_FORM:
         return value_at(coef, k * coef.n_columns + column)
     cdef Index middle, low = integer_at(coef.indptr, coef.wide, k), high = integer_at(coef.indptr, coef.wide, k + 1)
     while low < high:
@@ -198,9 +242,9 @@ cdef inline double coefficient(const Entries* coef, Index k, Index column) noexc
 
 cdef double few_product(const Entries* x, Index i, const Entries* coef, Index k) noexcept:
     """x[i] @ coef[k], or NaN if the row has an index out of range."""
-    cdef Index j, column = 0, n_numeric = 0, code
+    cdef Index j, column = 0, n_numeric = 0, code, start = 0, stop = x.n_entries
     cdef double total = 0
-    if x.level_counts != NULL:
+    if x.form == TABLE_FORM:
         for j in range(x.n_features):
             if x.level_counts[j] < 0:
                 total += value_at(x, n_numeric * x.n_rows + i) * coefficient(coef, k, column)
@@ -211,8 +255,15 @@ cdef double few_product(const Entries* x, Index i, const Entries* coef, Index k)
                 return NAN
             total += coefficient(coef, k, column + code) if code >= 0 else 0
             column += x.level_counts[j]
-    elif x.indptr != NULL:
-        for j in range(integer_at(x.indptr, x.wide, i), integer_at(x.indptr, x.wide, i + 1)):
+    elif x.form == CSC_ROW_FORM:
+        for j in range(x.n_entries):
+            while integer_at(x.indptr, x.wide, column + 1) <= j:
+                column += 1
+            total += value_at(x, j) * coefficient(coef, k, column)
+    elif x.form != DENSE_FORM:
+        if x.form == CSR_FORM:
+            start, stop = integer_at(x.indptr, x.wide, i), integer_at(x.indptr, x.wide, i + 1)
+        for j in range(start, stop):
             column = integer_at(x.indices, x.wide, j)
             if not 0 <= column < x.n_columns:
                 return NAN
@@ -224,8 +275,11 @@ cdef double few_product(const Entries* x, Index i, const Entries* coef, Index k)
     return total
 
 
-def predict_few(X, coef, intercept, Output output, tuple csr_types, bint one_versus_rest=False, table_type=None):
-    """Predict a few rows from scikit-learn's `coef_` and `intercept_`. Odd or bad input gives None."""
+def predict_few(X, coef, intercept, Output output, tuple sparse_types, bint one_versus_rest=False, table_type=None):
+    """Predict a few rows from scikit-learn's `coef_` and `intercept_`. Odd or bad input gives None.
+
+    `sparse_types` are SciPy's CSR, COO and CSC classes, and `table_type` is the class `Table`.
+    """
     cdef double z[(FEW_MARGINS + 1) * VD]
     cdef cnp.npy_intp shape[2]
     cdef Entries x, weights
@@ -234,10 +288,10 @@ def predict_few(X, coef, intercept, Output output, tuple csr_types, bint one_ver
     memset(&weights, 0, sizeof(weights))
     if cnp.PyArray_CheckExact(coef):
         held_weights = read_dense(coef, &weights)
-    elif type(coef) in csr_types and coef.has_canonical_format:
-        if cnp.PyArray_CheckExact(X):
+    elif not cnp.PyArray_CheckExact(X) and type(coef) in sparse_types and coef.format == "csr":
+        held_weights = read_sparse(coef, "csr", &weights)
+        if held_weights is not None and not coef.has_canonical_format:
             return None
-        held_weights = read_csr(coef, &weights)
     else:
         return None
     if held_weights is None or weights.single or not is_plain(intercept, 1, cnp.NPY_DOUBLE):
@@ -247,15 +301,17 @@ def predict_few(X, coef, intercept, Output output, tuple csr_types, bint one_ver
 
     if cnp.PyArray_CheckExact(X):
         held = read_dense(X, &x)
-        if held is None and cnp.PyArray_NDIM(<cnp.ndarray>X) == 2 and X.dtype.kind in "fiub":
-            if is_few(length_of(X, 0), X.size, weights.n_rows):
-                held = read_dense(X.astype(np.float64, order="C"), &x)
+        if held is None and cnp.PyArray_NDIM(<cnp.ndarray>X) == 2 and is_real(X):
+            if is_few(length_of(X, 0), cnp.PyArray_SIZE(<cnp.ndarray>X), weights.n_rows):
+                held = read_dense(as_doubles(X), &x)
+    elif type(X) is table_type:
+        held = read_table(X, &x)
     else:
-        held = read_csr(X, &x) if type(X) in csr_types else read_table(X, &x) if type(X) is table_type else None
+        held = read_sparse(X, X.format, &x) if type(X) in sparse_types else None
     if held is None or x.n_columns != weights.n_columns or not is_few(x.n_rows, x.n_entries, weights.n_rows):
         return None
 
-    cdef Block block = Block(0, 0, weights.n_rows, &z[0], VD)  # Cython would copy a bare `z` through the pointer
+    cdef Block block = Block(0, 0, weights.n_rows, &z[0], VD)  # Cython would copy a bare `z` to the pointer
     shape[0], shape[1] = x.n_rows, 1 if output == MARGINS and block.n_classes == 1 else max(block.n_classes, 2)
     out = cnp.PyArray_EMPTY(1 if shape[1] == 1 else 2, shape, cnp.NPY_DOUBLE, 0)
     while block.start < x.n_rows:

@@ -94,9 +94,10 @@ def _parameters(model: Any) -> dict[str, Any]:
         parameters["l1_ratio"] = l1_ratio
     # Older releases, and skl2onnx, also take liblinear to mean one-versus-rest at prediction.
     is_binary = len(model.classes_) == 2 or model._one_versus_rest
-    if model.solver == "liblinear" and is_binary and alpha and l1_ratio in (0, 1):
+    has_liblinear = "intercept_scaling" in current  # the two were deprecated together
+    if model.solver == "liblinear" and has_liblinear and is_binary and alpha and l1_ratio in (0, 1):
         parameters["solver"] = "liblinear"
-        if "intercept_scaling" in current and not isinstance(model.intercept_scaling, str):
+        if not isinstance(model.intercept_scaling, str):
             parameters["intercept_scaling"] = model.intercept_scaling
     elif l1_ratio:
         parameters["solver"] = "saga"
@@ -132,17 +133,18 @@ def _one_hot(key: Any, levels: tuple[Level, ...], handle_unknown: str) -> tuple[
         return "drop", np.ones(1), []
     known = {level: position for position, level in enumerate(levels) if level is not None}
     types = set(map(type, known))
-    if odd := types - {str, int, float, bool}:
+    if not (types <= {str} or types <= {int, float, bool}):
+        names = " and ".join(sorted(cls.__name__ for cls in types))
         raise ValueError(
-            f"Column {key!r} has levels of type {odd.pop().__name__}, which scikit-learn's OneHotEncoder would not "
-            "match reliably. Fit on the column as strings."
+            f"Column {key!r} has levels of type {names}, which scikit-learn's OneHotEncoder would not match "
+            "reliably. Fit on the column as strings."
         )
     missing: list[Any]
     dtype: str | None = "O"
     as_text = types == {str} and all(map(_INTERVAL.fullmatch, known))  # a pandas Interval's level is its text
     if as_text:
         missing = ["nan", "None", "<NA>"]
-    elif types and types <= {int, float}:
+    elif types - {str}:
         known = dict(sorted(known.items()))  # as scikit-learn demands of numbers
         missing, dtype = [math.nan], None
     else:

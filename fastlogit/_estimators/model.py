@@ -22,7 +22,7 @@ from fastlogit._inputs.vectors import as_offset
 from fastlogit._table import Table
 from fastlogit._types import Floats
 
-_CSR_TYPES = (sp.csr_matrix, sp.csr_array)
+_SPARSE_TYPES = (sp.csr_matrix, sp.csr_array, sp.coo_matrix, sp.coo_array, sp.csc_matrix, sp.csc_array)
 _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILITIES, Output.LOG_PROBABILITIES
 _predict_few = _native.predict_few
 
@@ -87,7 +87,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
         one_versus_rest = self._one_versus_rest
         if self._is_plain and offset is None:
-            out = _predict_few(X, self.coef_, self.intercept_, output, _CSR_TYPES, one_versus_rest)
+            out = _predict_few(X, self.coef_, self.intercept_, output, _SPARSE_TYPES, one_versus_rest)
             if out is not None:
                 return out
         if is_dask(X):
@@ -96,12 +96,12 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         with _threads.using(self.n_jobs):
             X = schema.encode(X, owner, self.handle_unknown)
             if offset is None:
-                out = _predict_few(X, self.coef_, self.intercept_, output, _CSR_TYPES, one_versus_rest, Table)
+                out = _predict_few(X, self.coef_, self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table)
                 if out is not None:
                     return out
             rows, intercept = self._coef_rows()
             if offset is None:  # again, so that the rounding does not depend on the form of coef_
-                out = _predict_few(X, rows, intercept, output, _CSR_TYPES, one_versus_rest, Table)
+                out = _predict_few(X, rows, intercept, output, _SPARSE_TYPES, one_versus_rest, Table)
                 if out is not None:
                     return out
             with NamingColumns(schema.given_names):

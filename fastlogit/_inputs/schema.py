@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 
 from fastlogit import _threads
 from fastlogit._designs.storage import Storage
 from fastlogit._frames import Encoding, is_frame
+from fastlogit._frames.detect import open_frame
+from fastlogit._frames.encoding import FEW_ROWS
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._types import Mask
 
@@ -38,6 +40,8 @@ class Schema:
         """The first half of `read`: match the names, and turn a data frame into an array or a `Table`."""
         if is_frame(X):
             if self.encoding is not None:
+                if not self.encoding.has_categories and (few := _few_numbers(X, self.encoding)) is not None:
+                    return few
                 return self.encoding.encode(X, unseen, threads=_threads.thread_count())
             encoding, X = Encoding.learn(X)
             if encoding.has_categories:
@@ -51,10 +55,8 @@ class Schema:
         if self.encoding is not None and self.encoding.has_string_names:
             message = f"X does not have valid feature names, but {owner} was fitted with feature names"
             warnings.warn(message, stacklevel=stacklevel)
-        if type(X) is list:  # scikit-learn's checks would cost many times a prediction
-            with suppress(ValueError):
-                if (array := np.array(X)).ndim == 2 and array.dtype.kind in "fiub":
-                    return array
+        if type(X) is list and (array := _real_matrix(X)) is not None:
+            return array  # scikit-learn's checks would cost many times a prediction
         return X
 
     def store(self, X: Any, owner: str, *, allow_empty: bool = False) -> Storage:
@@ -82,3 +84,22 @@ class Schema:
 
     def coef_names(self) -> list[str]:
         return self.given_names() or [f"x{column}" for column in range(self.n_columns)]
+
+
+def _real_matrix(values: Any) -> np.ndarray | None:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 2 and array.dtype.kind in "fiub" else None
+
+
+def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:
+    """A few rows of plain numbers under the names of the fit, read without a look at each column's dtype."""
+    frame = open_frame(X)
+    if not 0 < frame.n_rows <= FEW_ROWS or frame.names != encoding.column_names:
+        return None
+    if is_pandas_dataframe(X):
+        return _real_matrix(X.to_numpy())
+    columns = _real_matrix(frame.cells())  # the other libraries' own conversions would turn dates into numbers
+    return None if columns is None else columns.T

@@ -114,6 +114,8 @@ class Reader:
 def checked_shape(shape: Any) -> tuple[int, ...]:
     if not (isinstance(shape, list) and len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)):
         raise ValueError(f"{shape!r:.80} is not a shape")
+    if 0 in shape[1:] and shape[0]:  # it would have any number of rows at no cost in bytes
+        raise ValueError(f"{shape!r:.80} is not a shape: an empty array has no rows")
     return tuple(shape)
 
 

@@ -19,7 +19,7 @@ from fastlogit._estimators.model import LogisticModel
 from fastlogit._frames import Encoding
 from fastlogit._inputs.schema import Schema
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
-from fastlogit._saving.container import Reader, Writer, newer
+from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_size, newer
 from fastlogit._saving.values import from_json, to_json
 from fastlogit._solvers.sgd import Memory, Seen
 from fastlogit._types import Floats
@@ -53,7 +53,11 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> Any:
         return _estimator_from_json(_ESTIMATORS[kind], item, reader)
     if kind == "Discretizer":
         _check_known("field", item, ["kind", "state", "output"])
-        return Discretizer._from_state(item["state"]).set_output(transform=item["output"])
+        state = item["state"]
+        lengths = [len(str(name)) for name in state["names"]]
+        crossed = sum(lengths[at] for cross in state["crosses"] for at in cross)
+        check_size("crossed columns' names", crossed, MOST_TEXT_BYTES)
+        return Discretizer._from_state(state).set_output(transform=item["output"])
     if kind == "Pipeline":
         _check_known("field", item, ["kind", "steps", "parameters"])
         _check_known("parameter", item["parameters"], ["verbose"])
@@ -118,8 +122,13 @@ def _estimator_from_json(estimator: Any, item: dict[str, Any], reader: Reader) -
 
 def _checked_shape(model: LogisticModel) -> tuple[int, int]:
     """The rows and columns of `coef_`, if `intercept_` and `classes_` go with it."""
-    coef = model.coef_ if sp.issparse(model.coef_) else np.atleast_2d(model.coef_)
-    intercept, classes = np.asarray(model.intercept_), np.asarray(model.classes_)
+
+    def as_array(value: Any, dtype: type) -> np.ndarray:
+        # Left to choose, NumPy would pad each string of a list to the longest.
+        return value if isinstance(value, np.ndarray) else np.asarray(value, dtype)
+
+    coef = model.coef_ if sp.issparse(model.coef_) else np.atleast_2d(as_array(model.coef_, float))
+    intercept, classes = as_array(model.intercept_, float), as_array(model.classes_, object)
     if coef.ndim != 2 or 0 in coef.shape or not {coef.dtype.kind, intercept.dtype.kind} <= set("fiub"):
         raise ValueError("coef_ must be a matrix of numbers, and intercept_ a vector of them")
     if intercept.shape not in ((), (1,), coef.shape[:1]) or classes.shape != (max(coef.shape[0], 2),):
