@@ -62,7 +62,7 @@ class DaskParts(Parts):
         return hasattr(client, "scheduler_info")
 
     def mapped(self, change: Change) -> DaskParts:
-        return replace(self, change=change if self.change is None else composed(self.change, change))
+        return replace(self, change=composed(self.change, change))
 
     def can_keep(self, n_bytes: float) -> bool:
         return n_bytes <= MOST_LOCAL_BYTES or self.is_on_cluster
@@ -79,7 +79,7 @@ class DaskParts(Parts):
 
     def total(self, work: Change, combine: Combine) -> Any:
         name, join = new_name("sum"), partial(_joined, combine)
-        tasks = self.tasks(work if self.change is None else composed(self.change, work), _result)
+        tasks = self.tasks(composed(self.change, work), _result)
         layer: Any = {(name, 0, number): task for number, task in enumerate(tasks)}
         keys, depth = list(layer), 0
         while len(keys) > 1:

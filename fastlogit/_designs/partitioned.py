@@ -83,6 +83,15 @@ def _answer(questions: Questions, n_rows: int, part: LocalDesign) -> Answers:
     )
 
 
+def _boxed(work: Callable[[LocalDesign], Sum], part: LocalDesign) -> list[Sum]:
+    """In a list, a result of None differs from no result."""
+    return [work(part)]
+
+
+def _combine_boxed(combine: Callable[[Sum, Sum], Sum], first: list[Sum], second: list[Sum]) -> list[Sum]:
+    return [combine(first[0], second[0])]
+
+
 class PartitionedDesign(Design):
     """`parts` are local designs with the same columns and classes. `facts` are the attributes of their sum."""
 
@@ -109,9 +118,7 @@ class PartitionedDesign(Design):
         return 0 < n_bytes <= MOST_FREE_BYTES and work <= FREE_WORK + FREE_WORK_PER_ENTRY * self.n_entries
 
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
-        add = combine or operator.add
-        # In a list, a result of None differs from no result.
-        return self.parts.total(lambda part: [work(part)], lambda first, second: [add(first[0], second[0])])[0]
+        return self.parts.total(partial(_boxed, work), partial(_combine_boxed, combine or operator.add))[0]
 
     def derived(self, change: Callable[[LocalDesign], LocalDesign], **facts: Any) -> PartitionedDesign:
         return PartitionedDesign(self.parts.mapped(change), **{name: getattr(self, name) for name in _FACTS} | facts)

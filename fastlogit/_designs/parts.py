@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fastlogit._errors import ColumnError
@@ -67,5 +68,9 @@ class Numbered:
             raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In {self}: {error}") from error
 
 
-def composed(first: Change, second: Change) -> Change:
-    return lambda part: None if (changed := first(part)) is None else second(changed)
+def composed(first: Change | None, second: Change) -> Change:
+    return second if first is None else partial(_in_turn, first, second)
+
+
+def _in_turn(first: Change, second: Change, part: Any) -> Any:
+    return None if (changed := first(part)) is None else second(changed)

@@ -20,10 +20,10 @@ class StreamParts(Parts):
     name = "batch"
 
     def mapped(self, change: Change) -> StreamParts:
-        return replace(self, change=change if self.change is None else composed(self.change, change))
+        return replace(self, change=composed(self.change, change))
 
     def total(self, work: Change, combine: Combine) -> Any:
-        work = work if self.change is None else composed(self.change, work)
+        work = composed(self.change, work)
         total = Numbered(self.name, 0, None)
 
         def add(part: Numbered) -> None:

@@ -95,10 +95,10 @@ class SteadyParts(Parts):
         self.total(lambda _: True, max)
 
     def mapped(self, change: Change) -> SteadyParts:
-        return replace(self, change=change if self.change is None else composed(self.change, change))
+        return replace(self, change=composed(self.change, change))
 
     def total(self, work: Change, combine: Combine) -> Any:
-        work, record = work if self.change is None else composed(self.change, work), self.record
+        work, record = composed(self.change, work), self.record
         visit = partial(_visit, work, record.probe, record.loss is None)
         tally, result = self.source.total(visit, partial(_join, combine, record.n_rows)) or (None, None)
         with np.errstate(all="ignore"):
