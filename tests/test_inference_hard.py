@@ -146,6 +146,14 @@ def test_quasi_separation_names_its_levels_and_spares_the_rest(n_rows, n_classes
     assert_allclose(result.to_frame().loc[rest.index, ["coef", "std_err"]], rest[["coef", "std_err"]], rtol=1e-5)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rare_classes_separated_by_a_column_that_is_nearly_constant(n_classes):
+    y, column = np.ones(300, int), np.ones((300, 1))
+    y[:2], column[2:4] = [0, n_classes - 1], 0
+    with pytest.warns(SeparationWarning, match="'x0'"):
+        infer(column, y)
+
+
 def test_one_separated_class_of_three():
     with pytest.warns(SeparationWarning):
         assert infer(*load_iris(return_X_y=True)).separated

@@ -14,7 +14,6 @@ from fastlogit._inference.subsets import solve_smooth, with_columns
 from fastlogit._solvers.objective import SEPARATED_LOSS
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Solution, Status
-from fastlogit._solvers.starts import null_coef
 from fastlogit._types import Floats, Indices
 
 LOOSE_TOL = 1e-4
@@ -46,10 +45,8 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     is_sound = estimate.status is Status.CONVERGED and not len(estimate.inverse.weak) and not estimate.inverse.vanishes
     if is_sound and not _fits_every_row(design, estimate.loss):
         return estimate
-    # The solver may have leapt so far that rounding hides the separated rows. Plain steps from afar keep them in sight.
-    plain = _newton(
-        design, layout, layout.from_coef(null_coef(design, Penalty.none(layout.n_columns, layout.fit_intercept)))
-    )
+    # The solver may have leapt so far that rounding hides the separated rows. Plain steps from zero keep them in sight.
+    plain = _newton(design, layout, np.zeros(layout.size))
     is_as_good = plain.status is Status.SEPARATED or plain.loss <= estimate.loss * (1 + NO_GAIN)
     return plain if is_as_good and plain.status is not Status.STALLED else estimate
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -160,7 +159,7 @@ class InferenceResult:
     def wald_tests(self) -> Report:
         """For each term, the test that all its coefficients are zero: `names`, `statistic`, `df` and `p_value`."""
         model, layout = self._model, self._model.layout
-        members = defaultdict(list, {term: [] for term in model.terms.owners})
+        members: dict[str, list[int]] = {term: [] for term in model.terms.owners}
         for parameter, column in zip(layout.slopes, np.tile(model.kept, layout.n_logits), strict=True):
             members[model.terms.owners[column]].append(parameter)
         statistic = np.array([model.wald_statistic(np.array(tested, np.intp)) for tested in members.values()])
