@@ -100,13 +100,13 @@ def column_sweeps(
     columns: Matrix,
     curvature: Floats,
     weights: Floats | None,
-    diagonal: Floats,
-    l2: Floats,
+    moved: Floats,
+    model: Floats,
     limits: Floats,
-    origin: Floats,
-    gradient: Floats,
     x: Floats,
     order: Indices,
+    n_sweeps: int,
+    gains: Floats,
 ) -> float: ...
 def shuffle(order: Indices, seed: int) -> None: ...
 def dual_epoch(matrix: Matrix, order: Indices, rows: Floats, coef: Floats, intercept_rate: float) -> float: ...

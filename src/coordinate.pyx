@@ -43,43 +43,43 @@ cdef inline void add_weighted(Row column, double factor, const double* weights, 
 
 
 def column_sweeps(
-    Matrix columns, const double[:, ::1] curvature, const double[::1] weights, const double[::1] diagonal,
-    const double[::1] l2, const double[:, ::1] limits, const double[::1] origin, const double[::1] gradient,
-    double[::1] x, const Index[::1] order,
+    Matrix columns, const double[:, ::1] curvature, const double[::1] weights, double[:, ::1] moved,
+    const double[:, ::1] model, const double[:, ::1] limits, double[::1] x, const Index[::1] order, Index n_sweeps,
+    double[::1] gains,
 ):
-    """Visit the coordinates in `order`, reading the Hessian from the rows of `columns` = [X, 1].T.
+    """Sweep the coordinates in `order`, reading the Hessian from the rows of `columns` = [X, 1].T.
 
-    `gradient` is the model's at `origin`, and x starts there. Returns the model's decrease.
+    `model` holds, for each coordinate, an origin, the gradient there, the Hessian's diagonal and the part of that which
+    is not the loss's. `moved` starts as zeros at the origin and then follows x: for one margin it is the curvature
+    times the margin's change, and for more, p[k] times it with a last row for their sum.
+    Returns the model's decrease, and leaves each coordinate's latest share of it in `gains`.
     """
-    cdef Index n_classes = curvature.shape[0], visit, j, k, entry, i
+    cdef Index n_classes = curvature.shape[0], _sweep, visit, j, k, entry, i
     cdef Workspace space = Workspace(columns)
-    # Binary: the curvature times the margins' change. Multinomial: p[k] times it, and in `mean` their sum over k.
-    cdef double[:, ::1] moved = np.zeros((n_classes, columns.n_columns))
-    cdef double[::1] mean = np.zeros(columns.n_columns if n_classes > 1 else 1)
     cdef const double* row_weights = optional(weights)
-    cdef double slope, best, gain = 0
+    cdef double slope, best, total = 0
     cdef Row column
     with nogil:
-        for visit in range(order.shape[0]):
-            j = order[visit]
-            if not diagonal[j] > 0:
-                continue
-            slope = gradient[j] + l2[j] * (x[j] - origin[j])
-            if n_classes == 1:
-                k, column = 0, columns.row(j, space.scratch)
-                slope += row_dot(column, &moved[0, 0])
-            else:
-                k, column = j % n_classes, columns.row(j // n_classes, space.scratch)
-                for entry in range(column.size):
-                    i = column_at(column, entry)
-                    slope += (
-                        column.values[entry] * (moved[k, i] - curvature[k, i] * mean[i])
-                        * (1 if row_weights == NULL else row_weights[i])
-                    )
-            best = coordinate_move(x[j], slope, diagonal[j], limits, j, &gain)
-            if best != x[j]:
-                add_weighted(column, best - x[j], &curvature[k, 0], &moved[k, 0])
-                if n_classes > 1:
-                    add_weighted(column, best - x[j], &curvature[k, 0], &mean[0])
-                x[j] = best
-    return gain
+        for _sweep in range(n_sweeps):
+            for visit in range(order.shape[0]):
+                j = order[visit]
+                slope, gains[j] = model[1, j] + model[3, j] * (x[j] - model[0, j]), 0
+                if n_classes == 1:
+                    k, column = 0, columns.row(j, space.scratch)
+                    slope += row_dot(column, &moved[0, 0])
+                else:
+                    k, column = j % n_classes, columns.row(j // n_classes, space.scratch)
+                    for entry in range(column.size):
+                        i = column_at(column, entry)
+                        slope += (
+                            column.values[entry] * (moved[k, i] - curvature[k, i] * moved[n_classes, i])
+                            * (1 if row_weights == NULL else row_weights[i])
+                        )
+                best = coordinate_move(x[j], slope, model[2, j], limits, j, &gains[j])
+                if best != x[j]:
+                    add_weighted(column, best - x[j], &curvature[k, 0], &moved[k, 0])
+                    if n_classes > 1:
+                        add_weighted(column, best - x[j], &curvature[k, 0], &moved[n_classes, 0])
+                    x[j] = best
+                    total += gains[j]
+    return total

@@ -6,6 +6,7 @@ from libc.stdint cimport uint64_t
 
 cdef enum:
     LOOKAHEAD = 6  # rows between asking for a row and using it
+    CACHED_COLUMNS = 65536  # more coefficients than this do not stay in the nearer caches
 
 
 cdef inline double scalar_sigmoid(double z) noexcept nogil:
@@ -27,6 +28,13 @@ cdef inline void expect_rows(Matrix matrix, const Index[::1] order, Index visit)
     matrix.expect(order[min(visit + LOOKAHEAD, order.shape[0] - 1)])
 
 
+cdef inline void expect_coefficients(Row row, const double* coef) noexcept nogil:
+    cdef Index entry
+    if row.columns != NULL:
+        for entry in range(row.size):
+            prefetch_near(coef + row.columns[entry])
+
+
 def dual_epoch(
     Matrix matrix, const Index[::1] order, double[:, ::1] rows, double[::1] coef, double intercept_rate,
 ):
@@ -44,6 +52,8 @@ def dual_epoch(
         for visit in range(order.shape[0]):
             expect_rows(matrix, order, visit)
             prefetch(&rows[order[min(visit + LOOKAHEAD, order.shape[0] - 1)], 0])
+            if matrix.n_columns > CACHED_COLUMNS:
+                expect_coefficients(matrix.row(order[min(visit + 1, order.shape[0] - 1)], space.scratch), &coef[0])
             row, state = matrix.row(order[visit], space.scratch), &rows[order[visit], 0]
             logit, chance = state[0], state[1]
             reach = state[2] * (dot(row.values, row.values, row.size) + intercept_rate)

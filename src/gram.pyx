@@ -129,6 +129,7 @@ def sparse_gram(
     cdef Row row
     with nogil:
         for i in range(start, stop):
+            matrix.expect(min(i + ROWS_AHEAD, stop - 1))
             weight = weights[i]
             if weight == 0:
                 continue

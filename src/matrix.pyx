@@ -20,6 +20,7 @@ cdef struct Block:
 cdef enum:
     BLOCK_ROWS = 256
     BLOCK_MARGINS = 16384
+    ROWS_AHEAD = 12  # how early a kernel that reads row by row asks for one
 
 
 cdef inline Index column_at(Row row, Index entry) noexcept nogil:
@@ -93,6 +94,7 @@ cdef class Matrix:
             if block.n_classes == 1:
                 block.z[i] += row_dot(self.row(block.start + i, scratch), coef)
             else:
+                self.expect(min(block.start + i + ROWS_AHEAD, self.n_rows - 1))
                 row_dots(self.row(block.start + i, scratch), coef, block.n_classes, scratch.classes)
                 for k in range(block.n_classes):
                     block.z[k * block.stride + i] += scratch.classes[k]

@@ -30,6 +30,7 @@ typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
 #define WIDEN(v) __builtin_convertvector(v, vd)
 #define BLEND(mask, yes, no) ((vd)(((vbits)(mask) & (vbits)(yes)) | (~(vbits)(mask) & (vbits)(no))))
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
+#define prefetch_near(address) __builtin_prefetch(address, 0, 3)
 #else
 #define VECTOR_BYTES 8
 #define VD 1
@@ -42,6 +43,7 @@ typedef uint64_t vbits;
 #define WIDEN(v) ((vd)(v))
 #define BLEND(mask, yes, no) ((mask) ? (yes) : (no))
 #define prefetch(address) ((void)0)
+#define prefetch_near(address) ((void)0)
 #endif
 
 /* Tiles are as large as the register file allows. */

@@ -7,6 +7,30 @@ ctypedef fused integer:
     int32_t
     int64_t
 
+cdef enum:
+    STREAM_AHEAD = 256  # entries: short rows in short blocks are too irregular for the hardware prefetcher
+
+
+cdef void compressed_product(
+    const real* values, const integer* indices, const integer* starts, Block block, double* coef, bint transposed,
+) noexcept nogil:
+    """z += X[block] @ coef, or coef += X[block].T @ z."""
+    cdef Index i, entry, start, stop
+    cdef double total
+    for i in range(block.n_rows):
+        start, stop = starts[block.start + i], starts[block.start + i + 1]
+        if transposed:
+            total = block.z[i]
+            for entry in range(start, stop):
+                coef[indices[entry]] += total * values[entry]
+            continue
+        prefetch_range(values + start + STREAM_AHEAD, min(stop - start, 64) * sizeof(real))
+        prefetch_range(indices + start + STREAM_AHEAD, min(stop - start, 64) * sizeof(integer))
+        total = 0
+        for entry in range(start, stop):
+            total += values[entry] * coef[indices[entry]]
+        block.z[i] += total
+
 
 cdef class Csr(Matrix):
     """Checked CSR arrays without duplicates: float32 or float64 values, int32 or int64 indices in any order."""
@@ -48,6 +72,32 @@ cdef class Csr(Matrix):
         else:
             row.columns = <const int*>&self.narrow_indices[start]
         return row
+
+    cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
+        if self.n_entries == 0:
+            return
+        if self.single and self.wide:
+            compressed_product(&self.floats[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
+        elif self.single:
+            compressed_product(&self.floats[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed)
+        elif self.wide:
+            compressed_product(&self.doubles[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
+        else:
+            compressed_product(
+                &self.doubles[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed
+            )
+
+    cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
+        if block.n_classes == 1:
+            self.product(block, <double*>coef, False)
+        else:
+            Matrix.add_margins(self, block, coef, scratch)
+
+    cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
+        if block.n_classes == 1:
+            self.product(block, total, True)
+        else:
+            Matrix.add_transposed(self, block, total, scratch)
 
     cdef void expect(self, Index i) noexcept nogil:
         cdef Index start = self.row_start(i), size = min(self.row_start(i + 1) - start, 64)
@@ -127,6 +177,7 @@ def next_neighbours(Matrix matrix, int[::1] neighbours, Index start, Index stop)
     cdef bint rising
     with nogil:
         for i in range(start, stop):
+            matrix.expect(min(i + ROWS_AHEAD, stop - 1))
             row = matrix.row(i, space.scratch)
             rising = True
             for entry in range(1, row.size):

@@ -32,6 +32,7 @@ cdef extern from "simd.h" nogil:
     vd exp_nonpositive(vd)
     vd log1p_nonnegative(vd)
     void prefetch(const void*)
+    void prefetch_near(const void*)
     int supported_level()
 
 cdef enum:

@@ -80,16 +80,15 @@ class LocalDesign(Design):
         offset = None if self.offset is None else self.offset.take(rows, axis=1)
         return LocalDesign(self.storage.rows(rows), self.y[rows], self.n_classes, weights, offset)
 
-    def _summed(self, kernel: Callable[..., None], shape: int | tuple[int, ...], n_margins: int) -> Floats:
+    def _summed(self, kernel: Callable[..., None], size: int, n_margins: int) -> Floats:
         """Add up `kernel(total, start, stop)` over the rows."""
 
         def add(start: int, stop: int) -> Floats:
-            total = np.zeros(shape)
+            total = np.zeros(size)
             kernel(total, start, stop)
             return total
 
         work = (self.n_entries * (4 if self.is_sparse else 1) + _ROW_WORK * self.n_rows) * n_margins
-        size = (self.n_columns + 1) * n_margins
         return _threads.sum_over_rows(add, self.n_rows, _threads.count_parts(self.n_rows, work, size))
 
     def _flat(self, coef: Floats) -> Floats:
@@ -167,10 +166,12 @@ class LocalDesign(Design):
 
     def _column_sums(self, weights: Floats | None, n_sums: int = 2) -> Floats:
         n_margins = 1 if weights is None else len(weights)
-        shape = (n_sums, self.n_columns, n_margins)
+        shape = (self.n_columns, n_margins, n_sums)
         if self.n_columns == 0:
-            return np.zeros(shape)
-        return self._summed(lambda *part: _native.column_sums(self.matrix, weights, *part), shape, n_margins)
+            return np.zeros((n_sums, 0, n_margins))
+        size = self.n_columns * n_margins * n_sums
+        flat = self._summed(lambda *part: _native.column_sums(self.matrix, weights, *part), size, n_margins)
+        return np.ascontiguousarray(flat.reshape(shape, order="C" if self.is_sparse else "F").transpose(2, 0, 1))
 
     @cached_property
     def moments(self) -> Moments:

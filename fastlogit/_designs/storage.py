@@ -47,6 +47,10 @@ class Storage(ABC):
             kind = "NaN" if np.isnan(value) else "infinity"
             raise ColumnError(f"Input X contains {kind} in row {row}, column {{column}}.", column)
 
+    def row_lengths(self) -> Indices:
+        """The number of stored values in each row."""
+        return np.full(self.shape[0], self.matrix.n_entries // max(self.shape[0], 1))
+
     def transposed_with_ones(self) -> Storage:
         """A copy of [X, 1].T."""
         array, ones = self.to_array(), np.ones((1, self.shape[0]))
@@ -112,6 +116,9 @@ class SparseStorage(Storage):
 
     def columns(self, columns: Indices) -> Storage:
         return SparseStorage(self.csr[:, columns])
+
+    def row_lengths(self) -> Indices:
+        return np.diff(self.csr.indptr).astype(np.intp)
 
     def to_array(self) -> Any:
         return sp.csr_array(self.csr)

@@ -47,7 +47,9 @@ class Ladder:
         if design.gram_is_free or costs.gram(design, GramPlan()) < 20 * costs.CALL:
             return GramPlan()
         affordable = SAMPLE_PASSES * self.pass_cost / costs.dense_gram_row(design, True) / design.n_margins
-        return GramPlan(n_sampled=int(max(affordable, ROWS_PER_COLUMN * design.n_columns, 2000)), single=True)
+        n_sampled = int(max(affordable, ROWS_PER_COLUMN * design.n_columns, 2000))
+        # With many classes most rows are sure about each one, so even a large sample leaves out a good deal.
+        return GramPlan(None, n_sampled if n_sampled < design.n_rows / 2 or design.n_margins > 3 else None, True)
 
     def be_exact(self) -> None:
         """From now on, use every row and full precision."""
@@ -55,6 +57,10 @@ class Ladder:
 
     def use_all_rows(self) -> None:
         self.plan = replace(self.plan, n_sampled=None)
+
+    def use_more_rows(self) -> None:
+        n_sampled = 4 * (self.plan.n_sampled or self.design.n_rows)
+        self.plan = replace(self.plan, n_sampled=n_sampled if n_sampled < self.design.n_rows / 2 else None)
 
     def starts_whole(self) -> bool:
         """Whether a binary fit can afford a factor from the start."""

@@ -17,13 +17,15 @@ from fastlogit._solvers.conjugate import conjugate_gradients
 from fastlogit._solvers.curvature import Ladder, Model
 from fastlogit._solvers.factors import CentredDiagonal, Factor
 from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.progress import ROUNDING_GAP, Progress, Solution, Status
 from fastlogit._solvers.stopping import Referee
 from fastlogit._types import Floats
 
 MEMORY = 20
 SAFETY = 50  # how far a bound on the gap may exceed the target
 MOST_CG_STEPS = 1000
+MOST_STALENESS = 1000
+BADLY_CUT = 0.3  # of a step
 STALLED_GAP = 1e-10  # a failed search below it has met rounding error
 
 
@@ -66,7 +68,7 @@ class Newton:
         self.at = start
         self.before: Iterate | None = None
         self.model: Model | None = None
-        self.gap = 1.0
+        self.gap = self.previous_gap = 1.0
 
     def run(self, factor: Factor | None = None) -> Solution:
         """`factor`, if given, stands in for the whole Hessian at the start."""
@@ -83,25 +85,41 @@ class Newton:
         quasi_newton, gaps = QuasiNewton(model.factor, rescale=True), []
         while not self.objective.is_separated(self.at):
             fresh = not gaps
-            direction, fall, sure = (
-                self._truncated(model) if model.is_diagonal else (*quasi_newton.direction(self.at), 0)
-            )
+            if model.is_diagonal:
+                direction = -model.factor.solve(self.at.gradient)
+                fall = -0.5 * float(np.vdot(self.at.gradient, direction))
+            else:
+                direction, fall = quasi_newton.direction(self.at)
             if not math.isfinite(fall):
                 raise OverflowError
-            self.gap = fall / self.at.value
-            small = self.referee.is_small(self.gap)
-            if small and not sure and not (sure := self._is_sure(model, fresh)):
-                if model.is_whole:
-                    return None
-                direction, fall, sure = self._conjugate(model.factor, 0.1, 0.1 * self.target * self.at.value)
-                self.gap = max(self.gap, fall / self.at.value)
-                small = self.referee.is_small(self.gap)
-            if small and sure and self.referee.has_settled(self.before, self.at):
-                return self._finish(direction)
-            gaps.append(self.gap)
+            small = fall <= max(self.target, ROUNDING_GAP) * self.at.value
+            staleness = (
+                1.0 if fresh or not (small and model.is_whole) else self.objective.drift(model.built_at, self.at)
+            )
+            if fall <= self.target * self.at.value and self._is_proven(model, staleness):
+                self.gap = fall / self.at.value
+                return self._finish(model, direction)
+            if model.is_diagonal or (small and not model.is_whole):
+                direction, fall, solved = self._conjugate(model.factor, small)
+                fresh = True
+            else:
+                solved = model.is_whole
+            self.previous_gap, self.gap = self.gap, fall / self.at.value
+            small = self.referee.is_small(self.gap) and solved
+            if small and staleness > MOST_STALENESS:
+                return None
+            start = self.at
             if not self._step(direction, small, fresh):
                 return self._after_failure(model, fresh)
-            if model.is_diagonal or (small and self.referee.n_small > 1) or self._wants_new_model(model, gaps):
+            if small and self._is_believed(model, start, staleness):
+                return self.referee.solution(self.at)
+            if small and fresh and self.referee.gives_up(start):
+                return self.referee.solution(self.at)
+            gaps.append(self.gap)
+            if self.objective.last_length < BADLY_CUT and self.ladder.plan.n_sampled and model.is_whole and fresh:
+                self.ladder.use_more_rows()  # the sample missed rows that matter
+                return None
+            if model.is_diagonal or small or self._wants_new_model(model, gaps):
                 return None
         return Solution(self.at.coef, self.at.point.loss, Status.SEPARATED, self.at.coef)
 
@@ -116,45 +134,60 @@ class Newton:
         self.progress.record(reached.value, self.gap)
         return True
 
-    def _truncated(self, model: Model) -> tuple[Floats, float, bool]:
-        assert isinstance(model.factor, CentredDiagonal)
-        goal = self.target * self.at.value
-        if self.before is not None and (bound := model.factor.gap_bound(self.at.gradient)) <= goal:
-            return np.zeros_like(self.at.coef), bound, True
-        # The farther the optimum, the less a precise step is worth.
-        return self._conjugate(model.factor, min(0.3, max(self.gap**0.5, 1e-3)), 0.2 * goal)
+    def _conjugate(self, factor: Factor, seems_small: bool) -> tuple[Floats, float, bool]:
+        """Newton's step, its fall, and whether that is accurate."""
 
-    def _conjugate(self, factor: Factor, accuracy: float, enough: float) -> tuple[Floats, float, bool]:
         def multiply(direction: Floats) -> Floats:
             return self.objective.hessian_product(self.at, direction)
 
-        most_steps = min(MOST_CG_STEPS, 30 + 2 * self.objective.n_passes)
-        step, fall, solved = conjugate_gradients(multiply, factor.solve, self.at.gradient, accuracy, most_steps, enough)
-        if solved and fall <= self.target * self.at.value and not self._is_bounded(factor):
-            # This would end the fit, and nothing else vouches for it.
-            return conjugate_gradients(multiply, factor.solve, self.at.gradient, 0.01, MOST_CG_STEPS)
-        return step, fall, solved
+        goal, gradient = self.target * self.at.value, self.at.gradient
+        if not seems_small:
+            # The farther the optimum, the less a precise step is worth.
+            accuracy, most_steps = min(0.3, max(self.gap**0.5, 1e-3)), 30 + 2 * self.objective.n_passes
+            step, fall, _ = conjugate_gradients(
+                multiply, factor.solve, gradient, accuracy, min(most_steps, MOST_CG_STEPS), 0.1 * goal
+            )
+            return step, fall, False
+        return conjugate_gradients(multiply, factor.solve, gradient, 0.01, MOST_CG_STEPS)
 
-    def _is_bounded(self, factor: Factor) -> bool:
-        """Whether the L2 term alone proves the gap small."""
+    def _is_proven(self, model: Model, staleness: float) -> bool:
+        """Whether a small estimate of the gap needs no further step to confirm it."""
+        # The last step tells as much as a further one, if it was a whole step of this model.
+        telling = model.is_whole and self.at is not model.built_at and self.objective.last_length == 1
+        if telling and self.before is not None and self._is_believed(model, self.before, staleness):
+            return True
         if self.objective.penalty.unpenalised.any():
             return False
-        diagonal = factor if isinstance(factor, CentredDiagonal) else self.ladder.diagonal(self.at)
-        return diagonal.gap_bound(self.at.gradient) <= SAFETY * self.target * self.at.value
+        # The L2 term alone may bound the gap.
+        if not isinstance(factor := model.factor, CentredDiagonal):
+            if (
+                np.vdot(self.at.gradient[:-1] / self.objective.penalty.l2[:-1], self.at.gradient[:-1])
+                > 1e3 * self._safe
+            ):
+                return False
+            factor = self.ladder.diagonal(self.at)
+        return factor.gap_bound(self.at.gradient) <= self._safe
 
-    def _is_sure(self, model: Model, fresh: bool) -> bool:
-        """Whether the model's small estimate of the gap can be believed."""
-        if not model.is_whole:
-            return self._is_bounded(model.factor)
-        if fresh:
+    @property
+    def _safe(self) -> float:
+        return SAFETY * self.target * self.at.value
+
+    def _is_believed(self, model: Model, start: Iterate, staleness: float) -> bool:
+        """Whether the step from `start` shows a small estimate to be right, from a model that is so much too stiff."""
+        if not self.referee.is_steady(start, self.at, staleness):
+            return False
+        if staleness == 1:
             return True
-        plain = 0.5 * np.vdot(self.at.gradient, model.factor.solve(self.at.gradient)) / self.at.value
-        bound = plain * self.objective.drift(model.built_at, self.at)
-        return bound <= SAFETY * max(self.target, self.gap) or self._is_bounded(model.factor)
+        plain = 0.5 * np.vdot(self.at.gradient, model.factor.solve(self.at.gradient))
+        return plain * staleness <= max(self._safe, ROUNDING_GAP * self.at.value)
 
     def _wants_new_model(self, model: Model, gaps: list[float]) -> bool:
-        if self.ladder.has_better(model) or (model.is_exact and model.cost < 6 and self._is_cheap()):
+        if self.ladder.has_better(model):
             return True
+        if model.is_exact and model.cost < 6 and self._is_cheap():
+            # If the curvature has held and progress is still slow, damping is the cause, which secants make up for.
+            is_slow = len(gaps) < MEMORY and self.gap > 0.01 * self.previous_gap
+            return not is_slow or self.objective.drift(model.built_at, self.at) > 1.5
         if len(gaps) < model.cost:
             return False
         if len(gaps) > 1 and 0 < (rate := (gaps[-1] / gaps[-min(len(gaps), 4)]) ** (1 / min(len(gaps) - 1, 3))) < 1:
@@ -178,8 +211,10 @@ class Newton:
             self.ladder.be_exact()
         return None
 
-    def _finish(self, direction: Floats) -> Solution:
+    def _finish(self, model: Model, direction: Floats) -> Solution:
         # Where a pass costs next to nothing, the step in hand doubles the correct digits.
-        if self._is_cheap() and not self.referee.suspects_runaway and direction.any():
+        if self._is_cheap() and model.is_whole and not self.referee.suspects_runaway:
             self._step(direction, small=False, fresh=False)
+        if not self.progress.steps:
+            self.progress.record(self.at.value, self.gap)
         return self.referee.solution(self.at)

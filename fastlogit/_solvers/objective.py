@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from fastlogit._types import Floats
 
 SEPARATED_LOSS = 1e-6  # times the least weight; anything under log 2 proves that every row is classified rightly
 ROUNDING = 1e-14
+MOST_TRIALS = 40
 _ARMIJO = 1e-4
+_FLATTENED = 0.7  # of the first slope
 _STILL_STEEP = 0.25  # of the first slope; Newton's step down an exponential tail leaves 1 / e
 
 
@@ -28,12 +31,32 @@ class Iterate:
         return self.point.coef
 
 
+class _Knot(NamedTuple):
+    """A point on a line."""
+
+    length: float
+    rise: float
+    slope: float
+
+
+def _between(low: _Knot, high: _Knot) -> float:
+    """A guess at a convex function's minimum between a point where it falls and one where it is too high."""
+    width, turn = high.length - low.length, high.slope - low.slope
+    if not (np.isfinite(high.rise) and 0 < turn < np.inf):
+        return low.length + 0.1 * width
+    # The tangents meet halfway on a parabola, and at the corner where a row with a huge entry starts to be wrong.
+    corner = (high.slope - (high.rise - low.rise) / width) / turn
+    share = min(max(-low.slope / turn, 0.1), 0.9) if abs(corner - 0.5) < 0.15 else min(max(corner, 1e-8), 1 - 1e-6)
+    return low.length + share * width
+
+
 class Objective:
     """`moments` are the design's, or estimates of them."""
 
     def __init__(self, design: Design, penalty: Penalty, moments: Moments) -> None:
         self.design, self.penalty, self.moments = design, penalty, moments
         self.n_passes = 0
+        self.last_length = 1.0  # the share of its direction that the last search took, at most 1
         self.least_loss = least_loss(design, penalty)
 
     def at(self, coef: Floats) -> Iterate:
@@ -86,19 +109,26 @@ class Objective:
             slope += float((self.penalty.l1 * (np.abs(start.coef + direction) - np.abs(start.coef))).sum())
         # The objective is not negative, so a step that promises several times all of it is too long.
         length = min(1.0, 4 * start.value / -slope) if slope < 0 else 1.0
-        for attempt in range(40):
+        low, high, best = _Knot(0.0, 0.0, slope), None, None
+        for attempt in range(MOST_TRIALS):
             trial = self.at(self._moved(start, direction, length))
-            rise = trial.value - start.value
-            if rise <= _ARMIJO * length * slope:
-                return self._expand(start, trial, direction, length, slope) if expand and not attempt else trial
+            knot = _Knot(length, trial.value - start.value, self.slope(trial, direction))
             # Where rounding hides the fall, the slopes still show it.
-            if rise <= 1e3 * ROUNDING * start.value and self.slope(trial, direction) <= -0.8 * slope:
-                return trial
+            hidden = knot.rise <= 1e3 * ROUNDING * start.value and knot.slope <= -0.8 * slope
+            if knot.rise <= _ARMIJO * length * slope or hidden:
+                self.last_length = length
+                if high is None:
+                    return self._expand(start, trial, direction, length, slope) if expand else trial
+                # After an overshoot, go on to where the rows that stop the step show in the Hessian.
+                if knot.slope >= _FLATTENED * slope or high.length - length < 1e-13 * length:
+                    return trial
+                low, best = knot, trial
+            else:
+                high = knot
             if -slope * length < ROUNDING * start.value and attempt >= 2:
                 break
-            best = -0.5 * slope * length / (rise - slope * length) if rise > slope * length else 0.0
-            length *= min(max(best, 0.1), 0.6) if np.isfinite(best) else 0.1
-        return None
+            length = _between(low, high)
+        return best
 
     def _expand(self, start: Iterate, best: Iterate, direction: Floats, length: float, slope: float) -> Iterate:
         steep = _STILL_STEEP * slope

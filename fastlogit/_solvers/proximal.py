@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from fastlogit._designs.design import Point
@@ -10,11 +12,14 @@ from fastlogit._designs.storage import Storage
 from fastlogit._solvers.newton import STALLED_GAP
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.quadratic import ExplicitQuadratic, ImplicitQuadratic, Quadratic, explicit_plan
+from fastlogit._solvers.quadratic import ColumnQuadratic, ExplicitQuadratic, ImplicitQuadratic, Quadratic, explicit_plan
 from fastlogit._solvers.stopping import Referee
 from fastlogit._types import Floats, Indices
 
 FIRST_SET = 100  # columns
+LEAST_SHARE = 1 / 64  # of all columns: a smaller set would be solved sooner than the others are checked
+FIRST_DAMPING = 0.02
+MOST_DAMPING = 100
 MOST_STEPS = 50  # in one iteration, which has one working set
 EXPLICIT_BUDGET = 60  # passes that an implicit subproblem typically takes
 
@@ -74,7 +79,7 @@ def _choose(scores: Floats, kept: Indices) -> tuple[Indices, bool]:
     scores = scores.copy()
     scores[kept] = np.inf
     n_active, n_pulling = np.count_nonzero(scores == np.inf), np.count_nonzero(scores > 0)
-    size = min(max(2 * n_active, FIRST_SET), int(1.15 * n_pulling) + 20, len(scores))
+    size = min(max(2 * n_active, FIRST_SET, int(LEAST_SHARE * len(scores))), int(1.15 * n_pulling) + 20, len(scores))
     return np.sort(np.argpartition(scores, -size)[-size:]), size >= n_pulling and n_pulling <= 1.1 * n_active + 5
 
 
@@ -84,32 +89,65 @@ def proximal_newton(
     """Solve on all of the objective's columns. Returns the solution, and whether it is the end of this problem."""
     design, referee = objective.design, Referee(objective, target)
     limits = objective.penalty.limits(design.n_margins).reshape(3, -1)
-    columns: Storage | None = None
-    before, gap, n_steps = None, 1.0, 0
+    models, before, gap, n_steps = _Models(objective, limits), None, 1.0, 0
     while n_steps == 0 or (progress.next_iteration() if count_steps else n_steps < MOST_STEPS):
         n_steps += 1
         if objective.is_separated(at):
             return Solution(at.coef, at.point.loss, Status.SEPARATED, at.coef), True
-        model: Quadratic
-        if plan := explicit_plan(objective, EXPLICIT_BUDGET + objective.n_passes):
-            model = ExplicitQuadratic(objective, at, limits, plan)
-        else:
-            if columns is None and isinstance(design, LocalDesign):
-                columns = design.storage.transposed_with_ones()
-            model = ImplicitQuadratic(objective, at, limits, columns)
-        fall, solved = model.minimise(min(0.1, max(gap**0.5, 0.01)), 0.03 * target * at.value)
+        model = models.around(at)
+        fall, solved = model.minimise(min(0.1, max(gap**0.5, 0.03)), 0.1 * target * at.value)
         if not np.isfinite(fall):
             raise OverflowError
         gap, direction = fall / at.value, model.x.reshape(at.coef.shape) - at.coef
-        small = referee.is_small(gap) and solved
+        is_rough = target > progress.target
+        small = referee.is_small(gap) and (is_rough or (not models.damping and (solved or gap < 0.01 * target)))
         reached = objective.search(at, direction) if direction.any() else at
+        if reached is None and gap <= STALLED_GAP and not models.damping:
+            return referee.solution(at), True
+        if reached is None and models.damping > MOST_DAMPING:
+            return Solution(at.coef, at.point.loss, Status.STALLED), True
+        models.adapt(gap > STALLED_GAP and (reached is None or objective.last_length < 0.5), gap <= target)
         if reached is None:
-            stalled = Solution(at.coef, at.point.loss, Status.STALLED)
-            return referee.solution(at) if gap <= STALLED_GAP else stalled, True
+            continue
         if small and referee.suspects_runaway:
             reached = objective.coast(reached, direction)
         before, at = at, reached
         progress.record(at.value, gap)
-        if small and (target > progress.target or referee.has_settled(before, at)):
+        if small and (is_rough or referee.is_steady(before, at) or referee.gives_up(before)):
             return referee.solution(at), True
     return Solution(at.coef, at.point.loss, Status.OUT_OF_ITERATIONS), False
+
+
+class _Models:
+    """Builds the subproblems, damped after a step that had to be cut (Levenberg and Marquardt).
+
+    A rare column whose rows have lost their curvature would else take a huge step, and the cut stalls all others.
+    `damping` is the curvature of one more typical row in each column.
+    """
+
+    def __init__(self, objective: Objective, limits: Floats) -> None:
+        self.objective, self.design, self.limits, self.damping = objective, objective.design, limits, 0.0
+
+    def adapt(self, was_cut: bool, is_near: bool) -> None:
+        if was_cut:
+            self.damping = max(10 * self.damping, FIRST_DAMPING)
+        else:
+            self.damping = 0.0 if is_near or self.damping < 1e-5 else self.damping / 4
+
+    @cached_property
+    def _typical_squares(self) -> Floats:
+        design, moments = self.design, self.objective.moments
+        squares = moments.spread[:, 0] / (design.nonzero_weights() + 1e-300 if design.is_sparse else moments.total)
+        return np.repeat(np.append(squares, 1) * (moments.total / design.n_rows), design.n_margins)
+
+    @cached_property
+    def _columns(self) -> Storage | None:
+        return self.design.storage.transposed_with_ones() if isinstance(self.design, LocalDesign) else None
+
+    def around(self, at: Iterate) -> Quadratic:
+        objective, damping = self.objective, self.damping and self.damping * self._typical_squares
+        if plan := explicit_plan(objective, EXPLICIT_BUDGET + objective.n_passes):
+            return ExplicitQuadratic(objective, at, self.limits, plan, damping)
+        if self._columns is None:
+            return ImplicitQuadratic(objective, at, self.limits, damping)
+        return ColumnQuadratic(objective, at, self.limits, damping, self._columns)

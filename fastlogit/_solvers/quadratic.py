@@ -8,6 +8,8 @@ Vectors here are flattened coefficients.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -19,11 +21,16 @@ from fastlogit._solvers import costs, factors
 from fastlogit._solvers.conjugate import conjugate_gradients
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.penalty import proximal
-from fastlogit._types import Floats, Mask
+from fastlogit._types import Floats, Indices, Mask
 
 MOST_ROUNDS = 30
 MOST_FACES = 4  # projected steps between two sweeps
 MOST_CG_STEPS = 100
+MOST_PINS = 200
+VISIT_ENTRIES = 10  # a visit to a coordinate costs as much as this many entries
+FOCUS_LEVELS = 3
+MOST_FOCUSED_SWEEPS = 200
+SWEEPS_PER_FACE = 6
 
 
 class Quadratic(ABC):
@@ -75,29 +82,39 @@ class Quadratic(ABC):
         step, promise = self.solve_face(face, slope, accuracy, enough)
         low = np.where((l1 > 0) & (x > 0), np.maximum(lower, 0), lower)
         high = np.where((l1 > 0) & (x < 0), np.minimum(upper, 0), upper)
-        room = np.min((np.where(step > 0, high, low) - x) / step, where=step != 0, initial=1.0)
-        # Up to `room` nothing is projected, and the model is sure to fall.
-        lengths = [1.0] if room >= 1 else np.geomspace(1, max(room, 1e-300), 3 if room > 0.1 else 6) * (1 + 1e-12)
-        for length in lengths:
-            moved = np.clip(x + length * step, low, high)
+        best, best_fall = (x, self.gradient), 0.0
+        whole = np.clip(x + step, low, high)
+        is_whole = np.array_equal(whole, x + step)
+        for moved in chain([whole], () if is_whole else self.within_face(face, step, low, high)):
             product = self.multiply(moved - x)
             fall = -float((moved - x) @ (slope + 0.5 * product))
-            if fall > 0:
-                self.x, self.gradient = moved, self.gradient + product
-                return promise, fall, room >= 1
-        return 0.0, 0.0, True
+            if fall > best_fall:
+                best, best_fall = (moved, self.gradient + product), fall
+            if fall > (0.5 * promise if moved is whole else 0):
+                break
+        self.x, self.gradient = best
+        return (promise, best_fall, is_whole) if best_fall else (0.0, 0.0, True)
+
+    def within_face(self, face: Mask, step: Floats, low: Floats, high: Floats) -> Iterator[Floats]:
+        """Points to try, the boldest first, when the whole step leaves the limits."""
+        room = np.min((np.where(step > 0, high, low) - self.x) / step, where=step != 0, initial=1.0)
+        # Up to `room` nothing is projected, and the model is sure to fall.
+        lengths = np.geomspace(1, max(room, 1e-300), 3 if room > 0.1 else 6)[1:] * (1 + 1e-12)
+        for length in lengths:
+            yield np.clip(self.x + length * step, low, high)
 
 
 class ExplicitQuadratic(Quadratic):
     """With the Hessian in memory."""
 
-    def __init__(self, objective: Objective, at: Iterate, limits: Floats, plan: GramPlan) -> None:
+    def __init__(
+        self, objective: Objective, at: Iterate, limits: Floats, plan: GramPlan, damping: Floats | float = 0.0
+    ) -> None:
         super().__init__(objective, at, limits)
         n_margins = objective.design.n_margins
-        self.hessian = factors.full_hessian(
-            objective.design.grams(at.point, plan, factors.class_pairs(n_margins)), n_margins
-        )
-        diagonal = np.maximum(self.hessian.diagonal() + self.l2, factors.TINY)
+        grams = objective.design.grams(at.point, plan, factors.class_pairs(n_margins))
+        self.hessian = factors.full_hessian(grams, n_margins)
+        diagonal = np.maximum(self.hessian.diagonal() + self.l2 + damping, factors.TINY)
         if not np.isfinite(diagonal).all():
             raise OverflowError
         np.fill_diagonal(self.hessian, diagonal * (1 + factors.DAMPING))
@@ -112,58 +129,63 @@ class ExplicitQuadratic(Quadratic):
         chosen, step = np.flatnonzero(face), np.zeros(len(face))
         block = np.empty((len(chosen), len(chosen)))
         _native.take(self.hessian, chosen, chosen, block)
-        step[chosen] = -factors.Cholesky(block, block.diagonal().copy()).solve(slope[chosen])
+        self.factor = factors.Cholesky(block, block.diagonal().copy())
+        step[chosen] = -self.factor.solve(slope[chosen])
         return step, -0.5 * float(slope @ step)
+
+    def within_face(self, face: Mask, step: Floats, low: Floats, high: Floats) -> Iterator[Floats]:
+        """Follow the step to its first limit, pin that coordinate, correct the step, and so on: all from one factor."""
+        chosen = np.flatnonzero(face)
+        x, step, low, high = self.x[chosen], step[chosen], low[chosen], high[chosen]
+        pins = np.empty((min(len(chosen), MOST_PINS), len(chosen)))
+        free, points = np.ones(len(chosen), bool), []
+        for count in range(len(pins)):
+            aim = np.where(step > 0, high, low)
+            rooms = np.where(step != 0, (aim - x) / step, np.inf)
+            at = int(rooms.argmin())
+            x = np.clip(x + min(rooms[at], 1) * step, low, high)
+            if rooms[at] >= 1:
+                break
+            x[at], free[at] = aim[at], False
+            if count & (count + 1) == 0:
+                points.append(x)
+            # A column of the inverse of what is left of the face.
+            column = self.factor.solve(np.eye(1, len(chosen), at)[0]) - pins[:count, at] @ pins[:count]
+            if not column[at] > 0:
+                break
+            pins[count] = column / np.sqrt(column[at])
+            step = (1 - rooms[at]) * (step - column * (step[at] / column[at])) * free
+        # A singular face can spoil the later points with rounding error.
+        candidates = np.tile(self.x, (len(points) + 1, 1))
+        candidates[:, chosen] = [x, *points[::-1]]
+        yield from candidates
 
 
 class ImplicitQuadratic(Quadratic):
-    """With products by the Hessian. Sweeps need `columns`, [X, 1].T; without them a proximal gradient step serves."""
+    """With products by the Hessian alone, and a proximal gradient step for a sweep."""
 
-    def __init__(self, objective: Objective, at: Iterate, limits: Floats, columns: Storage | None) -> None:
+    def __init__(self, objective: Objective, at: Iterate, limits: Floats, damping: Floats | float = 0.0) -> None:
         super().__init__(objective, at, limits)
-        self.columns, moments = columns, objective.design.curvature_moments(at.point)
-        self.diagonal = np.maximum(np.vstack([moments.squares, moments.total]).ravel() + self.l2, factors.TINY)
-        self.preconditioner = factors.CentredDiagonal(moments, objective.penalty.stiffness, symmetric=False)
-        self.order, self.n_sweeps = np.arange(len(self.x)), 0
+        moments, self.damping = objective.design.curvature_moments(at.point), damping
+        self.diagonal = np.vstack([moments.squares, moments.total]).ravel() + self.l2 + damping
+        np.maximum(self.diagonal, factors.TINY, out=self.diagonal)
+        stiffness = objective.penalty.stiffness + np.broadcast_to(damping, self.x.shape).reshape(at.coef.shape)
+        self.preconditioner = factors.CentredDiagonal(moments, stiffness, symmetric=False)
 
     def multiply(self, step: Floats) -> Floats:
-        return self.objective.hessian_product(self.at, step.reshape(self.at.coef.shape)).ravel()
+        return self.objective.hessian_product(self.at, step.reshape(self.at.coef.shape)).ravel() + self.damping * step
 
     def sweep(self) -> float:
-        start, design = self.x.copy(), self.objective.design
-        if self.columns is None or not isinstance(design, LocalDesign):
-            return self._proximal_gradient()
-        self.n_sweeps += 1
-        _native.shuffle(self.order, self.n_sweeps)
-        gain = _native.column_sweeps(
-            self.columns.matrix,
-            self.at.point.curvature,
-            design.weights,
-            self.diagonal,
-            self.l2,
-            self.limits,
-            start,
-            self.gradient,
-            self.x,
-            np.tile(self.order, 3),
-        )
-        self.gradient += self.multiply(self.x - start)
-        return gain
-
-    def _proximal_gradient(self) -> float:
         l1, x, length = self.limits[0], self.x, 1.0
         for _ in range(30):
             steps = length / self.diagonal
             moved = proximal(x - steps * self.gradient, steps, self.limits)
             product = self.multiply(moved - x)
-            linear, bend = (
-                -float((moved - x) @ self.gradient + l1 @ (abs(moved) - abs(x))),
-                float((moved - x) @ product),
-            )
-            if linear >= bend:
+            linear = -float((moved - x) @ self.gradient + l1 @ (abs(moved) - abs(x)))
+            if linear >= (bend := float((moved - x) @ product)):
                 self.x, self.gradient = moved, self.gradient + product
                 return linear - 0.5 * bend
-            length *= min(0.5, max(linear, 0) / bend) if linear > 0 else 0
+            length *= min(0.5, linear / bend) if linear > 0 else 0
         return 0.0
 
     def solve_face(self, face: Mask, slope: Floats, accuracy: float, enough: float) -> tuple[Floats, float]:
@@ -179,6 +201,59 @@ class ImplicitQuadratic(Quadratic):
             multiply, lambda r: preconditioner.solve(r.reshape(shape)).ravel(), slope, 0.3, MOST_CG_STEPS, enough
         )
         return step, fall
+
+
+class ColumnQuadratic(ImplicitQuadratic):
+    """With `columns`, a copy of [X, 1].T, for true coordinate descent.
+
+    In sparse data most of what converges slowly is rare columns that share their rows. They are cheap to visit, so a
+    sweep returns again and again to those that gain most for their length.
+    """
+
+    def __init__(
+        self, objective: Objective, at: Iterate, limits: Floats, damping: Floats | float, columns: Storage
+    ) -> None:
+        super().__init__(objective, at, limits, damping)
+        design = objective.design
+        assert isinstance(design, LocalDesign)
+        self.data = columns.matrix, at.point.curvature, design.weights
+        self.lengths = np.repeat(columns.row_lengths() + VISIT_ENTRIES, design.n_margins)
+        self.gains = np.zeros(len(self.x))
+        self._restart()
+
+    def _restart(self) -> None:
+        n_margins, n_rows = self.at.point.curvature.shape
+        self.model = np.array([self.x, self.gradient, self.diagonal, self.l2 + self.damping])
+        self.moved = np.zeros((n_margins + (n_margins > 1), n_rows))
+
+    def _visit(self, order: Indices, n_sweeps: int) -> float:
+        return _native.column_sweeps(
+            *self.data, self.moved, self.model, self.limits, self.x, order, n_sweeps, self.gains
+        )
+
+    def _focused_sweep(self) -> float:
+        order = np.arange(len(self.x))
+        gain, budget = self._visit(order, 1), self.lengths.sum() / 2
+        for _ in range(FOCUS_LEVELS):
+            gains, lengths = self.gains[order], self.lengths[order]
+            order = order[gains * lengths.sum() > lengths * gains.sum()]
+            if not (length := self.lengths[order].sum()):
+                break
+            gain += self._visit(order, int(min(budget / length, MOST_FOCUSED_SWEEPS)))
+        return gain
+
+    def minimise(self, accuracy: float, enough: float) -> tuple[float, bool]:
+        total, gains = 0.0, []
+        for count in range(1, MOST_ROUNDS + 1):
+            gains.append(self._focused_sweep())
+            total += gains[-1]
+            if count > 1 and count * gains[-1] <= max(accuracy * total, enough):
+                return total, True
+            if count % SWEEPS_PER_FACE == 0 and gains[-1] > 0.5 * gains[-3]:
+                self.gradient = self.model[1] + self.multiply(self.x - self.model[0])
+                total += self._face_step(accuracy, enough)[1]
+                self._restart()
+        return total, False
 
 
 def explicit_plan(objective: Objective, budget: float) -> GramPlan | None:

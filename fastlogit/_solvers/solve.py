@@ -27,12 +27,12 @@ SAMPLE_TOL = 0.01
 
 def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
     """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
-    if design.n_margins > 1 and penalty.has_free_intercept and not design.class_totals.all():
-        return _solve_without_absent_classes(design, penalty, progress, start)
     if solution := _solve_small(design, penalty, progress, start):
         return solution
     with np.errstate(all="ignore"), _threads.serial_blas():
         try:
+            if design.n_margins > 1 and penalty.has_free_intercept and not design.class_totals.all():
+                return _solve_without_absent_classes(design, penalty, progress, start)
             return _solve_general(design, penalty, progress, start)
         except OverflowError:
             columns.check_range(design, penalty)
@@ -116,20 +116,17 @@ def _solve_without_absent_classes(
 ) -> Solution:
     """A class without weight has probability zero, which its intercept would only approach."""
     present = design.class_totals > 0
-    kept = np.flatnonzero(present)
-    coef = penalty.feasible(np.zeros((design.n_columns + 1, design.n_margins)))
+    if not penalty.is_smooth:
+        lower, upper = penalty.limits(design.n_margins)[1:]
+        lower[-1, ~present] = upper[-1, ~present] = ABSENT_MARGIN
+        return _solve_general(design, replace(penalty, bounds=(lower, upper)), progress, start)
+    coef = np.zeros((design.n_columns + 1, design.n_margins))
     coef[-1] = ABSENT_MARGIN
-    if len(kept) > 2:
-        start = None if start is None else start[:, kept]
-        solution = solve(design.classes(present), penalty.margins(kept), progress, start)
-        coef[:, kept] = solution.coef
+    if present.sum() > 2:
+        solution = solve(design.classes(present), penalty, progress, None if start is None else start[:, present])
+        coef[:, present] = solution.coef
     else:
         # Two classes share one margin, the difference of theirs, and each takes half of it.
-        low, high = penalty.limits(design.n_margins)[1:, :, kept]
-        bounds = penalty.bounds and (low[:, 1:] - high[:, :1], high[:, 1:] - low[:, :1])
-        solution = solve(design.classes(present), Penalty(penalty.l2 / 2, penalty.l1, bounds), progress)
-        difference = solution.coef[:, 0]
-        first = np.clip(-difference / 2, low[:, 0], high[:, 0])
-        first = np.clip(first, low[:, 1] - difference, high[:, 1] - difference)
-        coef[:, kept] = np.column_stack([first, first + difference])
+        solution = solve(design.classes(present), penalty.scaled(0.5), progress)
+        coef[:, present] = solution.coef * [-0.5, 0.5]
     return Solution(coef, solution.loss, solution.status)

@@ -23,7 +23,7 @@ def null_coef(design: Design, penalty: Penalty) -> Floats:
     coef = np.zeros((design.n_columns + 1, design.n_margins))
     if penalty.has_free_intercept:
         logs = np.log(np.maximum(design.class_totals, 1e-300))
-        coef[-1] = logs[1] - logs[0] if design.n_margins == 1 else logs - logs.mean()
+        coef[-1] = logs[1] - logs[0] if design.n_margins == 1 else logs - logs.max()
     return coef if penalty.bounds is None else penalty.feasible(coef)
 
 
@@ -85,7 +85,7 @@ def dual_ascent(design: Design, penalty: Penalty, target: float) -> Floats | Non
         rows[:, 3] = design.offset[0]
     coef = null_coef(design, penalty)[:, 0]
     if penalty.has_free_intercept:
-        rate = 0.1 * design.moments.squares.sum() / design.moments.total[0]
+        rate = 0.02 * design.moments.squares.sum() / design.moments.total[0]
     else:
         rate = alpha / penalty.stiffness[-1, 0]
     order, anchor, total, gains = np.flatnonzero(rows[:, 2]), coef[-1], 0.0, [np.inf, np.inf]
@@ -93,7 +93,7 @@ def dual_ascent(design: Design, penalty: Penalty, target: float) -> Floats | Non
         _native.shuffle(order, epoch + 1)
         gains.append(_native.dual_epoch(design.matrix, order, rows, coef, rate))
         total += gains[-1]
-        if not gains[-1] < 0.5 * gains[-3] or gains[-1] < 0.1 * target * total:
+        if not gains[-1] < 0.5 * gains[-3] or gains[-1] < 0.2 * target * total:
             break
         if penalty.has_free_intercept:
             # The epochs penalise the intercept's distance from an anchor. Moving that along frees it in the end.

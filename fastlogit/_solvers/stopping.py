@@ -8,6 +8,8 @@ little it gains, still cuts some row's curvature to a fraction.
 
 from __future__ import annotations
 
+import math
+
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import ROUNDING_GAP, Solution, Status
 
@@ -22,7 +24,6 @@ class Referee:
         self.objective, self.target = objective, target
         self.first_small: Iterate | None = None  # since when the decrement has been small
         self.n_small = 0
-        self.coasted = False
         self._gaps: list[float] = []
 
     def is_small(self, gap: float) -> bool:
@@ -30,12 +31,14 @@ class Referee:
         self._gaps.append(gap)
         return gap <= self.target or (gap <= ROUNDING_GAP and len(self._gaps) > 3 and gap > 0.5 * self._gaps[-4])
 
-    def has_settled(self, before: Iterate | None, after: Iterate) -> bool:
-        """Given a small decrement at `after`, whether the step that led there shows it to be the optimum."""
-        if before is not None and self.objective.drift(before, after) <= STEADY_DRIFT:
-            return True
+    def is_steady(self, before: Iterate, after: Iterate, shortened: float = 1.0) -> bool:
+        """Whether a step left all curvature about as it was. It may be `shortened` times less than Newton's own."""
+        return math.log(self.objective.drift(before, after)) * shortened <= math.log(STEADY_DRIFT)
+
+    def gives_up(self, after: Iterate) -> bool:
+        """Note a step that promised little and was not steady. True once so many have gained nothing that none will."""
         if self.first_small is None or after.value < self.first_small.value * (1 - 100 * max(self.target, 1e-12)):
-            self.first_small, self.n_small, self.coasted = after, 0, False
+            self.first_small, self.n_small = after, 0
         self.n_small += 1
         return self.n_small > MOST_RUNAWAY_STEPS
 
