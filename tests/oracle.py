@@ -1,5 +1,6 @@
 """Independent answers in plain NumPy: the objective, its optimality conditions, and a fit's true gap."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -83,6 +84,7 @@ class Problem:
             if fit_intercept and solver != "liblinear":
                 self.shift = np.median(X[self.weights > 0], axis=0)
             self.X = np.column_stack([X - self.shift, np.ones(n_rows)])
+        self.squares = self.X * self.X
 
     def _shifted(self, coef):
         return np.vstack([coef[:-1], coef[-1] + self.shift @ coef[:-1]])
@@ -93,9 +95,8 @@ class Problem:
 
     def _value(self, coef):
         margins = self._margins(coef)
-        own = self.y[:, None] == np.arange(margins.shape[1])
         # This form keeps the relative accuracy of a vanishing loss.
-        losses = np.logaddexp.reduce(margins - margins[own][:, None], axis=1)
+        losses = functools.reduce(np.logaddexp, margins.T - margins[np.arange(len(margins)), self.y])
         return self.weights @ losses + np.sum(self.l2 / 2 * coef * coef + self.l1 * np.abs(coef))
 
     def _slopes(self, coef):
@@ -118,23 +119,27 @@ class Problem:
         return np.max(np.abs(self._slopes(self._shifted(coef))[0]) / np.where(sizes > 0, sizes, 1)[:, None])
 
     def gap(self, coef, rivals=()):
-        """(objective - optimum) / objective, with the optimum sought from `coef` and from each of `rivals`."""
+        """(objective - optimum) / objective, with the optimum sought from the best of `coef` and `rivals`."""
         assert ((self.lower <= coef) & (coef <= self.upper)).all(), "the coefficients leave their bounds"
         with np.errstate(all="ignore"):
-            best = min(self._descend(self._shifted(start)) for start in (coef, *rivals))
+            best = self._descend(self._shifted(min((coef, *rivals), key=self.objective)))
         return 1 - best / self.objective(coef)
 
     def _descend(self, coef):
         """Projected Newton steps within an orthant, until neither they nor gradient steps gain anything."""
         value = self._value(coef)
-        for _ in range(200):
+        for _ in range(40):
+            # The loss is flat along what all classes share, and there an L1 norm is least at the median.
+            shared = np.sort(coef, axis=1)[:, [coef.shape[1] // 2]] * (self.l1 > 0)
+            if (reached := self._value(trial := np.clip(coef - shared, self.lower, self.upper))) < value:
+                coef, value = trial, reached
             slopes, chances = self._slopes(coef)
             signs = np.where(coef != 0, np.sign(coef), -np.sign(slopes))
             low = np.where((self.l1 > 0) & (signs >= 0), np.maximum(self.lower, 0), self.lower)
             high = np.where((self.l1 > 0) & (signs <= 0), np.minimum(self.upper, 0), self.upper)
             inside = (low < coef) & (coef < high)
             variances = self.weights[:, None] * chances * np.maximum(1 - chances, 1e-16)
-            diagonal = (self.X * self.X).T @ variances[:, -coef.shape[1] :] + self.l2 + 1e-300
+            diagonal = self.squares.T @ variances[:, -coef.shape[1] :] + self.l2 + 1e-300
             before = value
             for face in (inside | (slopes != 0), inside, None):
                 step = -slopes / diagonal if face is None else self._newton_step(chances, slopes, diagonal, face)

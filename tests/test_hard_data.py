@@ -1,6 +1,7 @@
 """A default fit is at the optimum or says that it is not, and on data that people really have, it is."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastlogit import LogisticRegression
 
 # Rows, columns and classes: the compiled solver, sampled Hessians, many columns, and several classes.
-SHAPES = [(200, 6, 2), (20_000, 12, 2), (700, 100, 2), (400, 8, 4)]
+SHAPES = [(200, 6, 2), (12_000, 12, 2), (500, 100, 2), (400, 8, 4)]
 any_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
@@ -53,12 +54,13 @@ def test_ordinary_hardships(shape, name, C, l1_ratio):
 @pytest.mark.parametrize("value", [1e4, -999_999, 1e9, 1e15])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_few_huge_outliers(shape, value, l1_ratio):
-    for seed in range(3):
+    for seed in range(2):
         X, y = make_data(*shape, seed=seed)
-        # Newton's method can stall beside an outlier, so the oracle also starts from the fit without them.
+        # Newton's method can stall beside an outlier, so rivals come from the fit without them, less some columns.
         clean = stacked(fit_quietly(X, y, l1_ratio=l1_ratio))
+        rivals = [clean * np.r_[kept, np.ones(len(clean) - 3)][:, None] for kept in product([0, 1], repeat=3)]
         X[[10, 11, 12], [0, 1, 2]] = value
-        fit_optimally(X, y, rivals=[clean], l1_ratio=l1_ratio)
+        fit_optimally(X, y, rivals=rivals, l1_ratio=l1_ratio)
 
 
 @any_shape

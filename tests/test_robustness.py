@@ -46,11 +46,13 @@ def test_memory_does_not_grow_over_ten_thousand_fits():
             with suppress(ValueError):
                 LogisticRegression(**parameters).fit(data, labels).predict_proba(X[:1])
         gc.collect()
+        # The interpreter's cache of attribute names fills up slowly.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         # Every buffer of the kernels belongs to a NumPy array, and so to one of these blocks.
         return np.array([sys.getallocatedblocks(), sys.getrefcount(X), sys.getrefcount(y), sys.getrefcount(csr.data)])
 
     before = fit(1000)
-    assert (fit(10_000) - before <= [90, 0, 0, 0]).all()
+    assert (fit(10_000) - before <= [50, 0, 0, 0]).all()
 
 
 @pytest.mark.parametrize("parameters", [{}, {"l1_ratio": 1}, {"solver": "sgd"}], ids=str)
