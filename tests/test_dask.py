@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -40,7 +41,7 @@ def cluster():
 
 @pytest.fixture
 def client(cluster):
-    with dask.config.set(scheduler=cluster):
+    with cluster.as_current():
         yield cluster
 
 
@@ -288,3 +289,18 @@ def test_a_worker_is_killed_during_the_fit(client, monkeypatch):
 def test_dask_is_not_imported_until_it_is_used():
     script = "import sys, fastlogit as f; f.LogisticRegression().fit([[0], [1]], [0, 1]); print('dask' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("n_rows", [2000, 20_000])
+def test_rounds_and_their_bytes_do_not_grow_with_the_rows(monkeypatch, n_rows):
+    (X, y), total, sizes = problem(2, n_rows, 100), DaskParts.total, []
+
+    def weighed_total(parts, work, combine):
+        result = total(parts, work, combine)
+        sizes.append(len(pickle.dumps(result)))
+        return result
+
+    monkeypatch.setattr(DaskParts, "total", weighed_total)
+    assert LogisticRegression().fit(da.from_array(X, (n_rows // 4, -1)), y).converged_
+    assert len(sizes) <= 9
+    assert max(sizes) < 1.1 * 8 * 101**2

@@ -86,7 +86,8 @@ class DaskParts(Parts):
             depth += 1
             level = {(name, depth, at): (join, *keys[at : at + FAN_IN]) for at in range(0, len(keys), FAN_IN)}
             layer, keys = layer | level, list(level)
-        graph = HighLevelGraph.from_collections(name, layer, [self.partitions])
+        inputs: Any = [self.partitions]
+        graph = HighLevelGraph.from_collections(name, layer, inputs)
         return Delayed(keys[0], graph, layer=name).compute(**self._options()).value
 
     def _n_local_threads(self) -> int:

@@ -41,7 +41,7 @@ class Predictor:
         with NamingColumns(self.schema.given_names):
             storage = self.schema.read(batch.X, self.owner, self.unseen)
             offset = as_offset(batch.offset, batch.n_rows, self.coef.shape[1])
-            output = Output.MARGINS if self.output is None else Output[self.output]
+            output = Output.MARGINS if self.output is None else getattr(Output, self.output)
             out = predict_rows(storage, self.coef, output, offset, self.one_versus_rest)
         return likeliest(out, self.classes) if self.output is None else out
 
