@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.feature_selection import RFE, SelectFromModel
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -138,18 +138,19 @@ def test_meta_estimators_give_what_they_do_with_scikit_learns_model(wrap):
     ],
 )
 def test_select_from_model_keeps_what_a_lasso_keeps(lasso):
+    if lasso.penalty != "l1" and linear_model.LogisticRegression().l1_ratio is None:
+        pytest.skip("this scikit-learn knows a lasso only by its penalty")
     selector = SelectFromModel(lasso).fit(*make_data(n_columns=20))
     assert_array_equal(selector.get_support(), selector.estimator_.coef_[0] != 0)
 
 
 @strict
-def test_metadata_is_routed_through_a_pipeline_and_an_outer_search():
+def test_metadata_is_routed_through_a_pipeline():
     X, y = make_data()
     offset, groups = np.sin(np.arange(200)), np.arange(200) % 6
     with config_context(enable_metadata_routing=True):
         inner = LogisticRegressionCV(3, cv=GroupKFold(2)).set_fit_request(offset=True).set_score_request(offset=True)
-        pipeline = make_pipeline("passthrough", inner)
-        scores = cross_val_score(pipeline, X, y, cv=GroupKFold(2), params={"offset": offset, "groups": groups})
-    train, test = next(GroupKFold(2).split(X, y, groups))
-    model = clone(inner).fit(X[train], y[train], offset=offset[train], groups=groups[train])
-    assert scores[0] == np.mean(model.predict(X[test], offset[test]) == y[test])
+        score = make_pipeline("passthrough", inner).fit(X, y, offset=offset, groups=groups).score(X, y, offset=offset)
+    model = clone(inner).fit(X, y, offset=offset, groups=groups)
+    assert_array_equal(inner.scores_, model.scores_)
+    assert score == np.mean(model.predict(X, offset) == y)

@@ -50,7 +50,9 @@ def choice(*options: str | None, hidden: tuple[str | None, ...] = (), otherwise:
 
 BOOLEAN = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
 _SEED = Rule(
-    lambda value: isinstance(value, np.random.RandomState) or (isinstance(value, _INTEGERS) and 0 <= value < 2**32),
+    lambda value: (
+        isinstance(value, np.random.RandomState) or (isinstance(value, _INTEGERS) and 0 <= int(value) < 2**32)
+    ),
     "an int in the range [0, 4294967295] or a RandomState",
 )
 
@@ -71,7 +73,7 @@ RULES: dict[str, Rule] = {
     "multi_class": choice("auto", "multinomial", "ovr", hidden=UNSET),
     "verbose": Rule(lambda value: isinstance(value, int | np.integer | np.bool_) and bool(value >= 0), "an int >= 0"),
     "warm_start": BOOLEAN,
-    "n_jobs": choice(None, otherwise=Rule(lambda value: isinstance(value, _INTEGERS) and value != 0, "an int but 0")),
+    "n_jobs": choice(None, otherwise=Rule(lambda value: isinstance(value, _INTEGERS) and bool(value), "an int but 0")),
     "batch_size": choice(None, hidden=("full",), otherwise=integer(1)),
     "learning_rate": choice("auto", otherwise=number(0, ends="()")),
     "standardize": BOOLEAN,
@@ -99,7 +101,7 @@ def numbers(name: str, given: Any, rule: Rule) -> Floats:
     return values
 
 
-def check_path_size(n_fits: int, n_margins: int, n_columns: int) -> None:
+def check_path_size(n_fits: int | np.integer, n_margins: int, n_columns: int) -> None:
     if int(n_fits) * n_margins * n_columns > MOST_PATH_COEFFICIENTS:
         raise ValueError(
             f"{n_fits:,} fits of {n_margins * n_columns:,} coefficients would not fit in memory: the limit is "

@@ -115,7 +115,7 @@ class Judge:
             return np.full(len(coefs), np.nan)
         if isinstance(self.scorer, str):
             return built_in_scores(self.scorer, design, rows, coefs, self.one_versus_rest)
-        X = _safe_indexing(self.X, rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
+        X = _table_rows(self.X, rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
         # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
         classes = np.array(classes.tolist()) if classes.dtype == object else classes
         y, scorer = classes[design.y[rows].astype(np.intp)], knowing_classes(self.scorer, classes)
@@ -128,6 +128,11 @@ class Judge:
             for coef, alpha in zip(coefs, alphas.tolist(), strict=True)
         )
         return np.array([float(scorer(model, X, y, **arguments)) for model in models])
+
+
+def _table_rows(table: Any, rows: Indices) -> Any:
+    is_arrow = hasattr(type(table), "column_names")  # which older versions of scikit-learn cannot index
+    return table.take(rows) if is_arrow else _safe_indexing(table, rows)
 
 
 def _of_rows(value: Any, rows: Indices, n_rows: int) -> Any:

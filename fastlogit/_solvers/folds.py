@@ -91,7 +91,7 @@ class _Fold:
         return self._drifts[since]
 
     def has_settled(self, objective: Objective) -> bool:
-        """As `Referee.has_settled`, for a step that a stale Hessian may have shortened by as much as it has drifted."""
+        """`Referee.is_steady` from the remembered drifts: a stale Hessian shortens a step by at most its own."""
         return math.log(self.drift("before", objective)) * self.drift("built_at", objective) <= math.log(STEADY_DRIFT)
 
 

@@ -34,7 +34,7 @@ def solve_path(
     trail = None if start is None else Trail(start)
     for alpha in alphas:
         progress, penalty = Progress(tol, max_iter), unit.scaled(alpha)
-        solution = solve(design, penalty, progress, trail and trail.guess(alpha, penalty))
+        solution = solve(design, penalty, progress, None if trail is None else trail.guess(alpha, penalty))
         trail = trail or Trail(solution.coef)
         trail.add(alpha, solution.coef)
         yield solution, progress.n_iter

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -14,7 +12,7 @@ from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import ROUNDING_GAP, Progress
 from fastlogit._solvers.quadratic import Quadratic, explicit_plan
-from fastlogit._solvers.stopping import STEADY_DRIFT
+from fastlogit._solvers.stopping import Referee
 from fastlogit._types import Floats, Mask
 
 BUDGET = 300  # passes that a Hessian may cost, since it is shared
@@ -72,7 +70,7 @@ class ReusedHessian:
     @classmethod
     def if_affordable(cls, objective: Objective) -> ReusedHessian | None:
         plan = explicit_plan(objective, BUDGET)
-        return plan and cls(objective, plan)
+        return None if plan is None else cls(objective, plan)
 
     def _build(self, objective: Objective, at: Iterate) -> None:
         n_margins = self.design.n_margins
@@ -87,7 +85,7 @@ class ReusedHessian:
         """The optimum, or None if it is not reached in the ordinary way. The last Hessian's penalty was no weaker."""
         objective, target = Objective(self.design, penalty, self.moments), progress.target
         limits = penalty.limits(self.design.n_margins).reshape(3, -1)
-        at, gap = objective.at(start), np.inf
+        at, gap, referee = objective.at(start), np.inf, Referee(objective, target)
         for n_steps in range(1, MOST_STEPS + 1):
             if self.built_at is None:
                 self._build(objective, at)
@@ -104,8 +102,7 @@ class ReusedHessian:
             if small:
                 # A stale Hessian understates the gap, and shortens the step whose drift should betray a runaway.
                 bound = self._bound(objective, at)
-                is_steady = math.log(objective.drift(at, reached)) * bound <= math.log(STEADY_DRIFT)
-                if is_steady and bound * gap <= SAFETY * max(target, gap):
+                if referee.is_steady(at, reached, bound) and bound * gap <= SAFETY * max(target, gap):
                     self.is_stale = n_steps >= STALE_STEPS
                     return reached
                 if self.built_at is at:
@@ -117,7 +114,7 @@ class ReusedHessian:
                 # The curvature falls along a path, and more or less evenly.
                 step, change = (reached.coef - at.coef).ravel(), (reached.gradient - at.gradient).ravel()
                 if (modelled := step @ self.multiply(step)) > 0:
-                    self.scale = min(max(step @ change / modelled, 0.25), 4)
+                    self.scale = min(max(float(step @ change / modelled), 0.25), 4.0)
             at = reached
         return None
 
@@ -135,7 +132,7 @@ class _Model(Quadratic):
     """The subproblem divided by the Hessian's scale, which leaves the matrix as it is."""
 
     def __init__(self, hessian: ReusedHessian, objective: Objective, at: Iterate, limits: Floats) -> None:
-        super().__init__(objective, at, limits / [[hessian.scale], [1], [1]])
+        super().__init__(objective, at, np.vstack([limits[0] / hessian.scale, limits[1:]]))
         self.hessian, self.gradient = hessian, self.gradient / hessian.scale
 
     def multiply(self, step: Floats) -> Floats:

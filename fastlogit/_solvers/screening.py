@@ -62,11 +62,12 @@ class Subset:
     def misses(self, pulls: Floats, alpha: float) -> bool:
         """Whether a column outside would leave zero at this strength."""
         leaving = pulls > alpha
-        return np.count_nonzero(leaving) > np.count_nonzero(leaving[self.columns])
+        leaving[self.columns] = False
+        return bool(leaving.any())
 
 
 def _pulls(gradient: Floats, coef: Floats, unit: Penalty) -> Floats:
-    """For each column, the strength below which this gradient moves it from zero; infinite if it has left or is free."""
+    """For each column, the strength below which this gradient moves it from zero; infinite if it is in use."""
     assert unit.l1 is not None
     pull = np.abs(gradient)
     if unit.bounds is not None:
@@ -145,7 +146,7 @@ class _Pool:
         return None, None
 
     def _choose(self, alpha: float) -> None:
-        n_active, n_pulling = np.count_nonzero(self.pulls == np.inf), np.count_nonzero(self.pulls > alpha)
+        n_active, n_pulling = int((self.pulls == np.inf).sum()), int((self.pulls > alpha).sum())
         n_spare = LEAST_SPARE + SPARE_PER_ACTIVE * n_active
         n_spare = max(n_spare, min(n_pulling - n_active, 4 * n_spare))
         if self.working is None or not self.working.is_whole:
