@@ -37,11 +37,12 @@ cdef inline void expect_coefficients(Row row, const double* coef) noexcept nogil
 
 def dual_epoch(
     Matrix matrix, const Index[::1] order, double[:, ::1] rows, double[::1] coef, double intercept_rate,
+    double[::1] gains,
 ):
     """Maximise over each row's dual variable in turn, keeping `coef` their primal image. Returns the gain / alpha.
 
     rows[i] is (logit, probability, weight / alpha, offset). The intercept moves as the coefficient of a constant
-    column whose square is `intercept_rate`.
+    column whose square is `intercept_rate`. `gains` gets each visit's gain.
     """
     cdef Workspace space = Workspace(matrix)
     cdef Index visit, _attempt, intercept = matrix.n_columns
@@ -67,7 +68,8 @@ def dual_epoch(
                 if fabs(step) < 0.5:
                     break
             moved = chance - state[1]
-            gain += 0.5 * state[2] * moved * (logit - state[0] + reach * moved)
+            gains[visit] = 0.5 * state[2] * moved * (logit - state[0] + reach * moved)
+            gain += gains[visit]
             state[0], state[1] = logit, chance
             row_add(row, -state[2] * moved, &coef[0])
             coef[intercept] -= state[2] * moved * intercept_rate

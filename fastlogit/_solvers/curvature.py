@@ -8,8 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from fastlogit._designs.gram import GramPlan
+from fastlogit._designs.local import LocalDesign
 from fastlogit._solvers import costs, factors
 from fastlogit._solvers.objective import Iterate, Objective
 
@@ -89,9 +93,19 @@ class Ladder:
         design, size = self.design, self.design.n_columns + 1
         if self.plan.sparse_block != slice(0, 0) or costs.factor(size) < self.pass_cost:
             return
-        # All but one entry of each row lies outside the block, so few columns must hold nearly all entries.
-        if costs.sparse_gram(design) < self.budget * self.pass_cost:
+        if (
+            costs.sparse_gram(design) < self.budget * self.pass_cost
+            and self._least_others * size <= costs.MOST_FACTOR_ELEMENTS
+        ):
             self.plan = GramPlan(design.diagonal_block)
+
+    @cached_property
+    def _least_others(self) -> int:
+        """How many columns must lie outside any block, judged by a few rows, each of which has one at most inside."""
+        if not isinstance(self.design, LocalDesign):
+            return 0
+        rows = np.arange(0, self.design.n_rows, self.design.n_rows // 300 + 1)
+        return len(np.unique(self.design.storage.rows(rows).to_array().indices)) - len(rows)
 
     def build(self, at: Iterate) -> Model:
         for cost, build in self._rungs():

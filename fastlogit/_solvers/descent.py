@@ -13,6 +13,8 @@ from fastlogit._solvers.penalty import Penalty, proximal
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._types import Floats
 
+DIVERGED_LOSS = 1e12  # for a unit of weight
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,8 +23,9 @@ class Settings:
     seed: int = 0
 
 
-def check_stable(value: float) -> None:
-    if not np.isfinite(value):
+def check_stable(value: float, total_weight: float = np.inf) -> None:
+    """Refuse an objective that shows margins beyond any use, or any other sum that is not finite."""
+    if not abs(value) < DIVERGED_LOSS * total_weight:
         raise ValueError("Gradient descent diverged. Lower learning_rate, or leave it 'auto'.")
 
 
@@ -54,7 +57,7 @@ def gradient_descent(
         while rate is None and length > 1e-12 and not _is_sure(at, trial, diagonal / length):
             length /= 2
             trial = stepped(length)
-        check_stable(trial.value)
+        check_stable(trial.value, moments.total[0])
         if abs(at.value - trial.value) < progress.tol * trial.value:
             status = Status.CONVERGED
         if trial.point.loss < 1e5 * objective.least_loss:

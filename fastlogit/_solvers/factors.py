@@ -158,6 +158,10 @@ class CentredDiagonal:
         return part
 
     def gap_bound(self, gradient: Floats) -> float:
-        """The most that a Newton step can gain, from the L2 term alone."""
-        centred = gradient[:-1] - self.centre * gradient[-1]
-        return 0.5 * float(np.vdot(centred, centred / self.stiffness[:-1]) + gradient[-1] ** 2 @ self.intercept)
+        return ridge_bound(gradient, self.centre, self.intercept, self.stiffness)
+
+
+def ridge_bound(gradient: Floats, centre: Floats, intercept: Floats, l2: Floats) -> float:
+    """The most that a Newton step can gain, from the L2 term alone. `intercept` is the inverse of its curvature."""
+    centred = gradient[:-1] - centre * gradient[-1]
+    return 0.5 * float(np.vdot(centred, centred / l2[:-1]) + gradient[-1] ** 2 @ intercept)

@@ -14,7 +14,7 @@ from fastlogit._types import Floats
 
 SEPARATED_LOSS = 1e-6  # times the least weight; anything under log 2 proves that every row is classified rightly
 ROUNDING = 1e-14
-MOST_TRIALS = 40
+MOST_TRIALS = 60
 _ARMIJO = 1e-4
 _FLATTENED = 0.7  # of the first slope
 _STILL_STEEP = 0.25  # of the first slope; Newton's step down an exponential tail leaves 1 / e
@@ -51,13 +51,17 @@ def _between(low: _Knot, high: _Knot) -> float:
 
 
 class Objective:
-    """`moments` are the design's, or estimates of them."""
+    """`moments`, if given, stand in for the design's own."""
 
-    def __init__(self, design: Design, penalty: Penalty, moments: Moments) -> None:
-        self.design, self.penalty, self.moments = design, penalty, moments
+    def __init__(self, design: Design, penalty: Penalty, moments: Moments | None = None) -> None:
+        self.design, self.penalty, self._moments = design, penalty, moments
         self.n_passes = 0
         self.last_length = 1.0  # the share of its direction that the last search took, at most 1
         self.least_loss = least_loss(design, penalty)
+
+    @property
+    def moments(self) -> Moments:
+        return self._moments or self.design.moments
 
     def at(self, coef: Floats) -> Iterate:
         self.n_passes += 1
@@ -109,12 +113,12 @@ class Objective:
             slope += float((self.penalty.l1 * (np.abs(start.coef + direction) - np.abs(start.coef))).sum())
         # The objective is not negative, so a step that promises several times all of it is too long.
         length = min(1.0, 4 * start.value / -slope) if slope < 0 else 1.0
-        low, high, best = _Knot(0.0, 0.0, slope), None, None
+        low, high, best, n_high = _Knot(0.0, 0.0, slope), None, None, 0
         for attempt in range(MOST_TRIALS):
             trial = self.at(self._moved(start, direction, length))
             knot = _Knot(length, trial.value - start.value, self.slope(trial, direction))
             # Where rounding hides the fall, the slopes still show it.
-            hidden = knot.rise <= 1e3 * ROUNDING * start.value and knot.slope <= -0.8 * slope
+            hidden = knot.rise <= (1e3 if knot.slope <= -0.8 * slope else 1) * ROUNDING * start.value
             if knot.rise <= _ARMIJO * length * slope or hidden:
                 self.last_length = length
                 if high is None:
@@ -122,12 +126,14 @@ class Objective:
                 # After an overshoot, go on to where the rows that stop the step show in the Hessian.
                 if knot.slope >= _FLATTENED * slope or high.length - length < 1e-13 * length:
                     return trial
-                low, best = knot, trial
+                low, best, n_high = knot, trial, 0
             else:
-                high = knot
-            if -slope * length < ROUNDING * start.value and attempt >= 2:
+                high, n_high = knot, n_high + 1
+            if -slope < ROUNDING * start.value and attempt >= 2:
                 break
             length = _between(low, high)
+            if n_high > 1:  # tangents only creep down an exponential wall
+                length = min(length, 0.5 * (low.length + high.length))
         return best
 
     def _expand(self, start: Iterate, best: Iterate, direction: Floats, length: float, slope: float) -> Iterate:

@@ -21,7 +21,7 @@ LEAST_SHARE = 1 / 64  # of all columns: a smaller set would be solved sooner tha
 FIRST_DAMPING = 0.02
 MOST_DAMPING = 100
 MOST_STEPS = 50  # in one iteration, which has one working set
-EXPLICIT_BUDGET = 60  # passes that an implicit subproblem typically takes
+EXPLICIT_BUDGET = 20  # passes that an easy implicit subproblem takes
 
 
 def working_set_newton(objective: Objective, at: Iterate, progress: Progress) -> Solution:
@@ -101,7 +101,7 @@ def proximal_newton(
         gap, direction = fall / at.value, model.x.reshape(at.coef.shape) - at.coef
         is_rough = target > progress.target
         small = referee.is_small(gap) and (is_rough or (not models.damping and (solved or gap < 0.01 * target)))
-        reached = objective.search(at, direction) if direction.any() else at
+        reached = objective.search(at, direction, expand=gap > 0.01) if direction.any() else at
         if reached is None and gap <= STALLED_GAP and not models.damping:
             return referee.solution(at), True
         if reached is None and models.damping > MOST_DAMPING:
@@ -146,6 +146,7 @@ class _Models:
 
     def around(self, at: Iterate) -> Quadratic:
         objective, damping = self.objective, self.damping and self.damping * self._typical_squares
+        # The passes spent on implicit models show how hard they are.
         if plan := explicit_plan(objective, EXPLICIT_BUDGET + objective.n_passes):
             return ExplicitQuadratic(objective, at, self.limits, plan, damping)
         if self._columns is None:

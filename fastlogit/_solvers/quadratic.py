@@ -246,6 +246,7 @@ class ColumnQuadratic(ImplicitQuadratic):
         total, gains = 0.0, []
         for count in range(1, MOST_ROUNDS + 1):
             gains.append(self._focused_sweep())
+            self.objective.n_passes += 2
             total += gains[-1]
             if count > 1 and count * gains[-1] <= max(accuracy * total, enough):
                 return total, True

@@ -138,7 +138,7 @@ def fit(design: Design, penalty: Penalty, progress: Progress, settings: Settings
             _native.shuffle(order, settings.seed + progress.n_iter)
             stepper.descend(coef, credits, order, (progress.n_iter - 1, progress.n_iter), progress.max_iter)
             before, at = at, objective.at(columns.with_intercept_moved(coef, stepper.shift, -1))
-            check_stable(at.value)
+            check_stable(at.value, design.class_totals.sum())
             progress.record(at.value)
             n_quiet = n_quiet + 1 if before and abs(before.value - at.value) < progress.tol * at.value else 0
             if at.point.loss < 1e5 * objective.least_loss:

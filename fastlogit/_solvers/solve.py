@@ -11,6 +11,7 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._solvers import columns, starts
 from fastlogit._solvers.curvature import Ladder
+from fastlogit._solvers.dual import dual_ascent
 from fastlogit._solvers.factors import Factor, without_common_part
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.objective import Objective, least_loss
@@ -67,6 +68,15 @@ def _solve_small(design: Design, penalty: Penalty, progress: Progress, start: Fl
 def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
     if start is not None and design.n_margins > 1 and penalty.is_smooth:
         start = without_common_part(start.copy())
+    if (
+        start is None
+        and penalty.is_smooth
+        and design.is_sparse
+        and not Ladder(Objective(design, penalty)).starts_whole()
+    ):
+        if isinstance(found := dual_ascent(design, penalty, progress), Solution):
+            return found
+        start = found
     sample = starts.stratified_sample(design) if start is None and penalty.is_smooth else None
     if sample is not None and sample.class_totals.all() and columns.are_ordinary(sample.moments, penalty):
         # The sample's moments spare a pass over all rows.
@@ -77,8 +87,6 @@ def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: 
         objective, factor = Objective(design, penalty, design.moments), None
         if start is not None:
             start = columns.with_intercept_moved(start, shift, 1)
-        elif penalty.is_smooth and design.is_sparse and not Ladder(objective).starts_whole():
-            start = starts.dual_ascent(design, penalty, progress.target)
     del sample
     at, taken = starts.best_start(objective, start)
     if penalty.is_smooth:

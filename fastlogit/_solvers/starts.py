@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import xlogy
 
-from fastlogit import _native
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._solvers import costs
@@ -15,7 +14,6 @@ from fastlogit._types import Floats
 
 SAMPLE_SHARE = 1 / 16
 LEAST_ROWS_PER_COEFFICIENT = 20  # in each class of a sample
-MOST_DUAL_EPOCHS = 40
 
 
 def null_coef(design: Design, penalty: Penalty) -> Floats:
@@ -69,33 +67,3 @@ def _bernoulli(n_rows: int, chance: float) -> np.ndarray:
     """Rows that are each drawn with one chance."""
     draws = np.random.default_rng(0).integers(0, 1 << 16, n_rows, np.uint16)
     return np.flatnonzero(draws <= max(round(chance * (1 << 16)) - 1, 0))
-
-
-def dual_ascent(design: Design, penalty: Penalty, target: float) -> Floats | None:
-    """Epochs of dual coordinate ascent, while they converge quickly. It suits wide, sparse rows of similar length."""
-    alpha = penalty.l2[0, 0]
-    if not isinstance(design, LocalDesign) or design.n_margins > 1 or not design.is_sparse or alpha == 0:
-        return None
-    if (penalty.l2[:-1] != alpha).any():
-        return None
-    rows = np.zeros((design.n_rows, 4))
-    rows[:, 0], rows[:, 1] = np.where(design.y > 0.5, 20.0, -20.0), design.y
-    rows[:, 2] = 1 / alpha if design.weights is None else design.weights / alpha
-    if design.offset is not None:
-        rows[:, 3] = design.offset[0]
-    coef = null_coef(design, penalty)[:, 0]
-    if penalty.has_free_intercept:
-        rate = 0.02 * design.moments.squares.sum() / design.moments.total[0]
-    else:
-        rate = alpha / penalty.stiffness[-1, 0]
-    order, anchor, total, gains = np.flatnonzero(rows[:, 2]), coef[-1], 0.0, [np.inf, np.inf]
-    for epoch in range(MOST_DUAL_EPOCHS):
-        _native.shuffle(order, epoch + 1)
-        gains.append(_native.dual_epoch(design.matrix, order, rows, coef, rate))
-        total += gains[-1]
-        if not gains[-1] < 0.5 * gains[-3] or gains[-1] < 0.2 * target * total:
-            break
-        if penalty.has_free_intercept:
-            # The epochs penalise the intercept's distance from an anchor. Moving that along frees it in the end.
-            anchor, coef[-1] = coef[-1], 2 * coef[-1] - anchor
-    return coef[:, None] if np.isfinite(total) else None
