@@ -16,10 +16,29 @@ cdef enum:
     ROW_PRODUCTS = 8  # what a margin's sigmoid costs
 
 
+cdef inline void finish_binary(Block block, bint logarithm, double* out) noexcept nogil:
+    cdef double* second = block.z + block.stride
+    cdef Index i = 0
+    cdef vd margin, tail, likelier, rarer
+    while i < block.n_rows:
+        margin = load(block.z + i)
+        tail = exp_nonpositive(-magnitude(margin))
+        if logarithm:
+            likelier = -log1p_nonnegative(tail)
+            rarer = likelier - magnitude(margin)
+        else:
+            likelier, rarer = splat(1) / (splat(1) + tail), tail / (splat(1) + tail)
+        store(block.z + i, if_less(margin, splat(0), likelier, rarer))
+        store(second + i, if_less(margin, splat(0), rarer, likelier))
+        i += VD
+    for i in range(block.n_rows):
+        out[2 * i], out[2 * i + 1] = block.z[i], second[i]
+
+
 cdef bint finish_block(Block block, Output output, bint one_versus_rest, double* out) noexcept nogil:
     """Write a block's results row by row; return whether its margins were finite. z has room for one more class."""
-    cdef Index i = 0, k, width = block.n_classes
-    cdef vd zeros = splat(0), margin
+    cdef Index i = 0, k
+    cdef vd zeros = splat(0)
     cdef double* z
     for k in range(block.n_classes):
         i, z = 0, block.z + k * block.stride
@@ -31,15 +50,11 @@ cdef bint finish_block(Block block, Output output, bint one_versus_rest, double*
     if output != MARGINS and block.n_classes > 1:
         softmax_block(block.z, block.stride, block.n_classes, block.n_rows, output == LOG_PROBABILITIES)
     elif output != MARGINS:
-        i, width = 0, 2
-        while i < block.n_rows:
-            margin = load(block.z + i)
-            store(block.z + i, sigmoid_of(-margin) if output == PROBABILITIES else log_sigmoid_of(-margin))
-            store(block.z + block.stride + i, sigmoid_of(margin) if output == PROBABILITIES else log_sigmoid_of(margin))
-            i += VD
-    for k in range(width):
+        finish_binary(block, output == LOG_PROBABILITIES, out)
+        return lane_sum(zeros) == 0
+    for k in range(block.n_classes):
         for i in range(block.n_rows):
-            out[i * width + k] = block.z[k * block.stride + i]
+            out[i * block.n_classes + k] = block.z[k * block.stride + i]
     return lane_sum(zeros) == 0
 
 

@@ -48,7 +48,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
         else:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
 
     def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._schema, self._one_versus_rest, self._is_plain = schema, one_versus_rest, schema.encoding is None
@@ -76,7 +76,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _current_schema(self) -> Schema:
         self._check_fitted()
-        n_columns = np.shape(self.coef_)[-1]
+        n_columns = (np.shape(self.coef_) or (1,))[-1]
         return self._schema if self._schema and self._schema.n_columns == n_columns else Schema(n_columns)
 
     @property

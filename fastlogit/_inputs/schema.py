@@ -100,6 +100,7 @@ def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:
     if not 0 < frame.n_rows <= FEW_ROWS or frame.names != encoding.column_names:
         return None
     if is_pandas_dataframe(X):
-        return _real_matrix(X.to_numpy())
+        rows = X.to_numpy()  # of objects, if there are booleans beside numbers
+        return _real_matrix(rows.tolist() if rows.dtype == object else rows)
     columns = _real_matrix(frame.cells())  # the other libraries' own conversions would turn dates into numbers
     return None if columns is None else columns.T

@@ -96,4 +96,4 @@ def _read(file: BinaryIO) -> Any:
     except Refusal:
         raise
     except _CONTENT_ERRORS as error:
-        raise Refusal(f"is damaged or inconsistent ({type(error).__name__}: {str(error):.300})") from error
+        raise Refusal(f"is damaged or inconsistent ({type(error).__name__}: {error!s:.300})") from error

@@ -22,7 +22,7 @@ from fastlogit._saving.container import MOST_ARRAY_BYTES, Reader, Writer, check_
 _LEVEL_TYPES = (bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta)
 _LEVEL_TAGS = ("bytes", "decimal", "date", "datetime", "time", "microseconds")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "frozenset": frozenset}
-_ITEM_DTYPES = {"object": np.dtype(object), "string": np.dtypes.StringDType()}
+_ITEM_DTYPES: dict[str, Any] = {"object": np.dtype(object), "string": np.dtypes.StringDType()}
 _BIT_GENERATORS: dict[str, Any] = {
     "MT19937": np.random.MT19937,
     "PCG64": np.random.PCG64,
@@ -91,6 +91,7 @@ def _plain_equal(value: Any) -> Any:
         return value.value
     if isinstance(value, str):
         return str.__str__(value)
+    base: Any
     for base in int, float, bytes:
         if isinstance(value, base):
             return base(value)
