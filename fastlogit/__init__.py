@@ -1,8 +1,25 @@
 """Logistic regression that reaches the optimum fast."""
 
-from fastlogit import kernels
+from fastlogit import kernels, plot
 from fastlogit._config import show_config
+from fastlogit._discretizer import Discretizer
 from fastlogit._errors import SeparationWarning
+from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
+from fastlogit._estimators.path import logistic_path
+from fastlogit._inference import infer
+from fastlogit._saving import load, save
 
-__all__ = ["LogisticRegression", "SeparationWarning", "kernels", "show_config"]
+__all__ = [
+    "Discretizer",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "SeparationWarning",
+    "infer",
+    "kernels",
+    "load",
+    "logistic_path",
+    "plot",
+    "save",
+    "show_config",
+]
