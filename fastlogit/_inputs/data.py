@@ -33,7 +33,7 @@ def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> 
     n_rows = storage.shape[0]
     classes, numbers = vectors.encode_labels(vectors.as_labels(y, n_rows))
     weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
-    vectors.check_classes(classes, n_rows)
+    vectors.check_classes(classes, n_rows, storage.shape[1])
     offsets = vectors.as_offset(offset, n_rows, 1 if len(classes) == 2 else len(classes))
     design = LocalDesign(storage, numbers, len(classes), weights, offsets)
     if weights is not None:

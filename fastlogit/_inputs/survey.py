@@ -97,7 +97,7 @@ def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[Parti
         survey: Survey | None = batches.total(partial(Survey.of, classes=classes), operator.add)
     if survey is None:
         raise ValueError(f"Found 0 sample(s) while a minimum of 1 is required: no {batches.name} has any rows.")
-    vectors.check_classes(survey.classes, survey.most_rows)
+    vectors.check_classes(survey.classes, survey.most_rows, survey.columns.schema.n_columns if survey.columns else 0)
     if survey.columns is None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     schema, moments = survey.columns.schema, survey.columns.moments
