@@ -137,6 +137,8 @@ def test_frames_with_levels_that_only_some_partitions_hold():
     assert list(model.coef_names_) == list(expected.coef_names_)
     assert_same_model(model, expected)
     np.testing.assert_array_equal(model.predict(lazy[columns]).compute(), expected.predict(frame[columns]))
+    score = model.score(lazy[columns], lazy["label"], lazy["weight"])
+    assert score == pytest.approx(expected.score(frame[columns], frame["label"], frame["weight"]))
 
 
 @pytest.mark.usefixtures("anywhere")

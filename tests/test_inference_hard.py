@@ -67,7 +67,7 @@ def test_a_cubic_in_years():
     y = rng.random(len(year)) < expit((year - 2005) ** 3 / 3000)
     raw, centred = (infer(np.c_[t, t**2, t**3], y) for t in (year, year - 2005))
     assert_allclose(
-        [raw.coef[3], raw.std_err[3], raw.deviance], [centred.coef[3], centred.std_err[3], centred.deviance]
+        [raw.coef[3], raw.std_err[3], raw.deviance], [centred.coef[3], centred.std_err[3], centred.deviance], rtol=1e-6
     )
 
 

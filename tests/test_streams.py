@@ -135,21 +135,26 @@ def test_any_cuts_of_rows_sorted_by_label_give_one_model(cuts, n_classes):
 
 @pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_partitioned_design_answers_as_the_local_one(n_classes):
+@pytest.mark.parametrize("block", [None, slice(2, 4)])
+def test_the_partitioned_design_answers_as_the_local_one(n_classes, block):
     X, y = problem(n_classes)
+    if block:
+        X[::2, 2] = X[1::2, 3] = 0
+        X = sp.csr_array(X)
     whole, parts = read_data(X, y).design, read_batches(StreamParts(Stream(split(X, y)))).design
     coef, direction = np.random.default_rng(1).normal(size=(2, 7, whole.n_margins))
     pairs = [(0, 0)] if n_classes == 2 else [(0, 2), (1, 1)]
 
     def answers(design):
+        design.grams(design.evaluate(coef), GramPlan(block), pairs)  # later passes follow this plan
         before, point = design.evaluate(coef), design.evaluate(coef + 1e-3 * direction)
-        grams = [gram.to_array() for gram in design.grams(point, GramPlan(), pairs)]
+        grams = [gram.to_array() for gram in design.grams(point, GramPlan(block), pairs)]
         drifts = [design.drift(before, point, 0.0), design.drift(point, before, 0.01)]
         product, moments = design.hessian_product(point, direction), design.curvature_moments(point)
-        return point.loss, point.gradient, grams, drifts, product, moments.squares, design.moments.sums
+        return point.loss, point.gradient, grams, drifts, product, moments.sums, moments.squares, moments.total
 
     for answer, expected in zip(answers(parts), answers(whole), strict=True):
-        np.testing.assert_allclose(answer, expected, rtol=1e-9)
+        np.testing.assert_allclose(answer, expected, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -173,15 +173,17 @@ class PartitionedDesign(Design):
             coef = point.coef
             return self.total(lambda part: part.hessian_product(part.evaluate(coef), direction))
         if self.n_margins == 1:
-            return known[0, 0].to_array() @ direction
+            return _product(known[0, 0], direction[:, 0])[:, None]
         product = np.zeros_like(direction)
         for (first, second), gram in known.items():
-            flow = gram.to_array() @ (direction[:, first] - direction[:, second])
+            flow = _product(gram, direction[:, first] - direction[:, second])
             product[:, first] += flow
             product[:, second] -= flow
         return product
 
     def curvature_moments(self, point: Point) -> Moments:
+        if known := self._known_grams(point):
+            return _moments_of([_gram_of((k, k), known) for k in range(self.n_margins)])
         self._wants_moments = True
         gathered = self._gathered(point)
         moments = gathered and gathered.answers.moments
@@ -200,6 +202,23 @@ class PartitionedDesign(Design):
         if np.array_equal(before.coef, after.coef):
             return 1.0
         return self._ask(Questions(after.coef, before=before.coef, floor=floor)).drift
+
+
+def _product(gram: Gram, vector: Floats) -> Floats:
+    others, product = gram.others, np.empty(len(vector))
+    product[others] = gram.rest @ vector[others] + vector[gram.block] @ gram.cross
+    product[gram.block] = gram.cross @ vector[others] + gram.diagonal * vector[gram.block]
+    return product
+
+
+def _moments_of(grams: list[Gram]) -> Moments:
+    """They are each matrix's diagonal and its intercept's row."""
+    sums, squares = np.zeros((2, len(grams[0].rest) + len(grams[0].diagonal), len(grams)))
+    intercept = np.append(np.zeros(len(sums) - 1), 1)
+    for k, gram in enumerate(grams):
+        sums[:, k] = _product(gram, intercept)
+        squares[gram.others, k], squares[gram.block, k] = gram.rest.diagonal(), gram.diagonal
+    return Moments(sums[-1], sums[:-1], squares[:-1])
 
 
 def _gram_of(pair: tuple[int, int], known: dict[tuple[int, int], Gram]) -> Gram:

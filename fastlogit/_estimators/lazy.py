@@ -45,6 +45,17 @@ class Predictor:
             out = predict_rows(storage, self.coef, output, offset, self.one_versus_rest)
         return likeliest(out, self.classes) if self.output is None else out
 
+    @classmethod
+    def of(cls, model: LogisticModel, output: Output | None) -> Predictor:
+        fitted = model._stacked_coef(), model._current_schema(), np.array(model.classes_), model._one_versus_rest
+        return cls(*fitted, type(model).__name__, model.handle_unknown, None if output is None else output.name)
+
+    def count_right(self, batch: Batch) -> Floats:
+        """The weight of the rows whose label is predicted, and of all rows."""
+        (own, numbers), weights = batch.labels(), batch.weights()
+        right = self(batch) == own[numbers.astype(np.intp)]
+        return np.array([right.sum(), len(right)] if weights is None else [weights[right].sum(), weights.sum()])
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         n_margins = self.coef.shape[1]
@@ -59,10 +70,8 @@ def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | N
     from fastlogit._designs.dask_parts import collection  # Dask is optional
     from fastlogit._inputs.dask_batches import dask_batches, row_chunks
 
-    coef, schema, owner = model._stacked_coef(), model._current_schema(), type(model).__name__
-    classes, wanted = np.array(model.classes_), None if output is None else output.name
-    predictor = Predictor(coef, schema, classes, model._one_versus_rest, owner, model.handle_unknown, wanted)
-    batches = dask_batches(X, offset=offset)
+    predictor = Predictor.of(model, output)
+    schema, owner, batches = predictor.schema, predictor.owner, dask_batches(X, offset=offset)
     # Wrong columns show without reading any row.
     if not hasattr(X, "columns"):
         if not np.isnan(X.shape[1]):
@@ -73,6 +82,18 @@ def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | N
         tasks = batches.tasks(predictor, _predict)
     chunks = (row_chunks(X), *((size,) for size in predictor.row_shape))
     return collection("predict", tasks, [batches.partitions], chunks, predictor.dtype)
+
+
+def score_in_place(model: LogisticModel, X: Any, y: Any, sample_weight: Any) -> float:
+    """The accuracy, counted where the rows lie."""
+    from fastlogit._inputs.dask_batches import dask_batches
+
+    count = Predictor.of(model, None).count_right
+    with _threads.using(model.n_jobs):
+        right, total = dask_batches(X, y=y, sample_weight=sample_weight).total(count, np.add)
+    if not total:
+        raise ValueError("There is no row with weight to score.")
+    return float(right / total)
 
 
 def _predict(predictor: Change, n_threads: int, partition: Numbered) -> np.ndarray:

@@ -9,11 +9,12 @@ import numpy as np
 from fastlogit import _threads
 from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import NamingColumns, ParameterError
-from fastlogit._estimators import online, penalties
+from fastlogit._estimators import lazy, online, penalties
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.parameters import check_parameters
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
+from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
 from fastlogit._inputs.stream import Stream
 from fastlogit._solvers.penalty import Penalty
@@ -244,6 +245,10 @@ class LogisticRegression(FittingModel):
             else:
                 self._fit_data(read_batches(StreamParts(stream), None if classes is None else as_classes(classes)))
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows, or of their weight, whose label `predict` gets right."""
+        return lazy.score_in_place(self, X, y, sample_weight) if is_dask(X) else super().score(X, y, sample_weight)
 
     def _learn_once(self, stream: Stream, classes: Any) -> online.State:
         if self.solver == "newton":

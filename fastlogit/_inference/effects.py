@@ -56,9 +56,9 @@ def _sensitivity(part: LocalDesign, coef: Floats) -> Sensitivity:
             slope = weighted * ((j == k) - chances[j])
             first[k, j] = first[j, k] = slope.sum()
             # The derivative is symmetric in its three classes, so those up to j are enough.
-            bends = chances[: j + 1] * (weighted * chances[j] - slope)
-            bends[j] += slope if j == k else 0
-            bends[j] -= weighted * chances[j]
+            both = weighted * chances[j]
+            bends = chances[: j + 1] * (both - slope)
+            bends[j] -= both - slope if j == k else both
             for m, sums in enumerate(rows.column_sums(part, bends).T):
                 for classes in permutations((k, j, m)):
                     second[classes] = sums

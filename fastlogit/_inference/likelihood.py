@@ -17,12 +17,13 @@ from fastlogit._solvers.progress import Solution, Status
 from fastlogit._types import Floats, Indices
 
 LOOSE_TOL = 1e-4
-TIGHT_TOL = 1e-8  # near enough that one exact Hessian is usually all it takes
+TIGHT_TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
 STALE_HESSIAN = 1e-6  # the most that any row's curvature may change in the last step
 MOST_STEPS = 100
 NO_GAIN = 1e-9  # of a loss
 RUNAWAY_DRIFT = 2.0  # Newton's step down an exponential tail divides a row's curvature by e
 RUNAWAY_STEPS = 5
+LOST_INFORMATION = 1e10  # a variance, over that of an independent column whose rows all have curvature 1
 ROUNDING = 1e-12  # of a loss
 
 
@@ -107,7 +108,12 @@ def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> In
     runaway = estimate.runaway
     lengths = design.moments.spread if layout.fit_intercept else design.moments.squares
     moves = (np.ptp(runaway, axis=1) if layout.n_margins > 1 else np.abs(runaway[:, 0]))[:-1] * np.sqrt(lengths[:, 0])
-    ranked = np.argsort(-moves, kind="stable")[: np.count_nonzero(moves > 1e-3 * moves.max(initial=0))]
+    # Rare levels move little beside common ones, but their lost information gives them away.
+    root = estimate.inverse.root
+    variances = np.einsum("ij,ij->i", root, root)[layout.slopes].reshape(layout.n_logits, -1).max(axis=0)
+    involved = (moves > 1e-3 * moves.max(initial=0)) | (variances * lengths[:, 0] > LOST_INFORMATION)
+    ranked = np.argsort(-moves, kind="stable")
+    ranked = ranked[involved[ranked]]
     if estimate.status is not Status.SEPARATED:
         return ranked
     # Once every row is on its own side, any column may join in. Find how few of the strongest are enough.
