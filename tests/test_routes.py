@@ -24,7 +24,7 @@ def any_call(*arguments):
 # For each route: its data, its parameters, and a function that it calls, with a condition on the arguments.
 ROUTES = {
     "compiled": (make_data, {}, (_native, "small_newton", any_call)),
-    "sampled": (lambda: make_data(20_000, 40), {}, (local, "dense_gram", lambda *a: len(a[1]) < 20_000 and a[3])),
+    "sampled": (lambda: make_data(9000, 300), {}, (local, "dense_gram", lambda *a: len(a[1]) < 9000 and a[3])),
     "head start": (lambda: make_data(250_000, 15), {}, (solve, "_fit_sample", any_call)),
     "arrow": (one_hot, {}, (factors, "Arrow", lambda gram, _: len(gram.diagonal) == 1500)),
     "dual": (lambda: make_data(3000, 9000, density=0.002), {}, (_native, "dual_epoch", any_call)),

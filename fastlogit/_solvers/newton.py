@@ -26,6 +26,7 @@ SAFETY = 50  # how far a bound on the gap may exceed the target
 MOST_CG_STEPS = 1000
 MOST_STALENESS = 1000
 BADLY_CUT = 0.3  # of a step
+AT_WALL = 1e-3  # of a step: a row that the model could not see has stopped it
 STALLED_GAP = 1e-10  # a failed search below it has met rounding error
 
 
@@ -182,7 +183,7 @@ class Newton:
         return plain * staleness <= max(self._safe, ROUNDING_GAP * self.at.value)
 
     def _wants_new_model(self, model: Model, gaps: list[float]) -> bool:
-        if self.ladder.has_better(model):
+        if self.ladder.has_better(model) or self.objective.last_length < AT_WALL:
             return True
         if model.is_exact and model.cost < 6 and self._is_cheap():
             # If the curvature has held and progress is still slow, damping is the cause, which secants make up for.
