@@ -13,15 +13,18 @@ from setuptools.command.build_ext import build_ext
 # The kernels are a package of their own, so that an unbuilt `fastlogit/` in the working directory still finds them.
 PACKAGE = "_fastlogit_kernels"
 AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
 INSTRUCTION_SETS = {"baseline": []}
 if sysconfig.get_platform().endswith("x86_64"):
-    INSTRUCTION_SETS["avx2"] = AVX2
-    INSTRUCTION_SETS["avx512"] = [*AVX2, *(f"-mavx512{part}" for part in ("f", "dq", "vl", "bw"))]
-    INSTRUCTION_SETS["avx512"].append("-mprefer-vector-width=512")
+    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+elif sysconfig.get_platform().endswith("universal2"):  # macOS: one file for two processors, of which one has AVX
+    for isa, flags in {"avx2": AVX2, "avx512": AVX512}.items():
+        INSTRUCTION_SETS[isa] = [word for flag in flags for word in ("-Xarch_x86_64", flag)]
 
 CHECKED = os.environ.get("FASTLOGIT_CHECKED") == "1"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
-OPTIMISATION = ["-O1", "-g"] if CHECKED else ["-O3", "-g0"]
+# Python's own flags make signed integers wrap, which would hide their overflow from the sanitizer.
+OPTIMISATION = ["-O1", "-g1", "-fno-wrapv"] if CHECKED else ["-O3", "-g0"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,
