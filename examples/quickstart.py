@@ -49,7 +49,6 @@ for name, model in models.items():
     remark = "  did not converge" if any(issubclass(each.category, ConvergenceWarning) for each in caught) else ""
     print(f"{name:30} {seconds:8.3f} {objective:12.3f} {auc:9.4f}{remark}")
 
-model = models["fastlogit"]
-odds = pd.Series(np.exp(model.coef_[0]), encoder.get_feature_names_out())
-print(f"\nfastlogit took {model.n_iter_[0]} iterations ({model.solver_}). What multiplies the odds of a delay most:")
+odds = pd.Series(np.exp(models["fastlogit"].coef_[0]), encoder.get_feature_names_out())
+print("\nWhat multiplies the odds of a delay most:")
 print(odds.nlargest(5).to_string(float_format="{:.2f}".format))

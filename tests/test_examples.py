@@ -1,0 +1,61 @@
+"""Each script in examples/ runs, and prints what it should."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fastlogit import _native
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run(name, folder):
+    command = [sys.executable, EXAMPLES / f"{name}.py"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    assert "Warning" not in result.stderr
+    return result.stdout
+
+
+def row(printed, name):
+    """The numbers on the line that starts with `name`."""
+    [line] = (line for line in printed.splitlines() if line.startswith(f"{name}  "))
+    return [float(number) for number in re.findall(r"\d+\.\d+", line)]
+
+
+def test_every_example_has_a_test():
+    tested = {name.removeprefix("test_") for name in globals()} | {"parquet_stream"}  # which is in test_streams.py
+    assert {path.stem for path in EXAMPLES.glob("*.py")} <= tested
+
+
+def test_quickstart(tmp_path):
+    printed = run("quickstart", tmp_path)
+    assert f"instruction set: {_native.ISA}" in printed
+    ours, exact = row(printed, "fastlogit"), row(printed, "scikit-learn, newton-cholesky")
+    assert ours[1] == pytest.approx(exact[1], rel=1e-6)
+    assert ours[2] == pytest.approx(exact[2], abs=1e-3)
+
+
+def test_iris(tmp_path):
+    printed = run("iris", tmp_path)
+    assert "petal width of 1.66 cm" in printed
+    assert [path.read_bytes()[1:4] for path in tmp_path.iterdir()] == [b"PNG", b"PNG"]
+
+
+def test_imbalanced(tmp_path):
+    printed = run("imbalanced", tmp_path)
+    default, weighted, tuned = (row(printed, name) for name in ("default", "balanced class weights", "tuned for F1"))
+    recall, f1, log_loss = 2, 3, 5
+    assert weighted[recall] > default[recall]
+    assert tuned[f1] > default[f1]
+    assert tuned[log_loss] == default[log_loss] < weighted[log_loss]
+
+
+def test_flights(tmp_path):
+    printed = run("flights", tmp_path)
+    assert set(re.findall(r"^origin\[(\w+)\]", printed, re.MULTILINE)) == {"EWR", "LGA"}  # JFK is the reference
+    chance, lower, upper = map(int, re.findall(r"(\d+)%", printed.splitlines()[-1]))
+    assert 40 < lower < chance < upper < 70
