@@ -13,7 +13,7 @@ from fastlogit._solvers import columns
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.screening import screened_path
-from fastlogit._solvers.solve import ABSENT_MARGIN, _symmetric, solve
+from fastlogit._solvers.solve import ABSENT_MARGIN, solve, symmetric
 from fastlogit._solvers.starts import null_coef
 from fastlogit._solvers.trail import Fit, Trail
 from fastlogit._types import Floats
@@ -51,7 +51,7 @@ def _sparse_path(
     for _ in alphas:
         with np.errstate(all="ignore"):
             solution, n_iter = next(fits)
-        coef = _symmetric(solution.coef, unit) if design.n_margins > 1 else solution.coef
+        coef = symmetric(solution.coef, unit) if design.n_margins > 1 else solution.coef
         runaway = None if solution.runaway is None else columns.with_intercept_moved(solution.runaway, shift, -1)
         yield Solution(columns.with_intercept_moved(coef, shift, -1), solution.loss, solution.status, runaway), n_iter
 

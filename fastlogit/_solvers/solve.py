@@ -94,7 +94,7 @@ def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: 
     else:
         solution = working_set_newton(objective, at, progress)
     if design.n_margins > 1:
-        solution.coef = _symmetric(solution.coef, penalty)
+        solution.coef = symmetric(solution.coef, penalty)
     if solution.runaway is not None:
         solution.runaway = columns.with_intercept_moved(solution.runaway, shift, -1)
     return replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1))
@@ -111,7 +111,7 @@ def _fit_sample(sample: LocalDesign, penalty: Penalty) -> tuple[Floats | None, F
     return newton.at.coef, model.factor if model.is_whole else None
 
 
-def _symmetric(coef: Floats, penalty: Penalty) -> Floats:
+def symmetric(coef: Floats, penalty: Penalty) -> Floats:
     """Where nothing decides the part that all classes share, make it zero, as scikit-learn does."""
     free = np.append(penalty.unpenalised, penalty.has_free_intercept)
     if penalty.bounds is not None:
