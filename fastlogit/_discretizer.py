@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_pyarrow_table
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
@@ -17,17 +18,18 @@ from sklearn.utils.validation import _check_feature_names_in, check_array, check
 
 from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
 from fastlogit._frames.bins import MAX_BINS, Bins, Categories, cross, given_edges, quantile_edges, uniform_edges
-from fastlogit._frames.column import Column, learn_levels
+from fastlogit._frames.column import learn_levels
 from fastlogit._frames.detect import frame_class, is_frame, open_frame
 from fastlogit._frames.frame import Coded, Frame, Kind
 from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
+from fastlogit._inputs.dask_detect import is_dask
 
 _STRATEGIES = {"quantile": quantile_edges, "uniform": uniform_edges}
 _MAX_CROSSED = 8  # columns in one cross
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
     """What a fit learns. Columns go by their position in fit."""
 
     names: Names  # positions, unless the columns had string names
@@ -119,7 +121,7 @@ class Discretizer(TransformerMixin, BaseEstimator):
             if kinds[at] not in (Kind.CATEGORY, Kind.BOOLEAN):
                 raise ValueError(f"Column {names[at]!r} cannot be crossed: it is neither binned nor categorical.")
             categories[at] = Categories(learn_levels(frame, at, np.empty(frame.n_rows, np.int32)))
-        return self._adopt(_Plan(names, bins, categories, crosses, Kind.CATEGORY in kinds))
+        return self._adopt(Plan(names, bins, categories, crosses, Kind.CATEGORY in kinds))
 
     def transform(self, X: Any) -> Any:
         """Replace numbers by their bins, and append the crossed columns.
@@ -147,10 +149,11 @@ class Discretizer(TransformerMixin, BaseEstimator):
         coded |= {at: categories.match(frame, positions[at]) for at, categories in plan.categories.items()}
         columns += [functools.reduce(cross, (coded[at] for at in crossed)) for crossed in plan.crosses]
 
-        builder = frame
-        if isinstance(frame, ArrayFrame) and (library := _get_output_config("transform", self)["dense"]) != "default":
-            builder = frame_class(library)  # set_output's own conversion would lose the categories
-        return builder.assemble(dict(zip(plan.output_names(), columns, strict=True)), frame)
+        # set_output's own conversion would lose an array's categories, and cannot make pandas of Arrow.
+        library = _get_output_config("transform", self)["dense"]
+        builder = frame_class(library) if isinstance(frame, ArrayFrame) and library != "default" else frame
+        table = builder.assemble(dict(zip(plan.output_names(), columns, strict=True)), frame)
+        return table.to_pandas() if library == "pandas" and is_pyarrow_table(table) else table
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """The names of the output columns: those of the input, then one for each cross.
@@ -188,13 +191,18 @@ class Discretizer(TransformerMixin, BaseEstimator):
         for key, edges in (self.edges or {}).items():
             given_edges(key, edges)
         crosses = () if self.crosses is None else self.crosses
-        if not (isinstance(crosses, list | tuple) and all(map(_is_cross, crosses))):
+        if not (isinstance(crosses, list | tuple) and all(map(is_cross, crosses))):
             raise ValueError(
                 f"crosses must be a list of tuples of 2 to {_MAX_CROSSED} columns, like [('a', 'b')], "
                 f"got {self.crosses!r:.80}."
             )
 
     def _open(self, X: Any) -> Frame:
+        if is_dask(X):
+            raise TypeError(
+                "Discretizer needs X in memory. Fit it on a sample, and apply it to a Dask data frame with "
+                "X.map_partitions(discretizer.transform)."
+            )
         if is_frame(X):
             return open_frame(X)
         array = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, estimator=self, input_name="X")
@@ -217,7 +225,7 @@ class Discretizer(TransformerMixin, BaseEstimator):
                 bins[at] = Bins(_STRATEGIES[self.strategy](values[np.isfinite(values)], int(counts[at])))
         return bins
 
-    def _adopt(self, plan: _Plan) -> Self:
+    def _adopt(self, plan: Plan) -> Self:
         names = plan.output_names()
         check_unique(tuple(names))
         self._plan = plan
@@ -229,64 +237,6 @@ class Discretizer(TransformerMixin, BaseEstimator):
             del self.feature_names_in_
         return self
 
-    def _to_state(self) -> dict[str, Any]:
-        """The parameters and the fit, as strict JSON can hold them. Dicts go as pairs, since keys may be integers."""
-        check_is_fitted(self)
-        self._check_parameters()
-        plan, n_bins, edges, crosses = self._plan, self.n_bins, self.edges, self.crosses
-        return {
-            "parameters": {
-                "n_bins": [[_key(k), int(n)] for k, n in n_bins.items()]
-                if isinstance(n_bins, Mapping)
-                else int(n_bins),
-                "strategy": self.strategy,
-                "edges": None if edges is None else [[_key(k), given_edges(k, cuts)] for k, cuts in edges.items()],
-                "crosses": None if crosses is None else [list(map(_key, keys)) for keys in crosses],
-            },
-            "names": list(plan.names),
-            "edges": [[at, bins.edges.tolist()] for at, bins in plan.bins.items()],
-            "categories": [[at, categories.column.to_state()] for at, categories in plan.categories.items()],
-            "crosses": list(map(list, plan.crosses)),
-            "any_order": plan.any_order,
-        }
-
-    @classmethod
-    def _from_state(cls, state: Any) -> Self:
-        """The inverse of `_to_state`. Raises ValueError on a damaged state."""
-        try:
-            n_bins, strategy, edges, crosses = (
-                state["parameters"][name] for name in ("n_bins", "strategy", "edges", "crosses")
-            )
-            discretizer = cls(
-                dict(n_bins) if isinstance(n_bins, list) else n_bins,
-                strategy=strategy,
-                edges=None if edges is None else dict(edges),
-                crosses=None if crosses is None else list(map(tuple, crosses)),
-            )
-            discretizer._check_parameters()
-            return discretizer._adopt(_plan_from_state(state))
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(f"The saved Discretizer is invalid ({type(error).__name__}: {error}).") from error
-
-
-def _plan_from_state(state: dict[str, Any]) -> _Plan:
-    if not all(isinstance(state[part], list) for part in ("names", "edges", "categories", "crosses")):
-        raise ValueError("names, edges, categories and crosses must be lists")
-    names = tuple(state["names"])
-    if not (all_strings(names) or (names and names == tuple(range(len(names))))):
-        raise ValueError("the columns must have names or positions")
-    bins = {at: Bins(given_edges(at, edges)) for at, edges in state["edges"]}
-    categories = {at: Categories(Column.from_state(column)) for at, column in state["categories"]}
-    crosses = list(map(tuple, state["crosses"]))
-    crossed = [at for positions in crosses for at in positions]
-    if not all(type(at) is int and 0 <= at < len(names) for at in [*bins, *categories, *crossed]):
-        raise ValueError("a column's position is out of range")
-    if not all(map(_is_cross, crosses)) or set(crossed) - bins.keys() != categories.keys():
-        raise ValueError("the crosses do not fit the columns")
-    if not isinstance(state["any_order"], bool):
-        raise ValueError("any_order must be a boolean")
-    return _Plan(names, bins, categories, crosses, state["any_order"])
-
 
 def _names_of(frame: Frame) -> Names:
     return frame.names if all_strings(frame.names) else tuple(range(len(frame.names)))
@@ -296,12 +246,8 @@ def _labels(names: Names) -> list[str]:
     return [name if isinstance(name, str) else f"x{name}" for name in names]
 
 
-def _is_cross(keys: object) -> bool:
+def is_cross(keys: object) -> bool:
     return isinstance(keys, list | tuple) and 2 <= len(keys) <= _MAX_CROSSED
-
-
-def _key(column: Any) -> str | int:
-    return str(column) if isinstance(column, str) else int(column)
 
 
 def _find(key: Any, position_of: dict[Any, int], parameter: str) -> int:

@@ -21,6 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastlogit import Discretizer, LogisticRegression
 from fastlogit._frames import Encoding
+from fastlogit._saving.discretizer import discretizer_from_state, discretizer_to_state
 
 each_library = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
 PEOPLE = {"age": [10, 18, 70, None], "city": ["Oslo", "Rome", None, "Oslo"], "member": [True, False, True, True]}
@@ -227,7 +228,7 @@ def fitted_with_everything():
 
 def test_state_pickle_and_clone_give_the_same_output():
     frame, discretizer = pd.DataFrame(PEOPLE), fitted_with_everything()
-    loaded = Discretizer._from_state(json.loads(json.dumps(discretizer._to_state(), allow_nan=False)))
+    loaded = discretizer_from_state(json.loads(json.dumps(discretizer_to_state(discretizer), allow_nan=False)))
     assert loaded.feature_names_in_.tolist() == list(PEOPLE)
     for other in (loaded, clone(loaded).fit(frame), pickle.loads(pickle.dumps(discretizer))):
         pd.testing.assert_frame_equal(other.transform(frame), discretizer.transform(frame))
@@ -236,7 +237,7 @@ def test_state_pickle_and_clone_give_the_same_output():
 def test_state_of_an_array_fit():
     X = np.random.default_rng(0).normal(size=(40, 2))
     discretizer = Discretizer(crosses=[(0, 1)]).fit(X)
-    loaded = Discretizer._from_state(json.loads(json.dumps(discretizer._to_state())))
+    loaded = discretizer_from_state(json.loads(json.dumps(discretizer_to_state(discretizer))))
     assert loaded.get_params() == discretizer.get_params()
     assert not hasattr(loaded, "feature_names_in_")
     assert_array_equal(np.asarray(loaded.transform(X)), np.asarray(discretizer.transform(X)))
@@ -260,7 +261,7 @@ def test_state_of_an_array_fit():
 )
 def test_damaged_state(damage):
     with pytest.raises(ValueError, match="saved Discretizer is invalid"):
-        Discretizer._from_state(fitted_with_everything()._to_state() | damage)
+        discretizer_from_state(discretizer_to_state(fitted_with_everything()) | damage)
 
 
 @pytest.mark.parametrize("make", [np.asarray, pd.DataFrame, pl.DataFrame])
@@ -290,3 +291,10 @@ def test_the_missing_bin_gets_its_own_probability():
     X, y = np.array([[np.nan]] * 10 + [[1.0]] * 10), [1] * 9 + [0] * 9 + [1] * 2
     model = make_pipeline(Discretizer(), LogisticRegression(C=1e6)).fit(X, y)
     assert_allclose(model.predict_proba([[np.nan], [5.0]])[:, 1], [0.9, 0.2], atol=1e-3)
+
+
+def test_an_arrow_table_can_come_out_as_pandas():
+    table = pa.table({"age": [1.0, 2.0, 30.0], "city": ["Oslo", None, "Rome"]})
+    binned = Discretizer(edges={"age": [10]}).set_output(transform="pandas").fit_transform(table)
+    assert binned["age"].cat.ordered
+    assert binned["age"].tolist() == ["(-inf, 10)", "(-inf, 10)", "[10, inf)"]

@@ -8,6 +8,7 @@ import sys
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -519,3 +520,10 @@ def test_estimator_names_missing_and_renamed_columns(survey_model):
         survey_model.predict(frame.drop(columns="shop"))
     with pytest.raises(ValueError, match=r"- town\n.*\n- city"):
         survey_model.predict(frame.rename(columns={"city": "town"}))
+
+
+def test_a_narwhals_frame_is_read_as_the_table_inside():
+    frame = pl.DataFrame({"age": [1.0, 2.0, 3.0], "city": ["Rome", None, "Oslo"]})
+    encoding, table = Encoding.learn(nw.from_native(frame))
+    assert encoding.coef_names == ["age", "city[Oslo]", "city[Rome]", "city[<missing>]"]
+    assert table.codes[:, 0].tolist() == [1, 2, 0]

@@ -230,3 +230,8 @@ def test_without_matplotlib_the_error_names_the_extra():
     errors = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "ImportError: fastlogit.plot needs matplotlib" in errors
     assert "'plot' extra" in errors
+
+
+def test_only_the_five_plots_are_public():
+    public = [name for name in dir(plot) if not name.startswith("_")]
+    assert public == plot.__all__ == ["coefficients", "convergence", "decision_boundary", "path", "probability_curve"]

@@ -59,3 +59,7 @@ def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> 
     coef = np.empty((rows.shape[1] + 1, len(rows)), order=order)
     coef[:-1], coef[-1] = rows.T, intercept
     return coef
+
+
+def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:
+    return np.asarray(classes).take((margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1))

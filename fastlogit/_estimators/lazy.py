@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit import _threads
 from fastlogit._designs.parts import Change, Numbered
-from fastlogit._designs.prediction import Output
+from fastlogit._designs.prediction import Output, likeliest, predict
 from fastlogit._errors import NamingColumns
 from fastlogit._frames.names import match_columns
 from fastlogit._inputs.batch import Batch
@@ -34,15 +34,13 @@ class Predictor:
     output: str | None  # the name of an `Output`, which cannot be pickled, or None for labels
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        from fastlogit._estimators.model import likeliest, predict_rows  # that module imports this one
-
         if not batch.n_rows:
             return np.empty((0, *self.row_shape), self.dtype)
         with NamingColumns(self.schema.given_names):
             storage = self.schema.read(batch.X, self.owner, self.unseen)
             offset = as_offset(batch.offset, batch.n_rows, self.coef.shape[1])
             output = Output.MARGINS if self.output is None else getattr(Output, self.output)
-            out = predict_rows(storage, self.coef, output, offset, self.one_versus_rest)
+            out = predict(storage, self.coef, output, offset, self.one_versus_rest)
         return likeliest(out, self.classes) if self.output is None else out
 
     @classmethod

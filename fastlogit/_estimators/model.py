@@ -13,7 +13,6 @@ from sklearn.exceptions import NotFittedError
 from fastlogit import _native, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.prediction import Output
-from fastlogit._designs.storage import Storage
 from fastlogit._errors import NamingColumns
 from fastlogit._estimators.lazy import predict_lazily
 from fastlogit._inputs.dask_detect import is_dask
@@ -125,7 +124,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """The likeliest class of each row."""
         if type(X) is not np.ndarray and is_dask(X):
             return predict_lazily(self, X, offset, None)
-        return likeliest(self._predict(X, offset, _MARGINS), self.classes_)
+        return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, atomically and without pickle, for `fastlogit.load`.
@@ -191,13 +190,3 @@ def _as_floats(name: str, values: Any) -> Floats:
         raise ValueError(f"Complex data not supported in {name}.")
     array = np.ascontiguousarray(array, np.float64)
     return array if array.flags.aligned else array.copy()
-
-
-def predict_rows(
-    storage: Storage, coef: Floats, output: Output, offset: Floats | None, one_versus_rest: bool
-) -> Floats:
-    return prediction.predict(storage, coef, output, offset, one_versus_rest)
-
-
-def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:
-    return np.asarray(classes).take((margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1))

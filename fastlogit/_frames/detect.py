@@ -6,6 +6,7 @@ import functools
 import importlib
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from narwhals import dependencies
 
@@ -24,7 +25,7 @@ def open_frame(X: Any) -> Frame:
         raise TypeError(f"Expected a pandas, polars or Arrow table, got {type(X).__name__}.")
     if library == "lazy":
         raise TypeError("A polars LazyFrame holds no data yet: call .collect() on it first.")
-    return frame_class(library)(X)
+    return open_frame(X.to_native()) if library == "narwhals" else frame_class(library)(X)
 
 
 @functools.cache
@@ -44,4 +45,4 @@ def _library_of(X: Any) -> str | None:
         return "polars" if isinstance(X, pl.DataFrame) else "lazy"
     if (pa := dependencies.get_pyarrow()) and isinstance(X, pa.Table | pa.RecordBatch):
         return "arrow"
-    return None
+    return "narwhals" if isinstance(X, nw.DataFrame) else None

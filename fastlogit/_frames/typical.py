@@ -14,12 +14,15 @@ from sklearn.utils.validation import check_array
 from fastlogit._frames.detect import is_frame, open_frame
 from fastlogit._frames.frame import Frame, Kind
 from fastlogit._frames.names import all_strings
+from fastlogit._inputs.dask_detect import is_dask
 
 
 class TypicalRows:
     """Typical is a number's lower median (the usual median, if sparse) and any other column's commonest value."""
 
     def __init__(self, X: Any) -> None:
+        if is_dask(X):
+            raise TypeError("A plot needs X in memory: pass a computed sample of the Dask collection.")
         self._frame = frame = open_frame(X) if is_frame(X) else None
         if frame is not None:
             self.shape = (frame.n_rows, len(frame.names))

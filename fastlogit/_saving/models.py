@@ -20,6 +20,7 @@ from fastlogit._frames import Encoding
 from fastlogit._inputs.schema import Schema
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_size, newer
+from fastlogit._saving.discretizer import discretizer_from_state, discretizer_to_state
 from fastlogit._saving.values import from_json, to_json
 from fastlogit._solvers.sgd import Memory, Seen
 from fastlogit._types import Floats
@@ -35,7 +36,7 @@ def model_to_json(model: Any, writer: Writer) -> dict[str, Any]:
             return {"kind": kind, **_estimator_to_json(model, writer)}
     if type(model) is Discretizer:
         output = getattr(model, "_sklearn_output_config", {}).get("transform")
-        return {"kind": "Discretizer", "state": model._to_state(), "output": output}
+        return {"kind": "Discretizer", "state": discretizer_to_state(model), "output": output}
     if type(model) is Pipeline:
         steps = [[name, step if _is_skipped(step) else model_to_json(step, writer)] for name, step in model.steps]
         # Not `memory`: a refit would unpickle from whatever folder the file named.
@@ -57,7 +58,7 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> Any:
         lengths = [len(str(name)) for name in state["names"]]
         crossed = sum(lengths[at] for cross in state["crosses"] for at in cross)
         check_size("crossed columns' names", crossed, MOST_TEXT_BYTES)
-        return Discretizer._from_state(state).set_output(transform=item["output"])
+        return discretizer_from_state(state).set_output(transform=item["output"])
     if kind == "Pipeline":
         _check_known("field", item, ["kind", "steps", "parameters"])
         _check_known("parameter", item["parameters"], ["verbose"])

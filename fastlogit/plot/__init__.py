@@ -1,0 +1,11 @@
+"""Plots of a model and of its fit. Each draws on ``ax``, or on a new figure, and returns the axes.
+
+They need matplotlib, which comes with the ``plot`` extra.
+"""
+
+from fastlogit.plot._convergence import convergence
+from fastlogit.plot._features import decision_boundary, probability_curve
+from fastlogit.plot._forest import coefficients
+from fastlogit.plot._path import path
+
+__all__ = ["coefficients", "convergence", "decision_boundary", "path", "probability_curve"]

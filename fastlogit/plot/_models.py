@@ -1,0 +1,29 @@
+"""Finds the fitted estimator, and the names of its coefficients, in whatever was passed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+
+def final_step(model: Any, attribute: str, expected: str) -> Any:
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    if hasattr(model, "fit"):
+        check_is_fitted(model)
+    if not hasattr(model, attribute):
+        raise TypeError(f"{expected}, got {type(model).__name__}.")
+    return model
+
+
+def coef_names(model: Any) -> list[str]:
+    final = final_step(model, "coef_names_", "Expected a fastlogit estimator")
+    names = list(final.coef_names_)
+    if isinstance(model, Pipeline) and len(model) > 1 and names == [f"x{at}" for at in range(len(names))]:
+        # The last step saw a bare array, but the steps before it may know the names.
+        steps = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+        if steps and all(hasattr(step, "get_feature_names_out") for step in steps):
+            return list(model[:-1].get_feature_names_out())
+    return names
