@@ -1,5 +1,6 @@
 """infer against statsmodels, on its bundled data."""
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -203,6 +204,53 @@ def test_formulas(fair, library, terms):
         same_fit(result, expected)
     assert all(name in repr(result) for name in result.names)
     assert result.marginal_effects().names == [name for name in result.names if name != "Intercept"]
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        pd.DataFrame.convert_dtypes,
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        lambda frame: frame.astype(object),
+        lambda frame: frame.astype({"a": np.int8, "b": np.uint8}),
+        lambda frame: frame.astype({"job": pd.CategoricalDtype(["none", "clerk", "cook", "nurse", "unused"])}),
+        pl.from_pandas,
+        pa.Table.from_pandas,
+        nw.from_native,
+    ],
+)
+def test_a_formula_reads_any_dtype_alike(hold):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(100, size=(400, 2)), columns=["a", "b"])
+    frame["job"], frame["flag"] = rng.choice(["clerk", "cook", "nurse"], 400), rng.random(400) < 0.5
+    frame["y"] = rng.integers(2, size=400)
+    formula = "y ~ job + flag + a + I(a**2) + a:b"
+    result, expected = infer(formula, data=hold(frame)), smf.logit(formula, frame).fit(**EXACT)
+    assert result.names == ["Intercept", "job[T.cook]", "job[T.nurse]", "flag", "a", "I(a ** 2)", "a:b"]
+    same_fit(result, expected)
+    close(result.predict(hold(frame[:1])).probability, expected.predict()[:1])
+
+
+def test_a_formula_remembers_the_order_of_levels(fair):
+    sizes = pd.cut(fair.age, [0, 25, 35, 99], labels=["young", "middle", "old"])
+    result = infer("y ~ I(size >= 'middle')", data=fair.assign(size=sizes))
+    shares = fair.y.groupby(fair.age > 25).mean()
+    close(result.predict(pl.DataFrame({"size": ["young", "old"]})).probability, shares)
+    with pytest.raises(ValueError, match=r"unseen in fit.*'ancient'"):
+        infer("y ~ size", data=fair.assign(size=sizes)).predict(pd.DataFrame({"size": ["ancient"]}))
+
+
+def test_a_formula_names_the_column_at_fault(fair):
+    frame = fair.assign(day=pd.date_range("2020", periods=len(fair)))
+    with pytest.raises(ValueError, match="Column 'day' has dtype datetime64"):
+        infer("y ~ day", data=frame)
+    close(infer("y ~ I(day.dt.month)", data=frame).coef, infer(frame.day.dt.month.to_frame(), frame.y).coef)
+    result = infer("y ~ age + educ", data=frame)
+    age = frame.age  # must not stand in for the column
+    with pytest.raises(ValueError, match=r"lacks the formula's columns \['age'\]"):
+        result.predict(frame.drop(columns=age.name))
+    with pytest.raises(ValueError, match="Column 'age' must hold numbers, but row 0 holds 'old'"):
+        result.predict(frame.assign(age="old"))
 
 
 def test_a_formula_s_left_side_and_named_columns(fair):

@@ -228,3 +228,12 @@ def test_firth_says_when_it_is_too_large_to_profile(monkeypatch):
         result = infer(*problem(), firth=True)
     assert_allclose(result.conf_int().mean(axis=1), result.coef)
     assert "Wald intervals" in repr(result)
+
+
+def test_a_separated_reference_level_is_named():
+    X = pd.DataFrame({"city": np.repeat(["Bern", "Oslo", "Rome"], 10)})
+    y = np.r_[np.ones(10), np.tile([0, 1], 10)]
+    with pytest.warns(SeparationWarning, match=r"may be the reference level 'city\[Bern\]'\.$"):
+        infer(X, y)
+    with pytest.warns(SeparationWarning, match=r"columns 'city\[Bern\]' predict.*finite ones\.$"):
+        infer(X, y, reference={"city": "Oslo"})

@@ -46,7 +46,7 @@ def fit(
         with NamingColumns(lambda: names):
             estimate = (firth if use_firth else likelihood).maximise(design, layout)
         separated = [names[at] for at in likelihood.separating_columns(design, layout, estimate)]
-        _warn_unless_converged(estimate.status, separated)
+        _warn_unless_converged(estimate.status, separated, terms)
 
         coef, root = layout.to_coef(estimate.parameters), estimate.inverse.root
         if cov_type != "model":
@@ -97,13 +97,15 @@ def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> t
     return statistic, copy.deepcopy(profile) if isinstance(design, LocalDesign) else profile
 
 
-def _warn_unless_converged(status: Status, separated: list[str]) -> None:
+def _warn_unless_converged(status: Status, separated: list[str], terms: Terms) -> None:
     if status in (Status.SEPARATED, Status.QUASI_SEPARATED):
         kind, rows = ("Complete", "every row") if status is Status.SEPARATED else ("Quasi-complete", "some rows")
         message = (
             f"{kind} separation: the columns {listed(separated)} predict {rows} perfectly, so their estimates are "
             "infinite, and the values and standard errors shown for them mean nothing. Use firth=True for finite ones."
         )
+        if references := terms.references_behind(separated):
+            message += f" As all other levels are affected, the cause may be the reference level {listed(references)}."
         warnings.warn(message, SeparationWarning, stacklevel=4)
     elif status is not Status.CONVERGED:
         message = "The fit failed to converge. Look for nearly collinear columns or extreme values."

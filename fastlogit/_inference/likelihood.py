@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastlogit._designs.design import Design, Point
-from fastlogit._inference.information import Whitening, inverse_information
+from fastlogit._inference.information import Whitening, exact_plan, inverse_information
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.subsets import solve_smooth, with_columns
+from fastlogit._solvers import costs
 from fastlogit._solvers.objective import SEPARATED_LOSS
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Solution, Status
@@ -19,6 +20,7 @@ from fastlogit._types import Floats, Indices
 LOOSE_TOL = 1e-4
 TIGHT_TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
 STALE_HESSIAN = 1e-6  # the most that any row's curvature may change in the last step
+CHEAP_HESSIAN = 1e7  # in the unit of `costs`: one that is worth taking again after that step, for the last digits
 MOST_STEPS = 100
 NO_GAIN = 1e-9  # of a loss
 RUNAWAY_DRIFT = 2.0  # Newton's step down an exponential tail divides a row's curvature by e
@@ -63,6 +65,8 @@ def _newton(design: Design, layout: Layout, parameters: Floats) -> Estimate:
             break
         parameters, drift = parameters + length * step, design.drift(point, reached, 0.0)
         if length == 1 and drift <= 1 + STALE_HESSIAN and design.drift(reached, point, 0.0) <= 1 + STALE_HESSIAN:
+            if design.gram_is_free or design.n_margins**2 * _hessian_cost(design) <= CHEAP_HESSIAN:
+                inverse = inverse_information(design, layout, reached)
             return Estimate(parameters, reached.loss, inverse, Status.CONVERGED)
         is_complete = _fits_every_row(design, reached.loss)
         is_spent = is_complete or reached.loss > point.loss * (1 - NO_GAIN)
@@ -72,6 +76,10 @@ def _newton(design: Design, layout: Layout, parameters: Floats) -> Estimate:
             return Estimate(parameters, reached.loss, inverse, status, layout.to_coef(step))
         point = reached
     return Estimate(parameters, point.loss, inverse, Status.STALLED)
+
+
+def _hessian_cost(design: Design) -> float:
+    return costs.gram(design, exact_plan(design)) + costs.factor(design.n_columns)
 
 
 def _fits_every_row(design: Design, loss: float) -> bool:

@@ -203,7 +203,7 @@ class InferenceResult:
 
     def _notes(self) -> list[str]:
         lists = {
-            "Reference levels": self._model.terms.references,
+            "Reference levels": list(self._model.terms.references.values()),
             "Aliased, so not estimated": self.aliased,
             "Separated, so the estimates and their errors mean nothing (try firth=True)": self.separated,
         }

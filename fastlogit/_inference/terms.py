@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ class Terms:
     columns: Indices
     names: list[str]
     owners: list[str]  # each column's term
-    references: list[str]
+    references: dict[str, str]  # for a table's categorical terms, the name of the level that is left out
 
     @classmethod
     def of_schema(cls, schema: Schema, fit_intercept: bool, reference: Mapping[Any, Any]) -> Terms:
@@ -35,7 +36,7 @@ class Terms:
             if levels_of.get(name) is None:
                 raise ValueError(f"reference names {name!r:.80}, which is not a categorical column of X.")
         if encoding is None:
-            return cls(schema, np.arange(len(names)), names, names, [])
+            return cls(schema, np.arange(len(names)), names, names, {})
         owners: list[str] = []
         dropped, spans_intercept = [], fit_intercept
         for term, (name, levels) in zip(encoding.term_names, levels_of.items(), strict=True):
@@ -49,18 +50,29 @@ class Terms:
                 else:
                     spans_intercept = True
             owners += [term] * (1 if levels is None else len(levels))
-        return cls._without(schema, names, owners, dropped, [names[at] for at in dropped])
+        return cls._without(schema, names, owners, dropped, {owners[at]: names[at] for at in dropped})
 
     @classmethod
     def of_formula(cls, source: FormulaColumns) -> Terms:
-        return cls._without(source, source.names, source.owners, source.ones, [])
+        return cls._without(source, source.names, source.owners, source.ones, {})
 
     @classmethod
     def _without(
-        cls, source: Schema | FormulaColumns, names: list[str], owners: list[str], out: list[int], references: list[str]
+        cls,
+        source: Schema | FormulaColumns,
+        names: list[str],
+        owners: list[str],
+        out: list[int],
+        references: dict[str, str],
     ) -> Terms:
         columns = np.delete(np.arange(len(names)), out)
         return cls(source, columns, [names[at] for at in columns], [owners[at] for at in columns], references)
+
+    def references_behind(self, names: list[str]) -> list[str]:
+        """The reference levels of the terms that have several columns, all of them among `names`."""
+        given = set(names)
+        among = Counter(owner for name, owner in zip(self.names, self.owners, strict=True) if name in given)
+        return [level for term, level in self.references.items() if 1 < among[term] == self.owners.count(term)]
 
     def read(self, X: Any, context: Mapping[str, Any]) -> Storage:
         """All matrix columns of new rows. An unseen level is an error, since it would pass for the reference."""
