@@ -7,6 +7,7 @@ import importlib.util
 import itertools
 import math
 import re
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from fastlogit._estimators.model import LogisticModel
 
 _INTERVAL = re.compile(r"[(\[][^,]+, [^,]+[)\]]")
+_NA_TEXT = "<NA>"
 
 
 def to_sklearn(model: LogisticModel) -> Any:
@@ -124,7 +126,18 @@ def _encoder(encoding: Encoding, handle_unknown: str) -> tuple[ColumnTransformer
             columns += [start + position for position in positions]
             start += 1 if levels is None else len(levels)
     transformer = ColumnTransformer(transformers).set_output(transform="default")
-    return transformer.fit(_as_table(example, encoding.has_string_names)), columns
+    transformer.fit(_as_table(example, encoding.has_string_names))
+    for at, levels in enumerate(encoding.levels):
+        if levels and _NA_TEXT not in levels:
+            _admit_pandas_na(transformer.named_transformers_[f"levels{at}"])
+    return transformer, columns
+
+
+def _admit_pandas_na(encoder: Any) -> None:
+    """Put pandas' NA where its text held its place: a fitted encoder matches it, but `fit` would try to sort it."""
+    if isinstance(encoder, OneHotEncoder) and (pd := sys.modules.get("pandas")):
+        [categories] = encoder.categories_
+        categories[:] = [pd.NA if category == _NA_TEXT else category for category in categories]
 
 
 def _one_hot(key: Any, levels: tuple[Level, ...], handle_unknown: str) -> tuple[Any, np.ndarray, list[int]]:
@@ -143,12 +156,12 @@ def _one_hot(key: Any, levels: tuple[Level, ...], handle_unknown: str) -> tuple[
     dtype: str | None = "O"
     as_text = types == {str} and all(map(_INTERVAL.fullmatch, known))  # a pandas Interval's level is its text
     if as_text:
-        missing = ["nan", "None", "<NA>"]
+        missing = ["nan", "None", _NA_TEXT]
     elif types - {str}:
         known = dict(sorted(known.items()))  # as scikit-learn demands of numbers
         missing, dtype = [math.nan], None
     else:
-        missing = [None, math.nan]  # scikit-learn tells these two apart
+        missing = [_NA_TEXT] * (_NA_TEXT not in known) + [None, math.nan]  # scikit-learn tells these apart
     if None in levels:
         known |= dict.fromkeys(missing, len(levels) - 1)
     categories = np.array(list(known), dtype)
