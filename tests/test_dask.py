@@ -306,3 +306,17 @@ def test_rounds_and_their_bytes_do_not_grow_with_the_rows(monkeypatch, n_rows):
     assert LogisticRegression().fit(da.from_array(X, (n_rows // 4, -1)), y).converged_
     assert len(sizes) <= 9
     assert max(sizes) < 1.1 * 8 * 101**2
+
+
+def test_what_needs_memory_says_so_and_the_advice_works():
+    X, y = people()[["age", "city"]], problem()[1]
+    lazy, bins = dd.from_pandas(X, npartitions=3), fastlogit.Discretizer(4, crosses=[("age", "city")]).fit(X)
+    for call in [
+        lambda: bins.transform(lazy),
+        lambda: fastlogit.Discretizer().fit(lazy[["age"]]),
+        lambda: fastlogit.plot.probability_curve(fit(X, y), lazy),
+        lambda: fastlogit.infer("city ~ age", data=lazy),
+    ]:
+        with pytest.raises(TypeError, match="in memory"):
+            call()
+    assert_same_model(fit(lazy.map_partitions(bins.transform), y), fit(bins.transform(X), y))

@@ -27,6 +27,7 @@ FREE_WORK_PER_ENTRY = 2000  # multiplications that take about as long as reading
 FREE_WORK = 1e9  # and in all, those that take about as long as starting a pass
 SMALL_DRIFT = 1.5  # up to here, an upper bound serves as well as the drift itself
 SMALL_STEP = 0.01  # of the loss: after a step that promises less, the solver may ask whether the fit has ended
+FEW_ENTRIES = 1e6  # of these, a second evaluation costs less than starting a pass, so the drift is always measured
 
 _FACTS = ("n_rows", "n_columns", "n_margins", "n_entries", "is_sparse", "has_offset", "class_totals", "least_weight")
 
@@ -148,8 +149,8 @@ class PartitionedDesign(Design):
         return point.curvature if isinstance(point.curvature, Gathered) and point.curvature.design is self else None
 
     def evaluate(self, coef: Floats) -> Point:
-        last, before = self._last, None
-        if last is not None and abs(np.vdot(last.gradient, coef - last.coef)) <= SMALL_STEP * last.loss:
+        last, before, is_small = self._last, None, self.n_entries <= FEW_ENTRIES
+        if last is not None and (is_small or abs(np.vdot(last.gradient, coef - last.coef)) <= SMALL_STEP * last.loss):
             before = last.coef
         questions = Questions(coef.copy(), self._plan, self._pairs, self._wants_moments, before, self._floor)
         answers = self._ask(questions)
