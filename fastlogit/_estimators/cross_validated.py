@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.model_selection import check_cv
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit import _threads
-from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
+from fastlogit._estimators.search import Search
+from fastlogit._estimators.splits import Split, make_splits
 from fastlogit._inputs.data import Data, read_data, with_class_weight
-from fastlogit._solvers import folds, sgd
-from fastlogit._solvers.path import solve_path
-from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.trail import Fit
-from fastlogit._types import Floats, Indices
+from fastlogit._solvers import sgd
+from fastlogit._solvers.progress import Progress
+from fastlogit._types import Floats
 
 _RULES = RULES | {
     "scoring": choice(None, hidden=(*UNSET, *get_scorer_names()), otherwise=Rule(callable, "a scorer or its name")),
@@ -35,16 +29,6 @@ _RULES = RULES | {
     "one_standard_error": BOOLEAN,
     "use_legacy_attributes": choice(hidden=UNSET, otherwise=BOOLEAN),
 }
-
-
-@dataclass
-class _Search:
-    """Every fit of a cross-validation. The first three axes are folds, l1_ratios and alphas."""
-
-    coefs: Floats
-    scores: Floats
-    n_iter: np.ndarray
-    failure: Solution | None = None  # the first that did not converge
 
 
 class LogisticRegressionCV(FittingModel):
@@ -105,7 +89,7 @@ class LogisticRegressionCV(FittingModel):
     (2.78, (5, 1, 10))
     """
 
-    __metadata_request__score: ClassVar = {"sample_weight": True}  # it is for the scorer to say
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is for the scorer to say
 
     alpha_: Any
     C_: Any
@@ -186,8 +170,8 @@ class LogisticRegressionCV(FittingModel):
                 data = with_class_weight(data, self.class_weight)
                 shape = self._penalty_shape(data)
                 splits, judge = self._splits_and_judge(X, data, sample_weight, params)
-                search = self._search(data, splits, judge, alphas, ratios)
-                chosen = self._choose(search.scores, alphas)
+                search = Search(self, judge, splits, alphas, ratios)
+                chosen = search.choose(not self.refit, self.one_standard_error)
                 _, at_ratio, at_alpha = chosen
                 coef, alpha, ratio = search.coefs[chosen].mean(axis=0), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
                 if search.failure is not None:
@@ -239,7 +223,7 @@ class LogisticRegressionCV(FittingModel):
 
     def _splits_and_judge(
         self, X: Any, data: Data, sample_weight: Any, params: dict[str, Any]
-    ) -> tuple[list[tuple[Indices, Indices]], scoring.Judge]:
+    ) -> tuple[list[Split], scoring.Judge]:
         design, scorer = data.design, self._scorer()
         if not isinstance(design, LocalDesign):
             raise TypeError("LogisticRegressionCV needs X in memory.")
@@ -251,85 +235,8 @@ class LogisticRegressionCV(FittingModel):
             for_scorer["sample_weight"] = design.weights
         if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
             scorer = self._scorer_name
-        labels = design.y.astype(np.intp)
-        rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
-        splitter = check_cv(self._cv, labels, classifier=True)
-        splits = [
-            (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
-            for train, test in splitter.split(rows, labels, **for_splitter)
-        ]
-        if not splits:
-            raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+        splits = make_splits(self._cv, X, design, for_splitter)
         return splits, scoring.Judge(X, data, scorer, for_scorer, self._goes_one_versus_rest(len(data.classes)))
-
-    def _search(
-        self, data: Data, splits: list[tuple[Indices, Indices]], judge: scoring.Judge, alphas: Floats, ratios: Floats
-    ) -> _Search:
-        design, shape = data.design, (len(splits), len(ratios), len(alphas))
-        assert isinstance(design, LocalDesign)
-        parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
-        coefs = np.empty((*shape, design.n_columns + 1, design.n_margins))
-        search, order = _Search(coefs, np.empty(shape), np.empty(shape, np.int32)), np.argsort(-alphas, kind="stable")
-        with reporting.counting_bar(search.scores.size, self.verbose) as advance:
-            for first in range(0, len(splits), folds.MOST_TOGETHER):
-                group = range(first, min(first + folds.MOST_TOGETHER, len(splits)))
-                parts = [_training_part(design, splits[fold][0], fold) for fold in group]
-                shapes = [self._penalty_shape(replace(data, design=part)) for part in parts]
-                for mix, ratio in enumerate(ratios.tolist()):
-                    units = [shape.at(1, ratio) for shape in shapes]
-                    for k, step, (solution, n_iter) in self._fits(design, parts, units, alphas[order]):
-                        at = group[k], mix, order[step]
-                        coefs[at], search.n_iter[at] = solution.coef, n_iter
-                        search.failure = search.failure or (solution if self._has_failed(solution) else None)
-                        advance()
-                    for fold in group:
-                        search.scores[fold, mix] = judge.scores(splits[fold][1], coefs[fold, mix], alphas, ratio)
-        return search
-
-    def _fits(
-        self, design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], alphas: Floats
-    ) -> Iterator[tuple[int, int, Fit]]:
-        """Each fit, after the index of its part and of its strength."""
-        if self.solver != "sgd" and folds.suit(design, parts, units, self.max_iter):
-            for step, fits in enumerate(folds.solve_folds(design, parts, units, alphas, self.tol, self.max_iter)):
-                yield from ((k, step, fit) for k, fit in enumerate(fits))
-        else:
-            for k, (part, unit) in enumerate(zip(parts, units, strict=True)):
-                yield from ((k, step, fit) for step, fit in enumerate(self._path(part, unit, alphas)))
-
-    def _path(self, design: Design, unit: Penalty, alphas: Floats) -> Iterator[Fit]:
-        if self._goes_one_versus_rest(len(design.class_totals)):
-            paths = [
-                self._path(design.one_versus_rest(k), unit.margins(np.array([k])), alphas)
-                for k in range(design.n_margins)
-            ]
-            for fits in zip(*paths, strict=True):
-                yield self._side_by_side([solution for solution, _ in fits]), max(n_iter for _, n_iter in fits)
-        elif self.solver == "sgd" and np.count_nonzero(design.class_totals) > 1:
-            start = None
-            for alpha in alphas:
-                solution, (progress,) = self._solve(design, unit.scaled(alpha), start)
-                start = solution.coef
-                yield solution, progress.n_iter
-        else:
-            yield from solve_path(design, unit, alphas, self.tol, self.max_iter)
-
-    def _choose(self, scores: Floats, alphas: Floats) -> tuple[Indices, Indices, Indices]:
-        """The folds that have scores, and for each the index of its l1_ratio and of its alpha."""
-        scored = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
-        if not len(scored):
-            raise ValueError("No fold has a score: the held-out rows have no weight, or the scorer gives only NaN.")
-        # With alphas before l1_ratios, ties fall as they do in scikit-learn.
-        scores = np.where(np.isnan(scores), -np.inf, scores)[scored].swapaxes(1, 2)
-        means = scores.mean(axis=0)
-        if not (self.refit or self.one_standard_error):
-            at_alpha, at_ratio = np.unravel_index(scores.reshape(len(scored), -1).argmax(axis=1), means.shape)
-            return scored, at_ratio, at_alpha
-        best, mix = np.unravel_index(means.argmax(), means.shape)
-        if self.one_standard_error and np.isfinite(means[best, mix]):
-            error = scores[:, best, mix].std() / np.sqrt(max(len(scored) - 1, 1))
-            best = np.where(means[:, mix] >= means[best, mix] - error, alphas, -1).argmax()
-        return scored, np.full(len(scored), mix), np.full(len(scored), best)
 
     def _set_average(self, coef: Floats, data: Data) -> None:
         self._set_model(coef, data.classes, data.schema, self._goes_one_versus_rest(len(data.classes)))
@@ -404,19 +311,3 @@ def _is_set(value: Any) -> bool:
 def _mean(values: Floats) -> float:
     """Exact if all are equal."""
     return float(values[0] if (values == values[0]).all() else values.mean())
-
-
-def _as_rows(given: Any, n_rows: int) -> Indices:
-    """One side of a split, which may be a mask or count from the end, as row numbers."""
-    try:
-        return np.arange(n_rows)[np.asarray(given) if len(given) else np.empty(0, np.intp)].ravel()
-    except IndexError as error:
-        raise ValueError(f"cv gave a split that does not index X's {n_rows} rows: {error}") from None
-
-
-def _training_part(design: LocalDesign, rows: Indices, fold: int) -> LocalDesign:
-    """The same X, with no weight on the other rows."""
-    weights: Floats = np.bincount(rows, minlength=design.n_rows) * (1.0 if design.weights is None else design.weights)
-    if not weights.any():
-        raise ValueError(f"Fold {fold} has no training row with any weight.")
-    return design.with_weights(weights)

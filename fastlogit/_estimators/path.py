@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,8 @@ def logistic_path(
             )
             strongest = path.strongest_fit(data.design, shape.at(1, 1), max_iter)
             entry = path.entry_strength(data.design, shape.at(1, l1_ratio or RIDGE_AS_L1_RATIO), strongest.coef)
+            if strongest.status is Status.SEPARATED:
+                entry = 0.0  # the free columns leave nothing to explain
             if given is None:
                 least = alpha_min_ratio or (0.01 if design.n_columns > design.n_rows else 1e-4)
                 given = (entry or 1.0) * np.geomspace(1, least, n_alphas)
@@ -134,7 +136,11 @@ def logistic_path(
                 n_empty = np.count_nonzero((given >= entry) & (given > 0)) if l1_ratio else 0
                 yield from [strongest] * n_empty
                 rest, unit = given[order[n_empty:]], shape.at(1, l1_ratio)
-                yield from (fit[0] for fit in path.solve_path(data.design, unit, rest, tol, max_iter, strongest.coef))
+                for solution, _ in path.solve_path(data.design, unit, rest, tol, max_iter, strongest.coef):
+                    # No strength restrains the free columns, though a fit that starts far out may not notice them.
+                    if strongest.runaway is not None and solution.status is Status.CONVERGED:
+                        solution = replace(solution, status=strongest.status, runaway=strongest.runaway)
+                    yield solution
 
             null_loss = path.null_loss(data.design, fit_intercept)
             result, failure = _collect(solutions(), data, given, order, null_loss, verbose)

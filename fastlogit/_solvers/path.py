@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage
-from fastlogit._solvers import columns
+from fastlogit._solvers import columns, costs
+from fastlogit._solvers.following import followed_path, rough_fit
+from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.screening import screened_path
-from fastlogit._solvers.solve import ABSENT_MARGIN, solve, symmetric
-from fastlogit._solvers.starts import null_coef
+from fastlogit._solvers.proximal import EXPLICIT_BUDGET
+from fastlogit._solvers.quadratic import explicit_plan
+from fastlogit._solvers.screening import outward_pull, screened_path
+from fastlogit._solvers.solve import ABSENT_MARGIN, solve
 from fastlogit._solvers.trail import Fit, Trail
 from fastlogit._types import Floats
+
+MOST_SERVED = 15  # strengths, by one Hessian
+LEAST_SCREENED = 4  # strengths to a halving: between fewer, the likeliest columns change too much
 
 
 def solve_path(
@@ -26,11 +33,11 @@ def solve_path(
     if unit.has_free_intercept and np.count_nonzero(design.class_totals) < 2:
         yield from [(_one_class_solution(design, unit), 0)] * len(alphas)
         return
-    if unit.l1 is not None and isinstance(design, LocalDesign) and design.class_totals.all() and alphas.any():
-        for solution, n_iter in _sparse_path(design, unit, alphas[alphas > 0], tol, max_iter, start):
-            start = solution.coef
-            yield solution, n_iter
-        alphas = alphas[alphas == 0]
+    if isinstance(design, LocalDesign) and design.class_totals.all() and np.count_nonzero(alphas) > 1:
+        fits = _quick_path(design, unit, alphas[alphas > 0], tol, max_iter, start)
+        while fit := _next_quietly(fits):
+            start, alphas = fit[0].coef, alphas[1:]
+            yield fit
     trail = None if start is None else Trail(start)
     for alpha in alphas:
         progress, penalty = Progress(tol, max_iter), unit.scaled(alpha)
@@ -40,20 +47,32 @@ def solve_path(
         yield solution, progress.n_iter
 
 
-def _sparse_path(
-    design: Design, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats | None
+def _quick_path(
+    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats | None
 ) -> Iterator[Fit]:
-    with np.errstate(all="ignore"):
-        design, shift = columns.conditioned(design, unit.scaled(alphas[-1]))
-    assert isinstance(design, LocalDesign)
-    start = null_coef(design, unit) if start is None else columns.with_intercept_moved(start, shift, 1)
-    fits = screened_path(design, unit, alphas, tol, max_iter, start)
-    for _ in alphas:
-        with np.errstate(all="ignore"):
-            solution, n_iter = next(fits)
-        coef = symmetric(solution.coef, unit) if design.n_margins > 1 else solution.coef
+    """The fits by a way that shares work among the strengths, or none if no such way would pay."""
+    if unit.is_smooth and design.n_margins == 1 and costs.one_pass(design) < 3 * costs.CALL:
+        return  # one compiled call fits it
+    per_halving = (len(alphas) - 1) / np.log2(alphas[0] / alphas[-1])
+    # Sparse columns are often collinear, and then a factor serves few steps.
+    budget = EXPLICIT_BUDGET * (1 if design.is_sparse else np.clip(per_halving, 1, MOST_SERVED))
+    is_screened = unit.l1 is not None and per_halving >= LEAST_SCREENED
+    plan = explicit_plan(Objective(design, unit), EXPLICIT_BUDGET if is_screened else budget)
+    if plan is None and not is_screened:
+        return
+    shifted, shift = columns.conditioned(design, unit.scaled(alphas[-1]))
+    assert isinstance(shifted, LocalDesign)
+    start = rough_fit(design, unit.scaled(alphas[0])) if start is None else start
+    problem = shifted, unit, alphas, tol, max_iter, columns.with_intercept_moved(start, shift, 1)
+    for solution, n_iter in followed_path(*problem, plan) if plan else screened_path(*problem, budget):
         runaway = None if solution.runaway is None else columns.with_intercept_moved(solution.runaway, shift, -1)
-        yield Solution(columns.with_intercept_moved(coef, shift, -1), solution.loss, solution.status, runaway), n_iter
+        yield replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1), runaway=runaway), n_iter
+
+
+def _next_quietly(fits: Iterator[Fit]) -> Fit | None:
+    """NumPy's error state must not stay changed while a generator is suspended."""
+    with np.errstate(all="ignore"):
+        return next(fits, None)
 
 
 def _one_class_solution(design: Design, unit: Penalty) -> Solution:
@@ -104,9 +123,7 @@ def entry_strength(design: Design, unit: Penalty, strongest: Floats) -> float:
     with np.errstate(all="ignore"):
         design, shift = columns.conditioned(design, unit)
         gradient = design.evaluate(columns.with_intercept_moved(strongest, shift, 1)).gradient[:-1]
-    (l1, lower, upper), coef = unit.limits(design.n_margins)[:, :-1], strongest[:-1]
-    pull = np.maximum(
-        np.where((coef < upper) & (coef >= 0), -gradient, 0), np.where((coef > lower) & (coef <= 0), gradient, 0)
-    )
+    limits, coef = unit.limits(design.n_margins)[:, :-1], strongest[:-1]
+    l1, pull = limits[0], outward_pull(gradient, coef, limits[1], limits[2])
     restraint = l1 + unit.l2[:-1] * np.abs(coef)
     return float(np.divide(pull, restraint, out=np.zeros_like(pull), where=restraint > 0).max())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from fastlogit import _native, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage
+from fastlogit._solvers.following import Team
 from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.reused import ReusedHessian
+from fastlogit._solvers.quadratic import explicit_plan
 from fastlogit._solvers.solve import solve
 from fastlogit._solvers.trail import Fit, Trail
 from fastlogit._types import Floats, Indices
@@ -27,6 +29,8 @@ MOST_UNCHECKED = 16  # strengths
 MOST_RESIDUALS = 1 << 22  # that wait for one check
 LEAST_POOL, POOL_PER_ACTIVE = 400, 2.5
 LEAST_SPARE, SPARE_PER_ACTIVE = 20, 0.12  # the working set's columns that are not yet in use
+STALE_STEPS = 3  # a strength that takes so many has outgrown its working set and Hessian
+NEARBY = 0.45  # of a strength: down to there, its likeliest columns may be expected to stay so
 SLICE_COLUMNS = 600
 WHOLE_SHARE = 0.6  # a subset larger than this is not worth its copy
 
@@ -38,18 +42,17 @@ class Subset:
     columns: Indices
     design: LocalDesign
     unit: Penalty
-    is_whole: bool
 
     @classmethod
     def likeliest(cls, design: LocalDesign, unit: Penalty, pulls: Floats, n_spare: float) -> Subset:
         """The columns whose pull is infinite, and the `n_spare` that pull hardest after them."""
         size = int(np.count_nonzero(pulls == np.inf) + n_spare)
         if size > WHOLE_SHARE * design.n_columns:
-            return cls(np.arange(design.n_columns), design, unit, True)
+            return cls(np.arange(design.n_columns), design, unit)
         columns = np.sort(np.argpartition(pulls, -size)[-size:])
         part = design.columns(columns)
         assert isinstance(part, LocalDesign)
-        return cls(columns, part, unit.columns(columns), False)
+        return cls(columns, part, unit.columns(columns))
 
     def __post_init__(self) -> None:
         self.rows = np.append(self.columns, -1)
@@ -59,6 +62,10 @@ class Subset:
         full[self.rows] = coef
         return full
 
+    def widened_solution(self, solution: Solution, n_columns: int) -> Solution:
+        runaway = None if solution.runaway is None else self.widened(solution.runaway, n_columns)
+        return replace(solution, coef=self.widened(solution.coef, n_columns), runaway=runaway)
+
     def misses(self, pulls: Floats, alpha: float) -> bool:
         """Whether a column outside would leave zero at this strength."""
         leaving = pulls > alpha
@@ -66,12 +73,15 @@ class Subset:
         return bool(leaving.any())
 
 
+def outward_pull(gradient: Floats, coef: Floats, lower: Floats, upper: Floats) -> Floats:
+    """How hard the loss pulls each coefficient away from zero, in the directions that its bounds leave open."""
+    return np.maximum(-gradient * ((coef >= 0) & (coef < upper)), gradient * ((coef <= 0) & (coef > lower)))
+
+
 def _pulls(gradient: Floats, coef: Floats, unit: Penalty) -> Floats:
     """For each column, the strength below which this gradient moves it from zero; infinite if it is in use."""
     assert unit.l1 is not None
-    pull = np.abs(gradient)
-    if unit.bounds is not None:
-        pull = np.maximum(-gradient * (unit.bounds[1] > 0), gradient * (unit.bounds[0] < 0))
+    pull = np.abs(gradient) if unit.bounds is None else outward_pull(gradient, coef, *unit.bounds)
     return np.where((coef != 0) | (unit.l1 == 0), np.inf, pull / unit.l1)[:-1].max(axis=1)
 
 
@@ -104,94 +114,71 @@ def _gradients(design: LocalDesign, residuals: Floats) -> Floats:
 class _Pool:
     """Solves strength after strength on one design, with a working set that follows the solutions."""
 
-    def __init__(self, design: LocalDesign, unit: Penalty, pulls: Floats, trail: Trail) -> None:
-        self.design, self.unit, self.pulls, self.trail = design, unit, pulls, trail
-        self.working: Subset | None = None
-        self.hessian: ReusedHessian | None = None
+    def __init__(self, design: LocalDesign, unit: Penalty, pulls: Floats, trail: Trail, budget: float) -> None:
+        self.design, self.unit, self.pulls, self.trail, self.budget = design, unit, pulls, trail, budget
+        self.working: Subset
+        self.team: Team | None = None
 
-    def fit(self, alpha: float, progress: Progress) -> tuple[Solution, Floats | None]:
-        """The solution, and its residuals if they have been computed."""
+    def fit(self, alpha: float, tol: float, max_iter: int) -> tuple[Fit, Floats]:
+        """The fit and its residuals."""
         penalty = self.unit.scaled(alpha)
         coef = self.trail.guess(alpha, penalty)
-        solution, residuals = self._fit_working_set(alpha, coef, progress)
-        if solution is None:
-            progress.n_iter, self.hessian = 0, None
-            solution = solve(self.design, penalty, progress, coef)
-            self.pulls = _pulls(self.design.evaluate(solution.coef).gradient, solution.coef, self.unit)
-        self.trail.add(alpha, solution.coef)
-        return solution, residuals
-
-    def _fit_working_set(self, alpha: float, coef: Floats, progress: Progress) -> tuple[Solution | None, Floats | None]:
-        while progress.next_iteration():
-            if self.working is None or self.hessian is None or self.hessian.is_stale:
-                self._choose(alpha)
-            working, hessian = self.working, self.hessian
-            assert working is not None
-            if (
-                hessian is None
-                or (found := hessian.solve(working.unit.scaled(alpha), coef[working.rows], progress)) is None
-            ):
-                break
-            coef = working.widened(found.coef, self.design.n_columns)
-            solution = Solution(coef, found.point.loss, Status.CONVERGED)
-            if working.is_whole:
-                return solution, None
-            residuals = _residuals(working.design, found.coef)
+        for n_misses in count():
+            if team := self._team_at(coef, alpha):
+                ((solution, n_iter),) = team.fit([self.working.unit.scaled(alpha)], tol, max_iter)
+                residuals = _residuals(self.working.design, solution.coef)
+                solution = self.working.widened_solution(solution, self.design.n_columns)
+            else:
+                solution = solve(self.design, penalty, progress := Progress(tol, max_iter), coef)
+                residuals, n_iter = _residuals(self.design, solution.coef), progress.n_iter
+            coef = solution.coef
             self.pulls = _pulls(_gradients(self.design, residuals), coef, self.unit)
-            if not working.misses(self.pulls, alpha):
-                return solution, residuals
-            self.hessian = None
-            if progress.n_iter > 1:
-                self.pulls[working.columns] = np.inf  # so that the set cannot cycle
-        return None, None
+            if not team or solution.status is not Status.CONVERGED or not self.working.misses(self.pulls, alpha):
+                break
+            self.team = None
+            if n_misses:
+                self.pulls[self.working.columns] = np.inf  # so that the set cannot cycle
+        self.trail.add(alpha, coef)
+        return (solution, n_iter), residuals
 
-    def _choose(self, alpha: float) -> None:
+    def _team_at(self, coef: Floats, alpha: float) -> Team | None:
+        """The last working set's team if it still serves, or else a new one's; None if its Hessian is too dear."""
+        if self.team and self.team.n_steps < STALE_STEPS:
+            self.team.followers[0].jump(coef[self.working.rows])
+            return self.team
         n_active, n_pulling = int((self.pulls == np.inf).sum()), int((self.pulls > alpha).sum())
         n_spare = LEAST_SPARE + SPARE_PER_ACTIVE * n_active
         n_spare = max(n_spare, min(n_pulling - n_active, 4 * n_spare))
-        if self.working is None or not self.working.is_whole:
-            self.working = Subset.likeliest(self.design, self.unit, self.pulls, n_spare)
-        design = self.working.design
-        self.hessian = ReusedHessian.if_affordable(Objective(design, self.working.unit, design.moments))
+        self.working = working = Subset.likeliest(self.design, self.unit, self.pulls, n_spare)
+        plan = explicit_plan(Objective(working.design, working.unit), self.budget)
+        self.team = plan and Team(working.design, [working.design], coef[working.rows], plan)
+        return self.team
 
 
 def screened_path(
-    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats
+    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats, budget: float
 ) -> Iterator[Fit]:
-    """`alphas` are positive and fall. The design's columns must be conditioned."""
-    trail, n_done, stride = Trail(start), 0, MOST_UNCHECKED
+    """`alphas` are positive and fall. The design's columns must be conditioned. A Hessian may cost `budget` passes."""
     most = min(MOST_UNCHECKED, max(1, MOST_RESIDUALS // (max(design.n_rows, design.n_columns) * design.n_margins)))
-    pulls, n_failures = _pulls(design.evaluate(start).gradient, start, unit), 0
-    while n_done < len(alphas):
+    trail, pulls = Trail(start), _pulls(design.evaluate(start).gradient, start, unit)
+    stride, n_failures = most, 0
+    while len(alphas):
         n_spare = (LEAST_POOL + POOL_PER_ACTIVE * np.count_nonzero(pulls == np.inf)) * 2**n_failures
         subset = Subset.likeliest(design, unit, pulls, n_spare)
-        pool = _Pool(subset.design, subset.unit, pulls[subset.columns], trail.of_rows(subset.rows))
-        if subset.is_whole:
-            for alpha in alphas[n_done:]:
-                progress = Progress(tol, max_iter)
-                yield pool.fit(alpha, progress)[0], progress.n_iter
+        pool = _Pool(subset.design, subset.unit, pulls[subset.columns], trail.of_rows(subset.rows), budget)
+        if subset.design is design:
+            yield from (pool.fit(alpha, tol, max_iter)[0] for alpha in alphas)
             return
-        batch, fits, residuals = _batch(alphas[n_done:], min(stride, most)), [], []
-        for alpha in batch:
-            progress = Progress(tol, max_iter)
-            solution, known = pool.fit(alpha, progress)
-            fits.append((solution, progress.n_iter))
-            residuals.append(_residuals(subset.design, solution.coef) if known is None else known)
+        batch = alphas[: min(stride, np.count_nonzero(alphas >= NEARBY * alphas[0]))]
+        fits, residuals = zip(*(pool.fit(alpha, tol, max_iter) for alpha in batch), strict=True)
         gradients = np.hsplit(_gradients(design, np.vstack(residuals)), len(batch))
-        n_failures, stride = n_failures + 1, 2 * stride
+        n_failures, stride = n_failures + 1, min(2 * stride, most)
         for n_good, (alpha, (solution, n_iter), gradient) in enumerate(zip(batch, fits, gradients, strict=True)):
-            coef = subset.widened(solution.coef, design.n_columns)
-            here = _pulls(gradient, coef, unit)
+            solution = subset.widened_solution(solution, design.n_columns)
+            here = _pulls(gradient, solution.coef, unit)
             if solution.status is Status.CONVERGED and subset.misses(here, alpha):
                 pulls, stride = np.maximum(pulls, here), max(n_good, 1)
                 break
-            runaway = None if solution.runaway is None else subset.widened(solution.runaway, design.n_columns)
-            trail.add(alpha, coef)
-            pulls, n_done, n_failures = here, n_done + 1, 0
-            yield replace(solution, coef=coef, runaway=runaway), n_iter
-        stride = min(stride, most)
-
-
-def _batch(alphas: Floats, most: int) -> Floats:
-    """The next strengths, for as long as the first one's likeliest columns may be expected to stay so."""
-    return alphas[: min(most, np.count_nonzero(alphas >= 0.45 * alphas[0]))]
+            trail.add(alpha, solution.coef)
+            pulls, alphas, n_failures = here, alphas[1:], 0
+            yield solution, n_iter

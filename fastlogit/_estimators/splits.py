@@ -1,0 +1,42 @@
+"""The folds of a cross-validation, as row numbers and as weights on the one X."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.model_selection import check_cv
+
+from fastlogit._designs.local import LocalDesign
+from fastlogit._types import Floats, Indices
+
+Split = tuple[Indices, Indices]  # the training rows and the held-out ones
+
+
+def make_splits(cv: Any, X: Any, design: LocalDesign, arguments: dict[str, Any]) -> list[Split]:
+    labels = design.y.astype(np.intp)
+    rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
+    splits = [
+        (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
+        for train, test in check_cv(cv, labels, classifier=True).split(rows, labels, **arguments)
+    ]
+    if not splits:
+        raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+    return splits
+
+
+def _as_rows(given: Any, n_rows: int) -> Indices:
+    """One side of a split, which may be a mask or count from the end, as row numbers."""
+    try:
+        return np.arange(n_rows)[np.asarray(given) if len(given) else np.empty(0, np.intp)].ravel()
+    except IndexError as error:
+        raise ValueError(f"cv gave a split that does not index X's {n_rows} rows: {error}") from None
+
+
+def training_part(design: LocalDesign, rows: Indices, fold: int) -> LocalDesign:
+    """The same X, with no weight on the other rows."""
+    weights: Floats = np.bincount(rows, minlength=design.n_rows) * (1.0 if design.weights is None else design.weights)
+    if not weights.any():
+        raise ValueError(f"Fold {fold} has no training row with any weight.")
+    return design.with_weights(weights)
