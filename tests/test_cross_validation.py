@@ -1,5 +1,7 @@
+import threading
 import tracemalloc
 import warnings
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -18,6 +20,7 @@ from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer, roc_auc
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, ShuffleSplit, StratifiedKFold
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, plot
+from fastlogit._estimators import search
 from fastlogit._solvers import folds
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -69,7 +72,7 @@ def test_tall_folds_solved_in_step_are_optimal(case, monkeypatch):
     calls, solve_folds = [], folds.solve_folds
     monkeypatch.setattr(folds, "LEAST_PASS_COST", 0)
     monkeypatch.setattr(folds, "solve_folds", lambda *arguments: calls.append(1) or solve_folds(*arguments))
-    model = LogisticRegressionCV(alphas=6, cv=cv, **options).fit(X, y, weights, offset)
+    model = LogisticRegressionCV(alphas=6, l1_ratios=[0, 1], cv=cv, **options).fit(X, y, weights, offset)
     assert calls
     assert_folds_optimal(model, X, y, weights, offset, **options)
 
@@ -155,6 +158,41 @@ def test_a_fold_that_lacks_a_class(options, n_classes, scoring):
     assert_allclose(model.predict_proba(X), expected.predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_without_refit_a_fold_has_no_say_about_a_class_that_it_lacks(n_classes):
+    X, y = make_data(100, 3, n_classes)
+    cv = [(np.flatnonzero(y != 1), np.flatnonzero(y == 1)), (np.arange(70), np.arange(70, 100))]
+    model = LogisticRegressionCV(alphas=[1], cv=cv, refit=False).fit(X, y)
+    assert_allclose(stacked(model).T[n_classes - 2], model.coefs_paths_[1, 0, 0, n_classes - 2])
+    assert set(model.predict(X)) == set(y)
+
+
+def test_folds_on_several_threads_give_the_same_result():
+    X, y = make_data(1500, 3000, density=0.01)
+    cv = list(KFold(3).split(X))
+    one, three = (LogisticRegressionCV(alphas=[5, 2], l1_ratios=[1], cv=cv, n_jobs=n).fit(X, y) for n in (1, 3))
+    assert_array_equal(one.coefs_paths_, three.coefs_paths_)
+    assert_folds_optimal(three, X, y)
+
+
+def test_an_interrupt_in_one_fold_stops_the_others(monkeypatch):
+    calls, has_begun = count(), threading.Event()
+
+    def interrupted_or_endless(design, unit, alphas, new_progress):
+        if next(calls) == 0:
+            assert has_begun.wait(60)
+            raise KeyboardInterrupt
+        has_begun.set()
+        while True:
+            new_progress().record(1.0)
+
+    monkeypatch.setattr(search, "solve_path", interrupted_or_endless)
+    model = LogisticRegressionCV(l1_ratios=[1], n_jobs=2)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*make_data(1500, 3000, density=0.01))
+    assert not hasattr(model, "coef_")
+
+
 def test_leave_one_out():
     X, y = make_data(12, 2)
     model = LogisticRegressionCV(alphas=[1], cv=LeaveOneOut(), scoring="neg_brier_score").fit(X, y)
@@ -232,6 +270,18 @@ def test_metadata_reaches_the_scorer_by_its_request():
     assert_allclose(model.scores_[0], log_loss(y[:100], chances, sample_weight=weights[:100]), rtol=1e-5)
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         model.fit(X, y, importance=weights)
+
+
+def test_a_scorer_that_declines_weights_gets_none():
+    X, y = make_data()
+    with config_context(enable_metadata_routing=True):
+        scorer = get_scorer("accuracy").set_score_request(sample_weight=False)
+        model = LogisticRegressionCV(alphas=[1], cv=KFold(2), scoring=scorer, class_weight={0: 5}).fit(X, y)
+        with pytest.raises(TypeError, match="not routed"):
+            model.score(X, y, sample_weight=np.ones(200))
+    assert model.scores_[0, 0, 0] == LogisticRegression(class_weight={0: 5}).fit(X[100:], y[100:]).score(
+        X[:100], y[:100]
+    )
 
 
 def test_scorers_see_the_users_labels():

@@ -86,6 +86,15 @@ def test_wide_data_is_screened_without_loss(n_classes, density, order):
     assert_optimal(path, X, y, every=8)
 
 
+@pytest.mark.parametrize("n_alphas", [4, 30])
+def test_a_wide_elastic_net_with_every_option(n_alphas):
+    (X, y), rng = make_data(100, 1500), np.random.default_rng(0)
+    X[:, 1] += 1e9
+    options = {"sample_weight": rng.integers(0, 3, 100), "offset": rng.normal(size=100), "l1_ratio": 0.7}
+    options |= {"penalty_factor": np.arange(1500) > 0, "lower_bounds": -0.02, "standardize": True}
+    assert_optimal(logistic_path(X, y, n_alphas=n_alphas, alpha_min_ratio=0.1, **options), X, y, every=3, **options)
+
+
 def test_a_column_that_screening_leaves_out_is_found(monkeypatch):
     """Column 1 says nothing alone, but cancels the noise of column 0."""
     monkeypatch.setattr(screening, "LEAST_POOL", 5)
@@ -185,8 +194,32 @@ def test_separable_centred_data_down_to_a_tiny_strength():
     assert_optimal(logistic_path(X, y, n_alphas=20, alpha_min_ratio=1e-10), X, y)
     with pytest.warns(SeparationWarning, match="x0"):
         assert logistic_path(X, y, alphas=[1, 0]).converged.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
+@pytest.mark.parametrize("n_rows_separated", [200, 20])
+def test_a_free_column_that_separates_warns_at_every_strength(n_rows_separated, l1_ratio):
+    X, y = make_data()
+    X[:, 0] = (2 * y - 1) * (np.arange(200) < n_rows_separated)
     with pytest.warns(SeparationWarning, match="x0"):
-        assert not logistic_path(X, y, n_alphas=3, penalty_factor=[0, 1, 1]).converged.any()
+        path = logistic_path(X, y, n_alphas=30, l1_ratio=l1_ratio, penalty_factor=[0, 1, 1, 1, 1])
+    assert not path.converged.any()
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
+@pytest.mark.parametrize("seed", range(4))
+def test_outliers_on_a_fine_path(seed, l1_ratio):
+    X, y = make_data(300, 6, 2 + seed % 2, seed)
+    X[[5, 9, 11], [0, 1, 2]] = np.random.default_rng(seed).choice([-1, 1], 3) * [1e5, 1e7, 1e9]
+    path = logistic_path(X, y, l1_ratio=l1_ratio, alphas=np.geomspace(300, 0.3, 50))
+    assert_optimal(path, X, y, l1_ratio=l1_ratio, every=2)
+
+
+def test_a_series_of_factors_goes_by_name():
+    X, y = make_data(n_columns=3)
+    factors = pd.Series({"c": 0, "b": 1, "a": 1})
+    path = logistic_path(pd.DataFrame(X, columns=list("abc")), y, n_alphas=1, penalty_factor=factors)
+    assert path.names[path.coefs[0, 0] != 0].tolist() == ["c"]
 
 
 def test_too_few_iterations_warn_once():

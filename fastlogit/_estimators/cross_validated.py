@@ -173,7 +173,7 @@ class LogisticRegressionCV(FittingModel):
                 search = Search(self, judge, splits, alphas, ratios)
                 chosen = search.choose(not self.refit, self.one_standard_error)
                 _, at_ratio, at_alpha = chosen
-                coef, alpha, ratio = search.coefs[chosen].mean(axis=0), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
+                coef, alpha, ratio = search.mean_coef(chosen), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
                 if search.failure is not None:
                     reporting.warn_unless_converged(search.failure, data, self.max_iter, stacklevel=3)
                 if self.refit:
@@ -227,12 +227,9 @@ class LogisticRegressionCV(FittingModel):
         design, scorer = data.design, self._scorer()
         if not isinstance(design, LocalDesign):
             raise TypeError("LogisticRegressionCV needs X in memory.")
-        for_splitter, for_scorer = self._route("fit", sample_weight, params)
-        if design.weights is not None and (
-            for_scorer.get("sample_weight") is sample_weight is not None
-            or (sample_weight is None and scoring.takes_weights(scorer))
-        ):
-            for_scorer["sample_weight"] = design.weights
+        # Class weights count in the scores too, but are no cause for a warning that the scorer takes none.
+        is_weighted = design.weights is not None and (sample_weight is not None or scoring.takes_weights(scorer))
+        for_splitter, for_scorer = self._route("fit", design.weights if is_weighted else sample_weight, params)
         if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
             scorer = self._scorer_name
         splits = make_splits(self._cv, X, design, for_splitter)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastlogit import _threads
+from fastlogit._designs.design import Design
 from fastlogit._errors import NamingColumns
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data, read_data, with_class_weight
 from fastlogit._solvers import path
-from fastlogit._solvers.progress import Solution, Status
+from fastlogit._solvers.penalty import Penalty
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.trail import NewProgress
 from fastlogit._types import Floats, Mask
 
 RIDGE_AS_L1_RATIO = 1e-3  # no strength keeps a ridge's columns out, so its path starts where this mix's would
@@ -124,29 +128,33 @@ def logistic_path(
                 standardize=standardize,
             )
             strongest = path.strongest_fit(data.design, shape.at(1, 1), max_iter)
-            entry = path.entry_strength(data.design, shape.at(1, l1_ratio or RIDGE_AS_L1_RATIO), strongest.coef)
-            if strongest.status is Status.SEPARATED:
-                entry = 0.0  # the free columns leave nothing to explain
+            entry = path.entry_strength(data.design, shape.at(1, l1_ratio or RIDGE_AS_L1_RATIO), strongest)
             if given is None:
                 least = alpha_min_ratio or (0.01 if design.n_columns > design.n_rows else 1e-4)
                 given = (entry or 1.0) * np.geomspace(1, least, n_alphas)
             order = np.argsort(-given, kind="stable")
 
-            def solutions() -> Iterator[Solution]:
-                n_empty = np.count_nonzero((given >= entry) & (given > 0)) if l1_ratio else 0
-                yield from [strongest] * n_empty
-                rest, unit = given[order[n_empty:]], shape.at(1, l1_ratio)
-                for solution, _ in path.solve_path(data.design, unit, rest, tol, max_iter, strongest.coef):
-                    # No strength restrains the free columns, though a fit that starts far out may not notice them.
-                    if strongest.runaway is not None and solution.status is Status.CONVERGED:
-                        solution = replace(solution, status=strongest.status, runaway=strongest.runaway)
-                    yield solution
-
+            unit, limits = shape.at(1, l1_ratio), partial(Progress, tol, max_iter)
+            solutions = _solutions(data.design, unit, given[order], strongest, entry, limits)
             null_loss = path.null_loss(data.design, fit_intercept)
-            result, failure = _collect(solutions(), data, given, order, null_loss, verbose)
+            result, failure = _collect(solutions, data, given, order, null_loss, verbose)
     if failure is not None:
         reporting.warn_unless_converged(failure, data, max_iter, stacklevel=3)
     return result
+
+
+def _solutions(
+    design: Design, unit: Penalty, alphas: Floats, strongest: Solution, entry: float, new_progress: NewProgress
+) -> Iterator[Solution]:
+    """The fits at falling strengths, which are `strongest` until a penalised column enters."""
+    n_empty = 0 if unit.l1 is None else np.count_nonzero((alphas >= entry) & (alphas > 0))
+    n_empty = len(alphas) if strongest.status is Status.SEPARATED else n_empty
+    yield from [strongest] * n_empty
+    for solution, _ in path.solve_path(design, unit, alphas[n_empty:], new_progress, strongest.coef):
+        # No strength restrains the free columns, though a fit that starts far out may not see them run away.
+        if strongest.runaway is not None and solution.status is Status.CONVERGED:
+            solution = replace(solution, status=strongest.status, runaway=strongest.runaway)
+        yield solution
 
 
 def _collect(

@@ -109,6 +109,9 @@ def _by_column(name: str, given: Any, schema: Schema, n_margins: int, default: f
     widths = np.ones(schema.n_columns, np.intp)
     if encoding is not None:
         widths = np.array([1 if levels is None else len(levels) for levels in encoding.levels])
+    # A pandas Series that is indexed by name goes by name too, if X has names.
+    if schema.feature_names is not None and hasattr(given, "keys") and all(isinstance(key, str) for key in dict(given)):
+        given = dict(given)
     if isinstance(given, dict):
         coef_names = schema.coef_names()
         terms = coef_names if encoding is None else np.repeat(encoding.term_names, widths).tolist()

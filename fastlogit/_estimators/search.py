@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
+from fastlogit import _threads
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.scoring import Judge
 from fastlogit._estimators.splits import Split, training_part
-from fastlogit._solvers import folds
+from fastlogit._solvers import costs, folds
 from fastlogit._solvers.path import solve_path
 from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Solution
+from fastlogit._solvers.progress import Progress, Solution
 from fastlogit._solvers.trail import Fit
 from fastlogit._types import Floats, Indices
+
+LEAST_THREADED_PASS = 3 * costs.CALL  # below it, folds on several threads would only take turns at the interpreter
+MOST_THREADED_ENTRIES = 1 << 25  # since each thread copies its working set
 
 
 class Search:
@@ -28,38 +34,72 @@ class Search:
         design, shape = judge.data.design, (len(splits), len(ratios), len(alphas))
         assert isinstance(design, LocalDesign)
         parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
-        self.model, self.design, self.alphas = model, design, alphas
+        self.model, self.design, self.alphas, self.order = model, design, alphas, np.argsort(-alphas, kind="stable")
         self.coefs = np.empty((*shape, design.n_columns + 1, design.n_margins))
         self.scores, self.n_iter = np.empty(shape), np.empty(shape, np.int32)
-        self.failure: Solution | None = None  # the first fit that did not converge
-        with reporting.counting_bar(self.scores.size, model.verbose) as advance:
+        self.trained = np.empty((len(splits), design.n_classes), bool)  # whether a fold saw a class
+        self._failures: dict[tuple[int, int, int], Solution] = {}
+        self._is_abandoned = False
+        with reporting.counting_bar(self.scores.size, model.verbose) as self._advance:
             for first in range(0, len(splits), folds.MOST_TOGETHER):
                 group = range(first, min(first + folds.MOST_TOGETHER, len(splits)))
                 parts = [training_part(design, splits[fold][0], fold) for fold in group]
                 shapes = [model._penalty_shape(replace(judge.data, design=part)) for part in parts]
+                self.trained[group] = [part.class_totals > 0 for part in parts]
                 for mix, ratio in enumerate(ratios.tolist()):
-                    for k, step, fit in self._fits(parts, [shape.at(1, ratio) for shape in shapes]):
-                        self._keep((group[k], mix, step), *fit)
-                        advance()
+                    self._fit_group(group, mix, parts, [shape.at(1, ratio) for shape in shapes])
                     for fold in group:
                         self.scores[fold, mix] = judge.scores(splits[fold][1], self.coefs[fold, mix], alphas, ratio)
 
+    @property
+    def failure(self) -> Solution | None:
+        """The first fit that did not converge."""
+        return self._failures[min(self._failures)] if self._failures else None
+
+    def _fit_group(self, group: range, mix: int, parts: list[LocalDesign], units: list[Penalty]) -> None:
+        design, alphas, is_newton = self.design, self.alphas[self.order], self.model.solver != "sgd"
+
+        def fit_fold(k: int) -> None:
+            with self._abandoning_on_error():
+                for step, fit in zip(self.order, self._path(parts[k], units[k], alphas), strict=True):
+                    self._keep((group[k], mix, step), *fit)
+
+        is_midsize = costs.one_pass(design) >= LEAST_THREADED_PASS and design.n_entries <= MOST_THREADED_ENTRIES
+        if is_newton and folds.suit(design, parts):
+            together = folds.solve_folds(design, parts, units, alphas, self._new_progress)
+            for step, fits in zip(self.order, together, strict=True):
+                for fold, fit in zip(group, fits, strict=True):
+                    self._keep((fold, mix, step), *fit)
+        elif is_newton and is_midsize and not units[0].is_smooth:
+            with self._abandoning_on_error():
+                _threads.run(fit_fold, len(parts))  # since coordinate descent has only one thread
+        else:
+            for k in range(len(parts)):
+                fit_fold(k)
+
+    @contextmanager
+    def _abandoning_on_error(self) -> Iterator[None]:
+        """After Ctrl-C or an error on one thread, the others stop at their next step."""
+        try:
+            yield
+        except CancelledError:
+            return  # the cause is raised where it arose
+        except BaseException:
+            self._is_abandoned = True
+            raise
+
+    def _new_progress(self) -> Progress:
+        def stop_if_abandoned(*_: float) -> None:
+            if self._is_abandoned:
+                raise CancelledError
+
+        return Progress(self.model.tol, self.model.max_iter, stop_if_abandoned)
+
     def _keep(self, at: tuple[int, int, int], solution: Solution, n_iter: int) -> None:
         self.coefs[at], self.n_iter[at] = solution.coef, n_iter
-        if self.failure is None and self.model._has_failed(solution):
-            self.failure = solution
-
-    def _fits(self, parts: list[LocalDesign], units: list[Penalty]) -> Iterator[tuple[int, int, Fit]]:
-        """Each fit, after the index of its part and of its strength."""
-        model, order = self.model, np.argsort(-self.alphas, kind="stable")
-        if model.solver != "sgd" and folds.suit(self.design, parts):
-            together = folds.solve_folds(self.design, parts, units, self.alphas[order], model.tol, model.max_iter)
-            for step, fits in zip(order, together, strict=True):
-                yield from ((k, step, fit) for k, fit in enumerate(fits))
-        else:
-            for k, (part, unit) in enumerate(zip(parts, units, strict=True)):
-                path = self._path(part, unit, self.alphas[order])
-                yield from ((k, step, fit) for step, fit in zip(order, path, strict=True))
+        if self.model._has_failed(solution):
+            self._failures[at] = solution
+        self._advance()
 
     def _path(self, design: Design, unit: Penalty, alphas: Floats) -> Iterator[Fit]:
         model = self.model
@@ -78,7 +118,14 @@ class Search:
                 start = solution.coef
                 yield solution, progress.n_iter
         else:
-            yield from solve_path(design, unit, alphas, model.tol, model.max_iter)
+            yield from solve_path(design, unit, alphas, self._new_progress)
+
+    def mean_coef(self, chosen: tuple[Indices, Indices, Indices]) -> Floats:
+        """The mean of some fits. A fold has no say about a class that it never saw, if another fold did."""
+        trained = self.trained[chosen[0]]
+        says = trained if self.design.n_margins > 1 else trained.all(axis=1, keepdims=True)
+        says |= ~says.any(axis=0)
+        return np.einsum("fjk,fk->jk", self.coefs[chosen], says / says.sum(axis=0))
 
     def choose(self, by_fold: bool, one_standard_error: bool) -> tuple[Indices, Indices, Indices]:
         """The folds that have scores, and for each the index of its l1_ratio and of its alpha."""

@@ -36,7 +36,9 @@ def _as_rows(given: Any, n_rows: int) -> Indices:
 
 def training_part(design: LocalDesign, rows: Indices, fold: int) -> LocalDesign:
     """The same X, with no weight on the other rows."""
-    weights: Floats = np.bincount(rows, minlength=design.n_rows) * (1.0 if design.weights is None else design.weights)
+    weights: Floats = np.bincount(rows, minlength=design.n_rows).astype(float)
+    if design.weights is not None:
+        weights *= design.weights
     if not weights.any():
         raise ValueError(f"Fold {fold} has no training row with any weight.")
     return design.with_weights(weights)

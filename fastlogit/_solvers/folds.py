@@ -23,7 +23,7 @@ from fastlogit._solvers.curvature import MOST_NOISE
 from fastlogit._solvers.following import Team, rough_fit
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.reused import ReusedHessian
-from fastlogit._solvers.trail import Fit
+from fastlogit._solvers.trail import Fit, NewProgress
 from fastlogit._types import Floats
 
 MOST_TOGETHER = 5  # folds; each holds a few values a row
@@ -46,13 +46,13 @@ def suit(design: LocalDesign, parts: list[LocalDesign]) -> bool:
 
 
 def solve_folds(
-    design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], alphas: Floats, tol: float, max_iter: int
+    design: LocalDesign, parts: list[LocalDesign], units: list[Penalty], alphas: Floats, new_progress: NewProgress
 ) -> Iterator[list[Fit]]:
     """For each strength, every fold's fit. Each of `parts` is `design` with other weights."""
     team = _Folds(design, parts, rough_fit(design, units[0].scaled(alphas[0])))
     for alpha in alphas:
         with np.errstate(all="ignore"):
-            fits = team.fit([unit.scaled(alpha) for unit in units], tol, max_iter)
+            fits = team.fit([unit.scaled(alpha) for unit in units], new_progress)
         yield fits
 
 

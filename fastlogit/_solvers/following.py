@@ -20,7 +20,7 @@ from fastlogit._solvers.progress import ROUNDING_GAP, Progress, Solution, Status
 from fastlogit._solvers.reused import ReusedHessian, ReusedQuadratic
 from fastlogit._solvers.solve import solve, symmetric
 from fastlogit._solvers.stopping import Referee
-from fastlogit._solvers.trail import Fit, Trail
+from fastlogit._solvers.trail import Fit, NewProgress, Trail
 from fastlogit._types import Floats
 
 MOST_STEPS = 20  # at one strength
@@ -91,6 +91,7 @@ class _Descent:
         else:
             reached, self.is_over = start, True
         self.at, self.follower.point = reached, reached.point
+        self.progress.record(reached.value, self.gap)
         self.is_over |= objective.is_separated(reached)
 
     def _drop_hessian(self) -> None:
@@ -125,10 +126,10 @@ class Team:
                 design.grams(point, self.plan, factors.class_pairs(design.n_margins)), point
             )
 
-    def fit(self, penalties: list[Penalty], tol: float, max_iter: int) -> list[Fit]:
+    def fit(self, penalties: list[Penalty], new_progress: NewProgress) -> list[Fit]:
         """Each follower's optimum under its penalty, which is no stronger than its last."""
         descents = [
-            _Descent(self.design, follower, penalty, Progress(tol, max_iter))
+            _Descent(self.design, follower, penalty, new_progress())
             for follower, penalty in zip(self.followers, penalties, strict=True)
         ]
         self.n_steps = 0
@@ -143,7 +144,7 @@ class Team:
                 for descent, point in zip(aims, points, strict=True):
                     descent.arrive(point)
                 self.n_steps += 1
-        return [_outcome(descent, Progress(tol, max_iter)) for descent in descents]
+        return [_outcome(descent, new_progress()) for descent in descents]
 
 
 def rough_fit(design: LocalDesign, penalty: Penalty) -> Floats:
@@ -152,7 +153,7 @@ def rough_fit(design: LocalDesign, penalty: Penalty) -> Floats:
 
 
 def followed_path(
-    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats, plan: GramPlan
+    design: LocalDesign, unit: Penalty, alphas: Floats, new_progress: NewProgress, start: Floats, plan: GramPlan
 ) -> Iterator[Fit]:
     """`alphas` fall. The design's columns must be conditioned."""
     team, trail = Team(design, [design], start, plan), Trail(start)
@@ -160,7 +161,7 @@ def followed_path(
         penalty = unit.scaled(alpha)
         if (guess := trail.guess(alpha, penalty)) is not trail.coefs[-1]:
             team.followers[0].jump(guess)
-        (fit,) = team.fit([penalty], tol, max_iter)
+        (fit,) = team.fit([penalty], new_progress)
         trail.add(alpha, fit[0].coef)
         yield fit
 

@@ -19,7 +19,7 @@ from fastlogit._solvers.proximal import EXPLICIT_BUDGET
 from fastlogit._solvers.quadratic import explicit_plan
 from fastlogit._solvers.screening import outward_pull, screened_path
 from fastlogit._solvers.solve import ABSENT_MARGIN, solve
-from fastlogit._solvers.trail import Fit, Trail
+from fastlogit._solvers.trail import Fit, NewProgress, Trail
 from fastlogit._types import Floats
 
 MOST_SERVED = 15  # strengths, by one Hessian
@@ -27,20 +27,20 @@ LEAST_SCREENED = 4  # strengths to a halving: between fewer, the likeliest colum
 
 
 def solve_path(
-    design: Design, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats | None = None
+    design: Design, unit: Penalty, alphas: Floats, new_progress: NewProgress, start: Floats | None = None
 ) -> Iterator[Fit]:
     """Solve at each strength in turn."""
     if unit.has_free_intercept and np.count_nonzero(design.class_totals) < 2:
         yield from [(_one_class_solution(design, unit), 0)] * len(alphas)
         return
     if isinstance(design, LocalDesign) and design.class_totals.all() and np.count_nonzero(alphas) > 1:
-        fits = _quick_path(design, unit, alphas[alphas > 0], tol, max_iter, start)
+        fits = _quick_path(design, unit, alphas[alphas > 0], new_progress, start)
         while fit := _next_quietly(fits):
             start, alphas = fit[0].coef, alphas[1:]
             yield fit
     trail = None if start is None else Trail(start)
     for alpha in alphas:
-        progress, penalty = Progress(tol, max_iter), unit.scaled(alpha)
+        progress, penalty = new_progress(), unit.scaled(alpha)
         solution = solve(design, penalty, progress, None if trail is None else trail.guess(alpha, penalty))
         trail = trail or Trail(solution.coef)
         trail.add(alpha, solution.coef)
@@ -48,7 +48,7 @@ def solve_path(
 
 
 def _quick_path(
-    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats | None
+    design: LocalDesign, unit: Penalty, alphas: Floats, new_progress: NewProgress, start: Floats | None
 ) -> Iterator[Fit]:
     """The fits by a way that shares work among the strengths, or none if no such way would pay."""
     if unit.is_smooth and design.n_margins == 1 and costs.one_pass(design) < 3 * costs.CALL:
@@ -63,7 +63,7 @@ def _quick_path(
     shifted, shift = columns.conditioned(design, unit.scaled(alphas[-1]))
     assert isinstance(shifted, LocalDesign)
     start = rough_fit(design, unit.scaled(alphas[0])) if start is None else start
-    problem = shifted, unit, alphas, tol, max_iter, columns.with_intercept_moved(start, shift, 1)
+    problem = shifted, unit, alphas, new_progress, columns.with_intercept_moved(start, shift, 1)
     for solution, n_iter in followed_path(*problem, plan) if plan else screened_path(*problem, budget):
         runaway = None if solution.runaway is None else columns.with_intercept_moved(solution.runaway, shift, -1)
         yield replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1), runaway=runaway), n_iter
@@ -118,12 +118,14 @@ def _solve_fully(design: Design, kept: np.ndarray, penalty: Penalty, max_iter: i
     return Solution(solution.coef[1:], solution.loss, solution.status)
 
 
-def entry_strength(design: Design, unit: Penalty, strongest: Floats) -> float:
+def entry_strength(design: Design, unit: Penalty, strongest: Solution) -> float:
     """The strength below which `strongest`, the result of `strongest_fit`, is no longer the optimum."""
+    if strongest.status is Status.SEPARATED:
+        return 0.0
     with np.errstate(all="ignore"):
         design, shift = columns.conditioned(design, unit)
-        gradient = design.evaluate(columns.with_intercept_moved(strongest, shift, 1)).gradient[:-1]
-    limits, coef = unit.limits(design.n_margins)[:, :-1], strongest[:-1]
+        gradient = design.evaluate(columns.with_intercept_moved(strongest.coef, shift, 1)).gradient[:-1]
+    limits, coef = unit.limits(design.n_margins)[:, :-1], strongest.coef[:-1]
     l1, pull = limits[0], outward_pull(gradient, coef, limits[1], limits[2])
     restraint = l1 + unit.l2[:-1] * np.abs(coef)
     return float(np.divide(pull, restraint, out=np.zeros_like(pull), where=restraint > 0).max())

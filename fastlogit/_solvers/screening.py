@@ -19,10 +19,10 @@ from fastlogit._designs.storage import DenseStorage
 from fastlogit._solvers.following import Team
 from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.progress import Solution, Status
 from fastlogit._solvers.quadratic import explicit_plan
 from fastlogit._solvers.solve import solve
-from fastlogit._solvers.trail import Fit, Trail
+from fastlogit._solvers.trail import Fit, NewProgress, Trail
 from fastlogit._types import Floats, Indices
 
 MOST_UNCHECKED = 16  # strengths
@@ -119,17 +119,17 @@ class _Pool:
         self.working: Subset
         self.team: Team | None = None
 
-    def fit(self, alpha: float, tol: float, max_iter: int) -> tuple[Fit, Floats]:
+    def fit(self, alpha: float, new_progress: NewProgress) -> tuple[Fit, Floats]:
         """The fit and its residuals."""
         penalty = self.unit.scaled(alpha)
         coef = self.trail.guess(alpha, penalty)
         for n_misses in count():
             if team := self._team_at(coef, alpha):
-                ((solution, n_iter),) = team.fit([self.working.unit.scaled(alpha)], tol, max_iter)
+                ((solution, n_iter),) = team.fit([self.working.unit.scaled(alpha)], new_progress)
                 residuals = _residuals(self.working.design, solution.coef)
                 solution = self.working.widened_solution(solution, self.design.n_columns)
             else:
-                solution = solve(self.design, penalty, progress := Progress(tol, max_iter), coef)
+                solution = solve(self.design, penalty, progress := new_progress(), coef)
                 residuals, n_iter = _residuals(self.design, solution.coef), progress.n_iter
             coef = solution.coef
             self.pulls = _pulls(_gradients(self.design, residuals), coef, self.unit)
@@ -151,12 +151,12 @@ class _Pool:
         n_spare = max(n_spare, min(n_pulling - n_active, 4 * n_spare))
         self.working = working = Subset.likeliest(self.design, self.unit, self.pulls, n_spare)
         plan = explicit_plan(Objective(working.design, working.unit), self.budget)
-        self.team = plan and Team(working.design, [working.design], coef[working.rows], plan)
+        self.team = Team(working.design, [working.design], coef[working.rows], plan) if plan else None
         return self.team
 
 
 def screened_path(
-    design: LocalDesign, unit: Penalty, alphas: Floats, tol: float, max_iter: int, start: Floats, budget: float
+    design: LocalDesign, unit: Penalty, alphas: Floats, new_progress: NewProgress, start: Floats, budget: float
 ) -> Iterator[Fit]:
     """`alphas` are positive and fall. The design's columns must be conditioned. A Hessian may cost `budget` passes."""
     most = min(MOST_UNCHECKED, max(1, MOST_RESIDUALS // (max(design.n_rows, design.n_columns) * design.n_margins)))
@@ -167,10 +167,10 @@ def screened_path(
         subset = Subset.likeliest(design, unit, pulls, n_spare)
         pool = _Pool(subset.design, subset.unit, pulls[subset.columns], trail.of_rows(subset.rows), budget)
         if subset.design is design:
-            yield from (pool.fit(alpha, tol, max_iter)[0] for alpha in alphas)
+            yield from (pool.fit(alpha, new_progress)[0] for alpha in alphas)
             return
         batch = alphas[: min(stride, np.count_nonzero(alphas >= NEARBY * alphas[0]))]
-        fits, residuals = zip(*(pool.fit(alpha, tol, max_iter) for alpha in batch), strict=True)
+        fits, residuals = zip(*(pool.fit(alpha, new_progress) for alpha in batch), strict=True)
         gradients = np.hsplit(_gradients(design, np.vstack(residuals)), len(batch))
         n_failures, stride = n_failures + 1, min(2 * stride, most)
         for n_good, (alpha, (solution, n_iter), gradient) in enumerate(zip(batch, fits, gradients, strict=True)):

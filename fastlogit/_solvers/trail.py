@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.progress import Solution
+from fastlogit._solvers.progress import Progress, Solution
 from fastlogit._types import Floats, Indices
 
 Fit = tuple[Solution, int]  # with its number of iterations
+NewProgress = Callable[[], Progress]  # gives each strength its limits
 LONGEST_STRIDE = math.log(2)  # over a larger ratio of strengths, the path is not straight
 
 
