@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression as Reference
 
 import fastlogit
 from fastlogit import LogisticRegression, _threads
-from fastlogit._designs import dask_parts
+from fastlogit._designs import dask_parts, partitioned
 from fastlogit._designs.dask_parts import DaskParts
 from fastlogit._inputs.data import read_data
 
@@ -320,3 +320,53 @@ def test_what_needs_memory_says_so_and_the_advice_works():
         with pytest.raises(TypeError, match="in memory"):
             call()
     assert_same_model(fit(lazy.map_partitions(bins.transform), y), fit(bins.transform(X), y))
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Makes small problems sample their Hessians, and lists each round's sample size, or None if it is exact."""
+    monkeypatch.setattr(partitioned, "FREE_WORK", 0)
+    ask, sizes = partitioned.PartitionedDesign._ask, []
+
+    def noted(design, questions):
+        sizes.extend([questions.plan.n_sampled] if questions.plan else [])
+        return ask(design, questions)
+
+    monkeypatch.setattr(partitioned.PartitionedDesign, "_ask", noted)
+    return sizes
+
+
+@pytest.mark.parametrize("trouble", ["none", "rare columns", "outlier", "weights"])
+def test_a_sampled_hessian_reaches_the_optimum(plans, trouble):
+    (X, y), weights = problem(2, 40_000, 48), np.ones(40_000)
+    if trouble == "rare columns":
+        X[:, 10:30] = np.random.default_rng(1).random((len(X), 20)) < 2e-4
+    X[5, 3] += 1e6 * (trouble == "outlier")
+    weights[::4000] += 1e3 * (trouble == "weights")
+    model = LogisticRegression().fit(da.from_array(X, (10_000, -1), name=False), y, weights)
+    assert plans[0] == 200 * 48
+    assert model.converged_
+    ones = np.c_[X, np.ones(len(X))]
+    chances, ridge = model.predict_proba(X)[:, 1], np.r_[np.ones(48), 0]
+    gradient = (weights * (chances - y)) @ ones + np.r_[model.coef_[0], 0]
+    hessian = (ones.T * weights * chances * (1 - chances)) @ ones + np.diag(ridge)
+    assert gradient @ np.linalg.solve(hessian, gradient) / 2 < 1e-8 * model.history_["objective"][-1]
+    assert all(plans) or trouble != "none"
+
+
+@pytest.mark.parametrize("n_separated", [3, 30, 3000])
+def test_a_sampled_hessian_hides_no_separation(plans, n_separated):
+    X, y = problem(2, 40_000, 48)
+    X[:, 5] = np.arange(len(X)) < n_separated
+    with pytest.warns(fastlogit.SeparationWarning, match="'x5'"):
+        LogisticRegression(penalty=None).fit(da.from_array(X, (10_000, -1), name=False), y)
+    assert plans[0]
+
+
+def test_standard_errors_never_come_from_a_sample(plans):
+    X, y = problem(2, 40_000, 48)
+    result = fastlogit.infer(da.from_array(X, (10_000, -1), name=False), y)
+    assert any(plans)
+    ones = np.c_[np.ones(len(X)), X]
+    chances = 1 / (1 + np.exp(-ones @ result.coef))
+    np.testing.assert_allclose(result.std_err**2, np.linalg.inv((ones.T * chances * (1 - chances)) @ ones).diagonal())

@@ -50,6 +50,7 @@ def collection(purpose: str, tasks: Sequence[Any], inputs: Sequence[Any], chunks
 class DaskParts(Parts):
     partitions: da.Array  # each chunk is a `Partition`
     change: Change | None = None
+    is_kept: bool = False
     name = "partition"
 
     @classmethod
@@ -69,7 +70,7 @@ class DaskParts(Parts):
 
     def kept(self) -> DaskParts:
         parts = self if self.change is None else DaskParts.of("part", self.tasks(self.change), [self.partitions])
-        return DaskParts(parts.partitions.persist(**self._options()))
+        return DaskParts(parts.partitions.persist(**self._options()), is_kept=True)
 
     def tasks(self, work: Change, step: Any = None) -> list[Any]:
         """For each partition, the task that applies `work`. Dask gives a task one core, unless some would idle."""

@@ -1,7 +1,8 @@
 """The design that is a sum of parts: a stream's batches, or Dask's partitions.
 
-Nothing is kept for a row between passes, so every question about a point evaluates it again. A pass is dear, so
-`evaluate` also gathers what the solver is likely to ask next.
+Only sums come back from the parts, so every question about a point takes a pass. A pass is dear, so
+`evaluate` also gathers what the solver is likely to ask next. If the parts are in memory, an exact Hessian can cost
+several passes; one from a large sample then serves, for as long as the solver is content with a rough one.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import combinations
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,8 +27,13 @@ from fastlogit._types import Floats, Indices, Mask
 MOST_FREE_BYTES = 1 << 24  # of the Gram matrices that a part returns unasked
 FREE_WORK_PER_ENTRY = 2000  # multiplications that take about as long as reading an entry, a few times over
 FREE_WORK = 1e9  # and in all, those that take about as long as starting a pass
+KEPT_WORK_PER_ENTRY = 40  # as FREE_WORK_PER_ENTRY, for an entry in memory
+SAMPLE_ROWS_PER_COLUMN = 200  # with these, each step gains two digits of the gap
+LEAST_SAMPLE_SHARE, MOST_SAMPLE_SHARE = 1 / 32, 1 / 4
+MOST_SAMPLED_PASSES = 10  # a fit that needs more may be held back by its sample
 SMALL_DRIFT = 1.5  # up to here, an upper bound serves as well as the drift itself
 SMALL_STEP = 0.01  # of the loss: after a step that promises less, the solver may ask whether the fit has ended
+TINY_STEP = 0.001  # and one that promises less leaves the curvature as it is, in an ordinary fit
 FEW_ENTRIES = 1e6  # of these, a second evaluation costs less than starting a pass, so the drift is always measured
 
 _FACTS = ("n_rows", "n_columns", "n_margins", "n_entries", "is_sparse", "has_offset", "class_totals", "least_weight")
@@ -70,17 +77,33 @@ class Gathered:
     questions: Questions
     answers: Answers
 
+    @property
+    def is_sampled(self) -> bool:
+        return self.questions.plan is not None and self.questions.plan.n_sampled is not None
+
+
+_last_points: WeakKeyDictionary[LocalDesign, Point] = WeakKeyDictionary()
+
+
+def _point_at(coef: Floats, part: LocalDesign) -> Point:
+    """A part that stays in memory remembers its last point, which the next pass often needs again."""
+    point = _last_points.get(part)
+    if point is None or not np.array_equal(point.coef, coef):
+        point = _last_points[part] = part.evaluate(coef.copy())
+    return point
+
 
 def _answer(questions: Questions, n_rows: int, part: LocalDesign) -> Answers:
-    point, plan, before = part.evaluate(questions.coef), questions.plan, questions.before
+    before = None if questions.before is None else _point_at(questions.before, part)
+    point, plan = _point_at(questions.coef, part), questions.plan
     if plan is not None and plan.n_sampled is not None:
         plan = replace(plan, n_sampled=-(-plan.n_sampled * part.n_rows // n_rows))
     return Answers(
         point.loss,
-        point.gradient,
+        point.gradient.copy(),
         [] if plan is None else part.grams(point, plan, questions.pairs),
         part.curvature_moments(point) if questions.wants_moments else None,
-        1.0 if before is None else part.drift(part.evaluate(before), point, questions.floor),
+        1.0 if before is None else part.drift(before, point, questions.floor),
     )
 
 
@@ -107,7 +130,10 @@ class PartitionedDesign(Design):
         plan = GramPlan(slice(0, 0) if is_thin else None)
         self.gram_is_free = self._is_free(plan)
         self._plan = plan if self.gram_is_free else None  # of the Gram matrices that `evaluate` gathers
-        self._wants_moments, self._floor = False, 0.0
+        if self._plan == GramPlan() and (sampled := self._sampled_plan()):
+            self.gram_is_free, self._plan = False, sampled  # so that the solver asks for a rough one
+        self._rough_plan: GramPlan | None = None  # the solver's request that the sample answers
+        self._wants_moments, self._floor, self._n_passes = False, 0.0, 0
         self._last: Point | None = None
 
     def _is_free(self, plan: GramPlan) -> bool:
@@ -117,6 +143,12 @@ class PartitionedDesign(Design):
         # The sparse kernel takes far longer over each product than the dense one.
         work = len(self._pairs) * entries**2 / self.n_rows * (1 if block is None else 20)
         return 0 < n_bytes <= MOST_FREE_BYTES and work <= FREE_WORK + FREE_WORK_PER_ENTRY * self.n_entries
+
+    def _sampled_plan(self) -> GramPlan | None:
+        n_sampled = int(max(SAMPLE_ROWS_PER_COLUMN * self.n_columns, LEAST_SAMPLE_SHARE * self.n_rows))
+        is_dear = self.n_rows * self.n_columns * (self.n_columns - KEPT_WORK_PER_ENTRY) > FREE_WORK
+        pays = self.parts.is_kept and self.n_margins == 1 and is_dear and n_sampled <= MOST_SAMPLE_SHARE * self.n_rows
+        return GramPlan(n_sampled=n_sampled) if pays else None
 
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
         return self.parts.total(partial(_boxed, work), partial(_combine_boxed, combine or operator.add))[0]
@@ -149,20 +181,32 @@ class PartitionedDesign(Design):
         return point.curvature if isinstance(point.curvature, Gathered) and point.curvature.design is self else None
 
     def evaluate(self, coef: Floats) -> Point:
-        last, before, is_small = self._last, None, self.n_entries <= FEW_ENTRIES
-        if last is not None and (is_small or abs(np.vdot(last.gradient, coef - last.coef)) <= SMALL_STEP * last.loss):
-            before = last.coef
+        last, before, promise = self._last, None, np.inf
+        if last is not None:
+            promise = abs(np.vdot(last.gradient, coef - last.coef)) / (last.loss or 1)
+            before = last.coef if promise <= SMALL_STEP or self.n_entries <= FEW_ENTRIES else None
         questions = Questions(coef.copy(), self._plan, self._pairs, self._wants_moments, before, self._floor)
         answers = self._ask(questions)
-        self._last = Point(questions.coef, answers.loss, answers.gradient)
+        self._last, self._n_passes = Point(questions.coef, answers.loss, answers.gradient), self._n_passes + 1
+        # Rows that are being separated lose their curvature, and a sample would soon lose sight of them.
+        is_running_away = promise <= TINY_STEP and answers.drift > SMALL_DRIFT
+        if self._plan is not None and (is_running_away or self._n_passes >= MOST_SAMPLED_PASSES):
+            self._plan = GramPlan(self._plan.sparse_block)
         return Point(coef, answers.loss, answers.gradient, Gathered(self, questions, answers))
 
     def _known_grams(self, point: Point) -> dict[tuple[int, int], Gram]:
+        """The exact ones."""
         gathered = self._gathered(point)
-        return dict(zip(self._pairs, gathered.answers.grams, strict=False)) if gathered else {}
+        return (
+            dict(zip(self._pairs, gathered.answers.grams, strict=False)) if gathered and not gathered.is_sampled else {}
+        )
 
     def grams(self, point: Point, plan: GramPlan, pairs: ClassPairs = ((0, 0),)) -> list[Gram]:
-        exact = GramPlan(plan.sparse_block)
+        exact, gathered = GramPlan(plan.sparse_block), self._gathered(point)
+        # A solver changes its plan only to get a better Hessian.
+        if gathered and gathered.is_sampled and plan != exact and self._rough_plan in (None, plan):
+            self.gram_is_free, self._rough_plan = True, plan
+            return copy.deepcopy(gathered.answers.grams)
         if self._is_free(exact):
             self.gram_is_free, self._plan = True, exact
         if not (known := self._known_grams(point)):
@@ -172,7 +216,7 @@ class PartitionedDesign(Design):
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
         if not (known := self._known_grams(point)):
             coef = point.coef
-            return self.total(lambda part: part.hessian_product(part.evaluate(coef), direction))
+            return self.total(lambda part: part.hessian_product(_point_at(coef, part), direction))
         if self.n_margins == 1:
             return _product(known[0, 0], direction[:, 0])[:, None]
         product = np.zeros_like(direction)
@@ -185,8 +229,10 @@ class PartitionedDesign(Design):
     def curvature_moments(self, point: Point) -> Moments:
         if known := self._known_grams(point):
             return _moments_of([_gram_of((k, k), known) for k in range(self.n_margins)])
-        self._wants_moments = True
         gathered = self._gathered(point)
+        if gathered and gathered.is_sampled and self._rough_plan:
+            return _moments_of(gathered.answers.grams)
+        self._wants_moments = True
         moments = gathered and gathered.answers.moments
         moments = moments or self._ask(Questions(point.coef, wants_moments=True)).moments
         assert moments is not None

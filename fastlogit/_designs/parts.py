@@ -17,6 +17,7 @@ Combine = Callable[[Any, Any], Any]
 
 class Parts(ABC):
     name: str  # of one part, in messages
+    is_kept = False  # whether a pass finds them in memory
 
     @abstractmethod
     def total(self, work: Change, combine: Combine) -> Any:

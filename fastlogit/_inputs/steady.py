@@ -80,19 +80,19 @@ class SteadyParts(Parts):
     change: Change | None = None
 
     @classmethod
-    def of(cls, source: Parts, n_rows: int, class_totals: Floats, moments: Moments | None) -> SteadyParts:
-        parts = cls(source, Record(n_rows, class_totals, moments))
-        if moments is None:
-            parts.check()
-        assert parts.record.moments is not None
-        squares, total = parts.record.moments.squares, parts.record.moments.total
+    def of(cls, source: Parts, record: Record) -> Parts:
+        """Parts that are kept need only one check. `record` gets any moments that it lacks."""
+        parts = cls(source, record)
+        if record.moments is None or source.is_kept:
+            parts.total(lambda _: True, max)
+        if source.is_kept:
+            return source
+        assert record.moments is not None
+        squares, total = record.moments.squares, record.moments.total
         sizes = np.sqrt(np.vstack([squares, total]) / total * (len(squares) + 1))
         draws = np.random.default_rng(0).standard_normal(sizes.shape)
-        parts.record.probe = np.divide(draws, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        record.probe = np.divide(draws, sizes, out=np.zeros_like(sizes), where=sizes > 0)
         return parts
-
-    def check(self) -> None:
-        self.total(lambda _: True, max)
 
     def mapped(self, change: Change) -> SteadyParts:
         return replace(self, change=composed(self.change, change))

@@ -16,7 +16,7 @@ from fastlogit._errors import NamingColumns
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, class_positions, merged_classes, merged_schema, widened
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.steady import SteadyParts
+from fastlogit._inputs.steady import Record, SteadyParts
 from fastlogit._types import Floats
 
 
@@ -100,16 +100,14 @@ def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[Parti
     vectors.check_classes(survey.classes, survey.most_rows, survey.columns.schema.n_columns if survey.columns else 0)
     if survey.columns is None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    schema, moments = survey.columns.schema, survey.columns.moments
+    schema, record = survey.columns.schema, Record(survey.n_rows, survey.class_totals, survey.columns.moments)
     parts = batches.mapped(partial(_read, schema, survey.classes))
-    if is_kept := parts.can_keep((12 if survey.is_sparse else 8) * survey.n_entries + 16 * survey.n_rows):
+    if parts.can_keep((12 if survey.is_sparse else 8) * survey.n_entries + 16 * survey.n_rows):
         parts = parts.kept()
     with np.errstate(all="ignore"), NamingColumns(schema.given_names):
-        steady = SteadyParts.of(parts, survey.n_rows, survey.class_totals, moments)
-        if is_kept:
-            steady.check()
+        parts = SteadyParts.of(parts, record)
     design = PartitionedDesign(
-        parts if is_kept else steady,
+        parts,
         n_rows=survey.n_rows,
         n_columns=schema.n_columns,
         n_margins=1 if len(survey.classes) == 2 else len(survey.classes),
@@ -118,7 +116,7 @@ def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[Parti
         has_offset=survey.has_offset,
         class_totals=survey.class_totals,
         least_weight=survey.least_weight,
-        moments=steady.record.moments,
+        moments=record.moments,
     )
     return design, survey.classes, schema
 
