@@ -235,3 +235,25 @@ def test_without_matplotlib_the_error_names_the_extra():
 def test_only_the_five_plots_are_public():
     public = [name for name in dir(plot) if not name.startswith("_")]
     assert public == plot.__all__ == ["coefficients", "convergence", "decision_boundary", "path", "probability_curve"]
+
+
+@pytest.mark.parametrize("y", [VERSICOLOR, SPECIES], ids=["binary", "multinomial"])
+def test_a_result_of_infer_draws_the_curves_of_the_unpenalised_fit(y):
+    X = IRIS.iloc[:, 1:2]
+    drawn, expected = (
+        plot.probability_curve(m, X, y) for m in (infer(X, y), LogisticRegression(None, tol=1e-8).fit(X, y))
+    )
+    assert len(drawn.lines) > y.nunique()
+    for line, other in zip(drawn.lines, expected.lines, strict=True):
+        assert_allclose(line.get_xydata(), other.get_xydata(), atol=1e-6)
+
+
+def test_a_sparsified_model_has_a_forest_plot():
+    model = LogisticRegression().fit(IRIS, VIRGINICA)
+    coef = model.coef_[0]
+    assert_array_equal(plot.coefficients(model.sparsify()).lines[0].get_xdata(), coef)
+
+
+def test_an_empty_history_is_refused():
+    with pytest.raises(ValueError, match="history_ is empty"):
+        plot.convergence(LogisticRegression().partial_fit(IRIS, SPECIES, [0, 1, 2]))

@@ -48,7 +48,7 @@ class Model:
         if not 0 < len(tested) <= self.root.shape[1]:
             return np.nan
         errors = np.linalg.norm(self.root[tested], axis=1)
-        triangle = np.linalg.qr(self.root[tested].T / errors, mode="r")
+        triangle: Any = np.linalg.qr(self.root[tested].T / errors, mode="r")
         if not np.abs(triangle.diagonal()).min() > 1e-10:
             return np.nan
         return float(np.sum(np.linalg.solve(triangle.T, self.parameters[tested] / errors) ** 2))

@@ -32,6 +32,8 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     """
     history = final_step(model, "history_", "convergence takes an estimator with a history_").history_
     gap = np.asarray(history["gap"], float)
+    if not len(gap):
+        raise ValueError("The model's history_ is empty, as it is after partial_fit or a single pass over batches.")
     known = np.isfinite(gap)
     iterations = np.arange(1, len(gap) + 1)
 

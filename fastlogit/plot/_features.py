@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from fastlogit._frames.typical import TypicalRows
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
+from fastlogit.plot._models import as_classifier
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +28,7 @@ def probability_curve(
 
     Parameters
     ----------
-    model : fitted classifier or pipeline
+    model : fitted classifier, pipeline or result of `infer`
     X : table, array or sparse matrix
         Rows as `model` takes them. The other features are held at their median or commonest value.
     y : array-like, default=None
@@ -46,7 +47,7 @@ def probability_curve(
     >>> X, y = [[1], [2], [3], [4]], [0, 1, 0, 1]
     >>> ax = plot.probability_curve(LogisticRegression().fit(X, y), X, y)
     """
-    check_is_fitted(model)
+    model = as_classifier(model)
     data = TypicalRows(X)
     at = data.position(feature)
     values = data.numbers(at)
@@ -78,7 +79,7 @@ def decision_boundary(
 
     Parameters
     ----------
-    model : fitted classifier or pipeline
+    model : fitted classifier, pipeline or result of `infer`
     X : table, array or sparse matrix
         Rows as `model` takes them. The other features are held at their median or commonest value.
     y : array-like, default=None
@@ -97,7 +98,7 @@ def decision_boundary(
     >>> X, y = [[0, 1], [1, 0], [2, 3], [3, 2]], [0, 0, 1, 1]
     >>> ax = plot.decision_boundary(LogisticRegression().fit(X, y), X, y)
     """
-    check_is_fitted(model)
+    model = as_classifier(model)
     data = TypicalRows(X)
     positions = [] if np.ndim(features) != 1 else [data.position(feature) for feature in features]
     if len(positions) != 2 or positions[0] == positions[1]:

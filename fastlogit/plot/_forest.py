@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from fastlogit._inference.result import INTERCEPT, InferenceResult
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
@@ -69,7 +70,8 @@ def _estimates(model: Any) -> tuple[list[str], list[str], NDArray[np.float64], N
     """Names, a class for each row of coefficients, the rows, and their bounds if known."""
     if not isinstance(model, InferenceResult):
         final = final_step(model, "coef_", "coefficients takes a linear model or a result of infer")
-        return coef_names(model), list(map(str, final.classes_)), final.coef_, None
+        coef = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
+        return coef_names(model), list(map(str, final.classes_)), coef, None
     reference, *classes = map(str, model.classes)
     coef, bounds = model.coef.reshape(len(classes), -1), model.conf_int().reshape(len(classes), -1, 2)
     prefix = f"{classes[0]}: " if len(classes) > 1 else ""

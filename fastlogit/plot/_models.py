@@ -1,11 +1,30 @@
-"""Finds the fitted estimator, and the names of its coefficients, in whatever was passed."""
+"""Finds the classifier, the fitted estimator or the names of its coefficients in whatever was passed."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
+
+from fastlogit._inference.result import InferenceResult
+
+
+class _ResultAsClassifier:
+    def __init__(self, result: InferenceResult) -> None:
+        self.result, self.classes_ = result, result.classes
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        chances = self.result.predict(X).probability
+        return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
+
+
+def as_classifier(model: Any) -> Any:
+    if isinstance(model, InferenceResult):
+        return _ResultAsClassifier(model)
+    check_is_fitted(model)
+    return model
 
 
 def final_step(model: Any, attribute: str, expected: str) -> Any:
