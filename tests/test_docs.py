@@ -90,4 +90,6 @@ def test_the_stub_lists_what_the_extension_holds():
     assert set(declared) == offered | {"Output"}
     for name, node in declared.items():
         if isinstance(node, ast.FunctionDef):
-            assert [argument.arg for argument in node.args.args] == list(inspect.signature(held[name]).parameters), name
+            # A function over fused types is a dispatcher, whose own arguments some versions of Cython show.
+            function = next(iter((getattr(held[name], "__signatures__", None) or {"": held[name]}).values()))
+            assert [argument.arg for argument in node.args.args] == list(inspect.signature(function).parameters), name
