@@ -10,17 +10,19 @@ import sklearn.linear_model
 from sklearn.model_selection import StratifiedKFold
 
 from .. import reference
-from ..heat import Heat
+from ..heat import Entry, Heat
 from ..peers import OURS, PATIENCE, THREADS, adelie_path, answer_of, largest_alpha
 from ..problem import Answer, Problem
+from ..processes import stream
 from ..timing import Run, tighten, tolerances_from
 from ..workloads import load
-from .figure import Figure, entry, from_heat
+from .figure import Figure, cap, entry, from_heat
 
 FOLDS = 5
 CS = np.logspace(-4, 4, 10).tolist()  # what Cs=10 means
-ADELIE_TOLERANCE = 1e-8
-CV_SOLVERS = {"newton-cholesky": 1e-4, "lbfgs": 1e-5}  # with the tolerances to start from
+ADELIE_TOLERANCE = 3e-8  # it just misses, so the search is seen to find the loosest that does not
+CV_SOLVERS = {"newton-cholesky": 3e-4, "lbfgs": 3e-5}  # with the tolerances to start from
+CV_PATIENCE = 2  # times the usual cap, since one run is 51 fits
 
 
 def worst_gap(problem: Problem, Cs: Iterable[float], answers: Iterable[Answer], optima: Iterable[float]) -> float:
@@ -103,6 +105,7 @@ def cross_validation() -> Iterator[Figure]:
     ]
     ours = entry(OURS, cross_validation_attempts, OURS, None, optima)
     peers = [
-        entry(f"sklearn-{solver}", cross_validation_attempts, solver, tol, optima) for solver, tol in CV_SOLVERS.items()
+        Entry(f"sklearn-{solver}", *stream(cross_validation_attempts, solver, tol, optima, cap=CV_PATIENCE * cap()))
+        for solver, tol in CV_SOLVERS.items()
     ]
     yield from_heat(Heat("5-fold LogisticRegressionCV, 10 strengths, tall", str(problem), 10, ours, peers))
