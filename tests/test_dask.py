@@ -370,3 +370,18 @@ def test_standard_errors_never_come_from_a_sample(plans):
     ones = np.c_[np.ones(len(X)), X]
     chances = 1 / (1 + np.exp(-ones @ result.coef))
     np.testing.assert_allclose(result.std_err**2, np.linalg.inv((ones.T * chances * (1 - chances)) @ ones).diagonal())
+
+
+def test_arrays_arrive_aligned(client):
+    X, y = problem()
+    design = read_data(da.from_array(X, (450, -1)), y).design
+    for size in range(1, 9):
+        sent = [np.zeros(size, np.uint8), np.arange(7.0)]
+        aligned, _, returned = design.total(
+            lambda part, sent=sent: (sent[1].flags.aligned and part.storage.array.flags.aligned, *sent), lambda a, _: a
+        )
+        assert aligned
+        assert returned.flags.aligned
+    for copy in client.gather(futures_of(design.parts.partitions)):
+        assert copy.value.y.flags.aligned
+        assert copy.value.storage.array.flags.aligned

@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
 
 from fastlogit import _threads
+from fastlogit._designs.aligned import AlignedCall, KeepsAlignment
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Change, Combine, Numbered, Parts, composed
 
@@ -24,7 +25,11 @@ FAN_IN = 4  # results that one task holds at once
 MOST_LOCAL_BYTES = 2**31  # a cluster spills to disk, but the local scheduler cannot
 
 
-class Partition(Numbered):
+class Result(KeepsAlignment, Numbered):
+    """Travels between processes."""
+
+
+class Partition(Result):
     """Knows its size, by which Dask decides what to spill and what is too heavy to move."""
 
     def __sizeof__(self) -> int:
@@ -75,7 +80,7 @@ class DaskParts(Parts):
     def tasks(self, work: Change, step: Any = None) -> list[Any]:
         """For each partition, the task that applies `work`. Dask gives a task one core, unless some would idle."""
         n_threads = 1 if self.is_on_cluster else max(1, self._n_local_threads() // self.partitions.npartitions)
-        run = partial(step or _changed, work, n_threads)
+        run = AlignedCall(partial(step or _changed, work, n_threads))
         return [(run, key) for key in self.partitions.__dask_keys__()]
 
     def total(self, work: Change, combine: Combine) -> Any:
@@ -98,15 +103,15 @@ class DaskParts(Parts):
         return {} if self.is_on_cluster else {"num_workers": self._n_local_threads()}
 
 
-def _result(work: Change, n_threads: int, partition: Numbered) -> Numbered:
+def _result(work: Change, n_threads: int, partition: Numbered) -> Result:
     with _threads.using(n_threads), np.errstate(all="ignore"):
-        return partition.changed(work)
+        return Result(**vars(partition.changed(work)))
 
 
 def _changed(change: Change, n_threads: int, partition: Numbered) -> Partition:
     return Partition(partition.name, partition.number, _result(change, n_threads, partition).value)
 
 
-def _joined(combine: Combine, *results: Numbered) -> Numbered:
+def _joined(combine: Combine, *results: Numbered) -> Result:
     with np.errstate(all="ignore"):
-        return reduce(lambda first, second: first.joined(second, combine), results)
+        return Result(**vars(reduce(lambda first, second: first.joined(second, combine), results)))
