@@ -253,6 +253,8 @@ def test_state_of_an_array_fit():
         {"edges": [[0, list(range(20_000))]]},
         {"edges": [[0, [10**400]]]},
         {"edges": [[0, [1.0]], [3, [1.0]]]},
+        {"parameters": {"n_bins": 2, "strategy": "uniform", "edges": None, "crosses": [["age", ["city"]]]}},
+        {"parameters": {"n_bins": [[None, 2]], "strategy": "uniform", "edges": None, "crosses": None}},
         {"categories": []},
         {"crosses": [[0, 1, -1]]},
         {"crosses": [[0, 1, 2] * 3]},

@@ -46,8 +46,9 @@ def discretizer_from_state(state: Any) -> Discretizer:
             crosses=None if crosses is None else list(map(tuple, crosses)),
         )
         discretizer._check_parameters()
-        return discretizer._adopt(_plan_from_state(state))
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+        discretizer_to_state(discretizer._adopt(_plan_from_state(state)))  # refuses columns that are no names
+        return discretizer
+    except (LookupError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"The saved Discretizer is invalid ({type(error).__name__}: {error}).") from error
 
 
