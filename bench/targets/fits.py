@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from sklearn.linear_model import SGDClassifier
+from threadpoolctl import threadpool_limits
 
 from .. import race, reference
 from ..errors import Failed, Skipped, require
@@ -21,7 +22,8 @@ from .figure import Figure, at_least, at_most, cap, entry, from_heat, speed_up
 EPOCHS = 5
 SGD_GAPS = {"tall": 1e-2, "flights": 1e-2, "glosses": 3e-2}
 VECTOR_BOUND = ["tall", "shirts", "cancer", "flights", "fashion", "wide-l1"]  # the glosses wait on scattered reads
-DASK_ML_SOLVERS = {"newton": 3e-2, "lbfgs": 1e1}  # with the tolerances to start from
+# With the loosest tolerance that reaches the optimum. L-BFGS is still at a gap of 4e-3 after twice Newton's time.
+DASK_ML_SOLVERS = {"newton": 3e-2}
 
 
 def time_sgd(workload: str, optimum: float) -> Iterator[list[float]]:
@@ -60,10 +62,10 @@ def _partitioned(problem: Problem) -> Problem:
 def _dask_ml(solver: str, problem: Problem, tol: Any) -> Answer:
     from dask_ml.linear_model import LogisticRegression
 
-    # Its L-BFGS needs SciPy older than 1.18.
-    # Its Newton has no penalty and its L-BFGS penalises the intercept. On this many rows neither shows in the gap.
+    # Its Newton has no penalty, which on this many rows does not show in the gap.
     model = LogisticRegression(C=problem.C, solver=solver, tol=tol, max_iter=PATIENCE)
-    return answer_of(model.set_params(solver_kwargs={"normalize": False}).fit(problem.X, problem.y))
+    with threadpool_limits(1):  # Dask's tasks already fill the cores
+        return answer_of(model.set_params(solver_kwargs={"normalize": False}).fit(problem.X, problem.y))
 
 
 def partitioned_attempts(solver: str, loosest: float | None, optimum: float) -> Iterator[Run]:
