@@ -72,6 +72,9 @@ class PandasFrame(Frame):
         if isinstance(column.dtype, pd.CategoricalDtype) and len(column.dtype.categories) <= self.n_rows:
             return Coded(column.array.codes, _to_list(column.dtype.categories))
         codes, values = column.factorize()
+        is_boxed = column.dtype == object and pd.api.types.infer_dtype(values) != "string"
+        if is_boxed and {np.timedelta64} < _types_in(column):
+            raise TypeError("older NumPy takes a timedelta64 for the integer that it equals")
         return Coded(codes, _to_list(values))
 
     def _declared_order(self, position: int) -> list[Any] | None:
