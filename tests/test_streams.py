@@ -380,7 +380,14 @@ def test_partial_fit_continues_from_a_newton_fit(n_classes):
     X[:, 0] = 1e4 * X[:, 0] + 1e6
     model = LogisticRegression(random_state=0).fit(X[:19_000], y[:19_000])
     for start, stop in itertools.pairwise([19_000, 19_001, 19_003, 19_050, 20_000]):
-        assert gap(model.partial_fit(X[start:stop], y[start:stop]), X, y) < 0.01
+        assert gap(model.partial_fit(X[start:stop], y[start:stop]), X, y) < 0.001
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_partial_fit_keeps_a_small_newton_fit_close(n_classes):
+    X, y = problem(n_classes, 2000)
+    model = LogisticRegression(random_state=0).fit(X[:1600], y[:1600])
+    assert gap(model.partial_fit(X[1600:], y[1600:]), X, y) < 0.005
 
 
 @pytest.mark.parametrize("multi_class", ["auto", "ovr"])
