@@ -15,13 +15,13 @@ from fastlogit._solvers.following import followed_path, rough_fit
 from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.proximal import EXPLICIT_BUDGET
 from fastlogit._solvers.quadratic import explicit_plan
 from fastlogit._solvers.screening import outward_pull, screened_path
 from fastlogit._solvers.solve import ABSENT_MARGIN, solve
 from fastlogit._solvers.trail import Fit, NewProgress, Trail
 from fastlogit._types import Floats
 
+HESSIAN_PASSES = 20  # that a Hessian may cost, for each strength that it serves
 MOST_SERVED = 15  # strengths, by one Hessian
 LEAST_SCREENED = 4  # strengths to a halving: between fewer, the likeliest columns change too much
 
@@ -55,9 +55,9 @@ def _quick_path(
         return  # one compiled call fits it
     per_halving = (len(alphas) - 1) / np.log2(alphas[0] / alphas[-1])
     # Sparse columns are often collinear, and then a factor serves few steps.
-    budget = EXPLICIT_BUDGET * (1 if design.is_sparse else np.clip(per_halving, 1, MOST_SERVED))
+    budget = HESSIAN_PASSES * (1 if design.is_sparse else np.clip(per_halving, 1, MOST_SERVED))
     is_screened = unit.l1 is not None and per_halving >= LEAST_SCREENED
-    plan = explicit_plan(Objective(design, unit), EXPLICIT_BUDGET if is_screened else budget)
+    plan = explicit_plan(Objective(design, unit), HESSIAN_PASSES if is_screened else budget)
     if plan is None and not is_screened:
         return
     shifted, shift = columns.conditioned(design, unit.scaled(alphas[-1]))
