@@ -17,6 +17,7 @@ class Matrix:
     n_rows: int
     n_columns: int
     n_entries: int
+    least_rows: int
     is_sparse: bool
     @property
     def order(self) -> Literal["C", "F"]: ...
@@ -73,16 +74,33 @@ def pack_panel(
     start: int,
     stop: int,
 ) -> None: ...
+def rows_gram(
+    matrix: Matrix, rows: Indices, weights: Floats, centre: Floats, scale: Floats, panel: np.ndarray, out: Floats
+) -> None: ...
 def panel_gram(panel: np.ndarray, n_rows: int, n_columns: int, out: Floats, first: int, step: int) -> None: ...
 def unpack_gram(lower: Floats, factors: Floats, u: Floats, v: Floats, out: Floats) -> None: ...
 def sparse_gram(
     matrix: Matrix, weights: Floats, block_start: int, block_stop: int, out: Floats, start: int, stop: int
 ) -> None: ...
 def predict(
-    matrix: Matrix, coef: Floats, offset: Floats | None, output: Output, out: Floats, start: int, stop: int
+    matrix: Matrix,
+    coef: Floats,
+    offset: Floats | None,
+    output: Output,
+    out: Floats,
+    start: int,
+    stop: int,
+    intercept: Floats | None = None,
+    one_versus_rest: bool = False,
 ) -> bool: ...
 def predict_few(
-    X: object, coef: object, intercept: object, output: Output, csr_types: tuple[type, ...]
+    X: object,
+    coef: object,
+    intercept: object,
+    output: Output,
+    sparse_types: tuple[type, ...],
+    one_versus_rest: bool = False,
+    table_type: type | None = None,
 ) -> Floats | None: ...
 def small_newton(
     matrix: Matrix,

@@ -34,7 +34,7 @@ def sigmoid(z: ArrayLike, out: np.ndarray | None = None) -> Any:
     given = np.asarray(z)
     if given.dtype.kind not in "fiub":
         raise TypeError(f"z must hold real numbers, not {given.dtype}.")
-    values = np.require(given, np.float32 if given.dtype.char == "f" else np.float64, "CA")
+    values = np.require(given, np.float32 if given.dtype.char == "f" else np.float64, ["C", "A"])
     if out is not None:
         if not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (values.shape, values.dtype):
             raise ValueError(f"out must be a {values.dtype} array of shape {values.shape}.")

@@ -6,6 +6,7 @@ cdef struct Lines:
     Index length
     Index stride
     Index ahead  # distance to the data that will be wanted next, or 0
+    int power  # to which each entry is raised: 1, 2, or 0 for whether it is not zero
 
 cdef struct Scalars:  # one for each line and class
     double* values
@@ -40,6 +41,16 @@ cdef enum:
     COLUMN_GROUP = 8  # more streams at once would defeat the hardware prefetcher
 
 
+cdef inline void raise_entries(vd* entries, Index count, int power) noexcept nogil:
+    cdef Index a
+    if power == 2:
+        for a in range(count):
+            entries[a] *= entries[a]
+    elif power == 0:
+        for a in range(count):
+            entries[a] = if_less(splat(0), magnitude(entries[a]), splat(1), splat(0))
+
+
 cdef inline void dot_tile(
     const real* x, Lines lines, const double* vectors, Index stride, Scalars out, ClassTile* classes, Unroll* height,
 ) noexcept nogil:
@@ -54,6 +65,7 @@ cdef inline void dot_tile(
         for a in range(<Index>sizeof(height[0])):
             entries[a] = load(x + a * lines.stride + j)
             prefetch(x + a * lines.stride + j + lines.ahead)
+        raise_entries(entries, sizeof(height[0]), lines.power)
         for k in range(<Index>sizeof(classes[0])):
             factor = load(vectors + k * stride + j)
             for a in range(<Index>sizeof(height[0])):
@@ -62,6 +74,7 @@ cdef inline void dot_tile(
     if rest:
         for a in range(<Index>sizeof(height[0])):
             entries[a] = load_first(x + a * lines.stride + j, rest)
+        raise_entries(entries, sizeof(height[0]), lines.power)
         for k in range(<Index>sizeof(classes[0])):
             factor = load_first(vectors + k * stride + j, rest)
             for a in range(<Index>sizeof(height[0])):
@@ -81,11 +94,15 @@ cdef inline void combine_tile(
     cdef Index a, k, line
     for k in range(<Index>sizeof(classes[0])):
         for a in range(<Index>sizeof(width[0])):
-            sums[a][k] = load(vectors + k * stride + a * VD) if Unroll is Four else load_first(vectors + k * stride, count)
+            if Unroll is Four:
+                sums[a][k] = load(vectors + k * stride + a * VD)
+            else:
+                sums[a][k] = load_first(vectors + k * stride, count)
     for line in range(lines.count):
         for a in range(<Index>sizeof(width[0])):
             entries[a] = load(x + a * VD) if Unroll is Four else load_first(x, count)
             prefetch(x + a * VD + lines.ahead)
+        raise_entries(entries, sizeof(width[0]), lines.power)
         for k in range(<Index>sizeof(classes[0])):
             factor = splat(factors.values[line * factors.line_stride + k * factors.class_stride])
             for a in range(<Index>sizeof(width[0])):
@@ -170,6 +187,7 @@ cdef class Dense(Matrix):
     def __cinit__(self, array):
         cdef const float[:, :] floats
         cdef const double[:, :] doubles
+        cdef Index row_bytes = array.shape[1] * array.itemsize + 1
         self.array, self.item_size = array, array.itemsize
         if self.item_size == sizeof(float):
             floats = array
@@ -182,9 +200,9 @@ cdef class Dense(Matrix):
         self.row_stride, self.column_stride = array.strides[0] // self.item_size, array.strides[1] // self.item_size
         self.by_rows = self.column_stride == 1 and self.row_stride != 1 or self.n_rows == 1 and self.column_stride == 1
         if self.by_rows:
-            self.block_rows = min(<Index>BLOCK_ROWS, max(16, DENSE_BLOCK_BYTES // (self.n_columns * self.item_size + 1)))
+            self.block_rows = min(<Index>BLOCK_ROWS, max(16, DENSE_BLOCK_BYTES // row_bytes))
         else:
-            self.block_rows = 2 * BLOCK_ROWS
+            self.block_rows, self.least_rows = 2 * BLOCK_ROWS, BLOCK_ROWS // 2
 
     cdef inline const char* address(self, Index i, Index j) noexcept nogil:
         return self.data + (i * self.row_stride + j * self.column_stride) * self.item_size
@@ -211,12 +229,12 @@ cdef class Dense(Matrix):
         else:
             line_product(<const double*>x, lines, vectors, stride, scalars, n_classes, combine)
 
-    cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
+    cdef void product(self, Block block, double* coef, bint transposed, int power) noexcept nogil:
         cdef Index j = 0, coef_stride = self.n_columns + 1
         cdef Lines lines
         if self.by_rows:
             # The margins fetch the first half of the next block and the gradient the rest, so memory never idles.
-            lines = Lines(block.n_rows, self.n_columns, self.row_stride, block.n_rows * self.row_stride)
+            lines = Lines(block.n_rows, self.n_columns, self.row_stride, block.n_rows * self.row_stride, power)
             if not transposed:
                 lines.ahead //= 2
             self.multiply(
@@ -225,7 +243,7 @@ cdef class Dense(Matrix):
             )
             return
         while j < self.n_columns:
-            lines = Lines(min(<Index>COLUMN_GROUP, self.n_columns - j), block.n_rows, self.column_stride, 0)
+            lines = Lines(min(<Index>COLUMN_GROUP, self.n_columns - j), block.n_rows, self.column_stride, 0, power)
             lines.ahead = block.n_rows if transposed else COLUMN_GROUP * self.column_stride
             self.multiply(
                 self.address(block.start, j), lines, block.z, block.stride, Scalars(coef + j, 1, coef_stride),
@@ -234,10 +252,10 @@ cdef class Dense(Matrix):
             j += COLUMN_GROUP
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
-        self.product(block, <double*>coef, False)
+        self.product(block, <double*>coef, False, 1)
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
-        self.product(block, total, True)
+        self.product(block, total, True, 1)
 
 
 def take(const real[:, :] x, const Index[::1] lines, const Index[::1] positions, real[:, ::1] out):

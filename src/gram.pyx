@@ -17,39 +17,47 @@ def strip_width(bint single):
     return 3 * (VF if single else VD)
 
 
-def pack_panel(
-    Matrix matrix, const Index[::1] rows, const double[::1] weights, const double[::1] centre, const double[::1] scale,
-    real[:, :, ::1] panel, Index start, Index stop,
-):
-    """panel[:, a, :] = sqrt(weights[a]) * [(X[rows[a]] - centre) * scale, 1, 0...] for a in [start, stop)."""
-    cdef Workspace space = Workspace(matrix)
+cdef void pack_rows(
+    Matrix matrix, const Index* rows, const double* weights, const double* centre, const double* scale,
+    real[:, :, ::1] panel, Index start, Index stop, Scratch scratch, double* expanded,
+) noexcept nogil:
     cdef Index width = 3 * (VF if real is float else VD), n_columns = matrix.n_columns, a, j, strip, first, size
-    cdef double[::1] expanded = np.zeros(n_columns + 1)
     cdef const double* x
     cdef real* out
     cdef double root
     cdef Row row
+    for a in range(start, stop):
+        matrix.expect(rows[min(a + 4, stop - 1)])
+        row, root = matrix.row(rows[a], scratch), sqrt(weights[a])
+        x = row.values
+        if row.columns != NULL:
+            memset(expanded, 0, n_columns * sizeof(double))
+            row_add(row, 1, expanded)
+            x = expanded
+        for strip in range(panel.shape[0]):
+            first, out = strip * width, &panel[strip, a, 0]
+            size = n_columns - first
+            if size >= width:
+                for j in range(width):
+                    out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
+            else:
+                for j in range(size):
+                    out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
+                out[size] = <real>root
+
+
+def pack_panel(
+    Matrix matrix, const Index[::1] rows, const double[::1] weights, const double[::1] centre, const double[::1] scale,
+    real[:, :, ::1] panel, Index start, Index stop,
+):
+    """panel[:, a, :] = sqrt(weights[a]) * [(X[rows[a]] - centre) * scale, 1] for a in [start, stop).
+
+    The padding after that must be zero already. `centre` and `scale` have a spare last element.
+    """
+    cdef Workspace space = Workspace(matrix)
+    cdef double[::1] expanded = np.empty(matrix.n_columns + 1)
     with nogil:
-        for a in range(start, stop):
-            matrix.expect(rows[min(a + 4, stop - 1)])
-            row, root = matrix.row(rows[a], space.scratch), sqrt(weights[a])
-            x = row.values
-            if row.columns != NULL:
-                memset(&expanded[0], 0, n_columns * sizeof(double))
-                row_add(row, 1, &expanded[0])
-                x = &expanded[0]
-            for strip in range(panel.shape[0]):
-                first, out = strip * width, &panel[strip, a, 0]
-                size = n_columns - first
-                if size >= width:
-                    for j in range(width):
-                        out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-                else:
-                    for j in range(width):
-                        out[j] = 0
-                    for j in range(size):
-                        out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-                    out[size] = <real>root
+        pack_rows(matrix, &rows[0], &weights[0], &centre[0], &scale[0], panel, start, stop, space.scratch, &expanded[0])
 
 
 cdef inline void gram_tile(
@@ -83,31 +91,56 @@ cdef inline void gram_tile(
                 out[a * out_stride + b] += results[b]
 
 
-def panel_gram(const real[:, :, ::1] panel, Index n_rows, Index n_columns, double[:, ::1] out, Index first, Index step):
-    """Add every `step`-th square of the lower triangle of panel.T @ panel to `out`, starting from the `first`."""
+cdef void add_squares(
+    real[:, :, ::1] panel, Index n_rows, Index n_columns, double[:, ::1] out, Index first, Index step,
+) noexcept nogil:
     cdef Index width = panel.shape[2], left, right, row, column, depth, square = -1
     cdef double* target
+    for left in range(panel.shape[0]):
+        for right in range(left + 1):
+            square += 1
+            if square % step != first:
+                continue
+            row = 0
+            while row < n_rows:
+                column, depth = 0, min(<Index>PANEL_DEPTH, n_rows - row)
+                while column < min(width, n_columns - left * width):
+                    target = &out[left * width + column, right * width]
+                    if real is float:
+                        gram_tile[float, vf](
+                            &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
+                        )
+                    else:
+                        gram_tile[double, vd](
+                            &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
+                        )
+                    column += GRAM_TILE
+                row += depth
+
+
+def panel_gram(real[:, :, ::1] panel, Index n_rows, Index n_columns, double[:, ::1] out, Index first, Index step):
+    """Add every `step`-th square of the lower triangle of panel.T @ panel to `out`, starting from the `first`."""
     with nogil:
-        for left in range(panel.shape[0]):
-            for right in range(left + 1):
-                square += 1
-                if square % step != first:
-                    continue
-                row = 0
-                while row < n_rows:
-                    column, depth = 0, min(<Index>PANEL_DEPTH, n_rows - row)
-                    while column < min(width, n_columns - left * width):
-                        target = &out[left * width + column, right * width]
-                        if real is float:
-                            gram_tile[float, vf](
-                                &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
-                            )
-                        else:
-                            gram_tile[double, vd](
-                                &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
-                            )
-                        column += GRAM_TILE
-                    row += depth
+        add_squares(panel, n_rows, n_columns, out, first, step)
+
+
+def rows_gram(
+    Matrix matrix, const Index[::1] rows, const double[::1] weights, const double[::1] centre, const double[::1] scale,
+    real[:, :, ::1] panel, double[:, ::1] out,
+):
+    """`pack_panel` and `panel_gram` in turn, for all the rows on one thread."""
+    cdef Workspace space = Workspace(matrix)
+    cdef double[::1] expanded = np.empty(matrix.n_columns + 1)
+    cdef Index first = 0, count
+    with nogil:
+        while first < rows.shape[0]:
+            count = min(panel.shape[1], rows.shape[0] - first)
+            pack_rows(
+                matrix, &rows[first], &weights[first], &centre[0], &scale[0], panel, 0, count, space.scratch,
+                &expanded[0],
+            )
+            add_squares(panel, count, matrix.n_columns + 1, out, 0, 1)
+            first += count
 
 
 def sparse_gram(

@@ -1,5 +1,9 @@
 # What every kernel needs of X. A new storage format supplies `row`, and may override the two products for speed.
 
+from libc.string cimport memset
+
+import numpy as np
+
 cdef struct Row:
     const double* values
     const int* columns  # NULL when the row holds every column in order
@@ -67,6 +71,7 @@ cdef class Matrix:
 
     cdef readonly Index n_rows, n_columns, n_entries
     cdef readonly bint is_sparse
+    cdef readonly Index least_rows  # fewer than this are not worth a part of their own
     cdef Index longest_row, block_rows
     cdef bint class_major
 

@@ -1,52 +1,61 @@
 # Sums of squares along columns and rows.
 
-cdef inline void add_moments(const double* x, Index size, double weight, double* sums, double* squares) noexcept nogil:
-    cdef Index j = 0, count
-    cdef vd entries, weighted
-    while j < size:
-        count = lanes_left(j, size)
-        entries = load_first(x + j, count)
-        weighted = splat(weight) * entries
-        store_first(sums + j, load_first(sums + j, count) + weighted, count)
-        store_first(squares + j, load_first(squares + j, count) + weighted * entries, count)
-        j += VD
+cdef void add_dense_sums(
+    Dense matrix, Block room, const double* weights, double* totals, Index n_sums, Index start, Index stop,
+) noexcept nogil:
+    cdef Index i, which
+    cdef Block block
+    for i in range(room.stride):
+        room.z[i] = 1
+    while start < stop:
+        block = block_at(room, start, stop)
+        if weights != NULL:
+            block.z, block.stride = <double*>weights + start, matrix.n_rows
+        for which in range(n_sums):
+            matrix.product(block, totals + which * block.n_classes * (matrix.n_columns + 1), True, (which + 1) % 3)
+        start += block.n_rows
+
+
+cdef inline void add_row_sums(
+    Row row, const double* weight, Index n_classes, double* totals, Index n_sums,
+) noexcept nogil:
+    cdef Index entry, k
+    cdef double x
+    cdef double* target
+    for entry in range(row.size):
+        x, target = row.values[entry], totals + column_at(row, entry) * n_classes * n_sums
+        for k in range(n_classes):
+            target[k * n_sums] += weight[k] * x
+            target[k * n_sums + 1] += weight[k] * x * x
+            if n_sums > 2:
+                target[k * n_sums + 2] += weight[k] * (x != 0)
 
 
 def column_sums(Matrix matrix, const double[:, ::1] weights, double[::1] totals, Index start, Index stop):
     """totals[j, k] += sum_i w[k, i] * (x, x², [x != 0]) over rows [start, stop); the last only if there is room.
 
-    The three vary fastest for a sparse matrix, where they then share a cache line, and slowest for a dense one.
+    `totals` is in the matrix's order, with a spare row as for an intercept.
     """
-    cdef Index i, k, entry, n_classes = 1 if weights is None else weights.shape[0], n_columns = matrix.n_columns
-    cdef Index n_sums = totals.shape[0] // (n_columns * n_classes)
+    cdef Index i, k, n_classes = 1 if weights is None else weights.shape[0]
+    cdef Index n_sums = totals.shape[0] // ((matrix.n_columns + 1) * n_classes)
     cdef Workspace space = Workspace(matrix, n_classes)
     cdef double* weight = space.scratch.classes
-    cdef double* target
-    cdef bint weighted = weights is not None
-    cdef double x
+    cdef const double* given = NULL if weights is None else &weights[0, 0]
+    cdef bint is_dense = isinstance(matrix, Dense)
     cdef Row row
     with nogil:
-        for i in range(start, stop):
-            matrix.expect(min(i + ROWS_AHEAD, stop - 1))
-            row = matrix.row(i, space.scratch)
-            for k in range(n_classes):
-                weight[k] = weights[k, i] if weighted else 1
-            if row.columns == NULL:
+        if is_dense:
+            add_dense_sums(<Dense>matrix, space.block, given, &totals[0], n_sums, start, stop)
+        else:
+            for i in range(start, stop):
+                matrix.expect(min(i + ROWS_AHEAD, stop - 1))
+                row = matrix.row(i, space.scratch)
                 for k in range(n_classes):
-                    target = &totals[k * n_columns]
-                    add_moments(row.values, row.size, weight[k], target, target + n_classes * n_columns)
-                    if n_sums > 2:
-                        target += 2 * n_classes * n_columns
-                        for entry in range(row.size):
-                            target[entry] += weight[k] * (row.values[entry] != 0)
-                continue
-            for entry in range(row.size):
-                x, target = row.values[entry], &totals[row.columns[entry] * n_classes * n_sums]
-                for k in range(n_classes):
-                    target[k * n_sums] += weight[k] * x
-                    target[k * n_sums + 1] += weight[k] * x * x
-                    if n_sums > 2:
-                        target[k * n_sums + 2] += weight[k] * (x != 0)
+                    weight[k] = 1 if given == NULL else given[k * matrix.n_rows + i]
+                if n_classes == 1 and n_sums == 2:  # constants, for the compiler to unroll the usual case
+                    add_row_sums(row, weight, 1, &totals[0], 2)
+                else:
+                    add_row_sums(row, weight, n_classes, &totals[0], n_sums)
 
 
 def row_norms(

@@ -47,6 +47,14 @@ cdef inline void move_row(Descent d, Row row, const double* residuals, double we
             move_column(d, column_at(row, entry), row.values[entry], residuals, weight)
 
 
+cdef inline void expect_columns(Descent d, Row row) noexcept nogil:
+    cdef Index entry
+    for entry in range(row.size):
+        prefetch_near(d.coef + row.columns[entry] * d.n_classes)
+        prefetch_near(d.rates + row.columns[entry])
+        prefetch_near(d.decays + row.columns[entry])
+
+
 cdef inline double row_reach(Row row, const double* rates) noexcept nogil:
     """How far the row's own margin moves for a residual of one."""
     cdef Index entry = 0, count
@@ -109,6 +117,8 @@ def sgd_rows(
             for visit in range(first, last):
                 expect_rows(matrix, order, visit)
                 prefetch(&y[order[min(visit + LOOKAHEAD, order.shape[0] - 1)]])
+                if matrix.is_sparse and coef.shape[0] * n_classes > CACHED_COLUMNS // 3:
+                    expect_columns(d, matrix.row(order[min(visit + 1, order.shape[0] - 1)], space.scratch))
                 i, z = order[visit], &residuals[visit - first, 0]
                 row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
                 if n_classes == 1:

@@ -88,7 +88,7 @@ cdef class SmallProblem:
 
     cdef void multiply(self, double* coef, double* total) noexcept nogil:
         line_product(
-            self.columns, Lines(self.size, self.n_rows, self.stride, 0), total, 0, Scalars(coef, 1, 0), 1, True
+            self.columns, Lines(self.size, self.n_rows, self.stride, 0, 1), total, 0, Scalars(coef, 1, 0), 1, True
         )
 
     cdef double objective_along(self, const double* coef, double length) noexcept nogil:
@@ -113,7 +113,7 @@ cdef class SmallProblem:
                 for i in range(self.n_rows):
                     self.weighted[k * stride + i] = self.curvature[i] * self.columns[(first + k) * stride + i]
             line_product(
-                self.columns + first * stride, Lines(size - first, self.n_rows, stride, 0), self.weighted, stride,
+                self.columns + first * stride, Lines(size - first, self.n_rows, stride, 0, 1), self.weighted, stride,
                 Scalars(self.hessian + first * padded + first, padded, 1), count, False,
             )
             first += count

@@ -79,7 +79,9 @@ cdef class Csr(Matrix):
         if self.single and self.wide:
             compressed_product(&self.floats[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
         elif self.single:
-            compressed_product(&self.floats[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed)
+            compressed_product(
+                &self.floats[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed
+            )
         elif self.wide:
             compressed_product(&self.doubles[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
         else:

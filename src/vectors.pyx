@@ -1,9 +1,5 @@
 # The primitives of simd.h, and the vector loops that several kernels share.
 
-from libc.string cimport memset
-
-import numpy as np
-
 ctypedef Py_ssize_t Index
 
 ctypedef fused real:

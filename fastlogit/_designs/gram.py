@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fastlogit import _native, _threads
 from fastlogit._types import Floats, Indices
 
-PANEL_BYTES = 1 << 21
+PANEL_BYTES = 1 << 21  # of a panel that threads share
+OWN_DEPTH = 128  # the rows of one thread's own panel
+MOST_OWN_STRIPS = 5
+SLAB_COLUMNS = 512
 SINGLE_NOISE = 2e-7  # of a float32 Gram matrix's eigenvalues, relative to its diagonal
 
 
@@ -92,36 +96,51 @@ def _lower_triangle(
     size = matrix.n_columns + 1
     n_strips = -(-size // width)
     padded = n_strips * width
+    centre, scale = np.append(centre, 0), np.append(scale, 0)
 
-    def accumulate(start: int, stop: int, shared: bool) -> Floats:
-        depth = min(stop - start, max(256, (PANEL_BYTES if shared else PANEL_BYTES // 8) // (padded * dtype.itemsize)))
-        out, panel = np.zeros((padded, padded)), _aligned((n_strips, depth, width), dtype)
-        n_parts = _threads.thread_count() if shared else 1
+    def room(n_rows: int, depth: int) -> tuple[np.ndarray, Floats]:
+        return _aligned((n_strips, max(min(n_rows, depth), 1), width), dtype), np.zeros((padded, padded))
 
-        def add_panel(chosen: Indices, factors: Floats) -> None:
-            _threads.over_rows(
-                lambda a, b: _native.pack_panel(matrix, chosen, factors, centre, scale, panel, a, b),
-                len(chosen),
-                n_parts,
-            )
-            _threads.run(lambda part: _native.panel_gram(panel, len(chosen), size, out, part, n_parts), n_parts)
-
-        for first in range(start, stop, max(depth, 1)):
-            last = min(first + depth, stop)
-            add_panel(rows[first:last], weights[first:last])
+    def of_rows(start: int, stop: int) -> Floats:
+        panel, out = room(stop - start, OWN_DEPTH)
+        _native.rows_gram(matrix, rows[start:stop], weights[start:stop], centre, scale, panel, out)
         return out
+
+    def add_panel(chosen: Indices, factors: Floats) -> None:
+        pack = partial(_native.pack_panel, matrix, chosen, factors, centre, scale, panel)
+        _threads.over_rows(pack, len(chosen), n_parts)
+        _threads.run(lambda part: _native.panel_gram(panel, len(chosen), size, out, part, n_parts), n_parts)
 
     # Narrow matrices split by rows. Wide ones share each panel and one result, which no split changes.
     work = len(rows) * padded * (1 + padded / 64)
-    if n_strips > 5:
-        return accumulate(0, len(rows), work > _threads.PART_WORK)
-    n_parts = _threads.count_parts(len(rows), work, 4 * padded**2)
-    return _threads.sum_over_rows(lambda start, stop: accumulate(start, stop, False), len(rows), n_parts)
+    if n_strips <= MOST_OWN_STRIPS or work < _threads.PART_WORK:
+        return _threads.sum_over_rows(of_rows, len(rows), _threads.count_parts(len(rows), work, 4 * padded**2))
+    panel, out = room(len(rows), max(256, PANEL_BYTES // (padded * dtype.itemsize)))
+    depth, n_parts = panel.shape[1], _threads.thread_count()
+    for first in range(0, len(rows), depth):
+        add_panel(rows[first : first + depth], weights[first : first + depth])
+    return out
+
+
+def row_products(X: np.ndarray, shift: Floats, scale: Floats) -> Floats:
+    """Z @ Z.T for Z = (X - shift) * scale: the Gram matrix of a dense array's rows."""
+
+    def add(start: int, stop: int) -> Floats:
+        total = np.zeros((len(X), len(X)))
+        for first in range(start, stop, SLAB_COLUMNS):
+            columns = slice(first, min(first + SLAB_COLUMNS, stop))
+            slab = X[:, columns] - shift[columns]
+            slab *= scale[columns]
+            total += slab @ slab.T
+        return total
+
+    n_parts = _threads.count_parts(X.shape[1] // SLAB_COLUMNS, X.size * len(X) / 16, 4 * len(X) ** 2)
+    return _threads.sum_over_rows(add, X.shape[1], n_parts)
 
 
 def _aligned(shape: tuple[int, int, int], dtype: np.dtype) -> np.ndarray:
-    """An empty array that starts on a cache line."""
+    """Zeros that start on a cache line."""
     size = shape[0] * shape[1] * shape[2] * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
+    memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return memory[start : start + size].view(dtype).reshape(shape)

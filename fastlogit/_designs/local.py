@@ -89,7 +89,8 @@ class LocalDesign(Design):
             return total
 
         work = (self.n_entries * (4 if self.is_sparse else 1) + _ROW_WORK * self.n_rows) * n_margins
-        return _threads.sum_over_rows(add, self.n_rows, _threads.count_parts(self.n_rows, work, size))
+        n_parts = _threads.count_parts(self.n_rows // max(self.matrix.least_rows, 1), work, size)
+        return _threads.sum_over_rows(add, self.n_rows, n_parts)
 
     def _flat(self, coef: Floats) -> Floats:
         return coef.ravel(self.matrix.order)
@@ -166,12 +167,12 @@ class LocalDesign(Design):
 
     def _column_sums(self, weights: Floats | None, n_sums: int = 2) -> Floats:
         n_margins = 1 if weights is None else len(weights)
-        shape = (self.n_columns, n_margins, n_sums)
-        if self.n_columns == 0:
-            return np.zeros((n_sums, 0, n_margins))
-        size = self.n_columns * n_margins * n_sums
+        if self.n_columns == 0 or self.n_rows == 0:
+            return np.zeros((n_sums, self.n_columns, n_margins))
+        size = (self.n_columns + 1) * n_margins * n_sums
         flat = self._summed(lambda *part: _native.column_sums(self.matrix, weights, *part), size, n_margins)
-        return np.ascontiguousarray(flat.reshape(shape, order="C" if self.is_sparse else "F").transpose(2, 0, 1))
+        sums = flat.reshape((-1, n_margins, n_sums), order=self.matrix.order)[:-1]
+        return np.ascontiguousarray(sums.transpose(2, 0, 1))
 
     @cached_property
     def moments(self) -> Moments:

@@ -56,7 +56,9 @@ class Storage(ABC):
         array, ones = self.to_array(), np.ones((1, self.shape[0]))
         if sp.issparse(array):
             return SparseStorage(sp.vstack([array.T.tocsr(), sp.csr_array(ones)], format="csr"))
-        return DenseStorage(np.ascontiguousarray(np.vstack([array.T, ones])))
+        transposed = np.empty((self.shape[1] + 1, self.shape[0]))
+        transposed[:-1], transposed[-1] = array.T, ones
+        return DenseStorage(transposed)
 
 
 class DenseStorage(Storage):

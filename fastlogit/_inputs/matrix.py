@@ -97,7 +97,7 @@ def _check_integers(*indices: np.ndarray) -> None:
 
 
 def _values(data: np.ndarray) -> np.ndarray:
-    return np.require(data, data.dtype if data.dtype in _FLOATS else _holding_type(data.dtype), "CA")
+    return np.require(data, data.dtype if data.dtype in _FLOATS else _holding_type(data.dtype), ["C", "A"])
 
 
 def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any, int, bool]:
@@ -120,7 +120,7 @@ def _checked_structure(X: Any, n_values: int, shape: tuple[int, int], line: str)
             f"but indptr has shape {indptr.shape} and indices {indices.shape}"
         )
     dtype = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
-    indices, indptr = np.require(indices, dtype, "CA"), np.require(indptr, dtype, "CA")
+    indices, indptr = np.require(indices, dtype, ["C", "A"]), np.require(indptr, dtype, ["C", "A"])
     bad, longest, rising = _native.inspect_compressed(indices, indptr, shape[1])
     if bad >= 0:
         raise ValueError(f"{line} {bad} has an index outside [0, {shape[1]}) or an indptr out of order")

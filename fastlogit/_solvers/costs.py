@@ -40,5 +40,13 @@ def gram(design: Design, plan: GramPlan) -> float:
     return 3 * CALL + rows * dense_gram_row(design, plan.single) + 6 * design.n_rows + 3 * design.n_columns**2
 
 
+def row_products(design: Design) -> float:
+    return design.n_entries * (1.5 + 0.012 * design.n_rows)
+
+
+def secant_update(design: Design, n_pairs: int) -> float:
+    return 1.5 * n_pairs * design.n_columns * design.n_margins
+
+
 def factor(size: int, eliminated: int = 0) -> float:
     return CALL + size**2 * (4 + size / 80 + eliminated / 40)

@@ -6,18 +6,21 @@ for it, so an easy problem never builds a large factor and a hard one never wait
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._solvers import costs, factors
 from fastlogit._solvers.objective import Iterate, Objective
 
 FIRST_BUDGET = 12  # passes: a cheaper model is not worth trying before one of this cost
+TELLING_PASSES = 6  # from here on, the pace so far shows how many are left
 ROWS_PER_COLUMN = 8  # the least sample that gives a useful Hessian
 SAMPLE_PASSES = 2  # a sampled Hessian may cost this much
 MOST_NOISE = 0.02
@@ -37,12 +40,22 @@ class Model:
         return isinstance(self.factor, factors.CentredDiagonal)
 
 
+def sample_size(design: Design, single: bool) -> int | None:
+    """How many rows to draw for a dense Hessian, or None for all."""
+    affordable = SAMPLE_PASSES * costs.one_pass(design) / costs.dense_gram_row(design, single) / design.n_margins
+    n_sampled = int(max(affordable, ROWS_PER_COLUMN * design.n_columns, 2000))
+    # With many classes most rows are sure about each one, so even a large sample leaves out a good deal.
+    return n_sampled if n_sampled < design.n_rows / 2 or design.n_margins > 3 else None
+
+
 class Ladder:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.design = objective, objective.design
         self.stiffness = objective.penalty.stiffness[:, 0]
         self.pass_cost = costs.one_pass(self.design)
         self.plan = self._first_plan()
+        self.distances: list[tuple[int, float]] = []  # passes so far, and the logarithm of the gap over its target
+        self.has_climbed = False
 
     def _first_plan(self) -> GramPlan:
         design = self.design
@@ -50,10 +63,7 @@ class Ladder:
             return GramPlan(sparse_block=slice(0, 0))
         if design.gram_is_free or costs.gram(design, GramPlan()) < 20 * costs.CALL:
             return GramPlan()
-        affordable = SAMPLE_PASSES * self.pass_cost / costs.dense_gram_row(design, True) / design.n_margins
-        n_sampled = int(max(affordable, ROWS_PER_COLUMN * design.n_columns, 2000))
-        # With many classes most rows are sure about each one, so even a large sample leaves out a good deal.
-        return GramPlan(None, n_sampled if n_sampled < design.n_rows / 2 or design.n_margins > 3 else None, True)
+        return GramPlan(None, sample_size(design, single=True), True)
 
     def be_exact(self) -> None:
         """From now on, use every row and full precision."""
@@ -72,7 +82,18 @@ class Ladder:
 
     @property
     def budget(self) -> float:
-        return FIRST_BUDGET + 1.5 * self.objective.n_passes
+        """The passes that a model may cost: as many as are likely to remain without it."""
+        spent = FIRST_BUDGET + 1.5 * self.objective.n_passes
+        if self.has_climbed:
+            return spent
+        if self.objective.n_passes < TELLING_PASSES or len(self.distances) < 2:
+            return FIRST_BUDGET
+        (then, far), (now, near) = self.distances[(len(self.distances) - 1) // 2], self.distances[-1]
+        remaining = (now - then) * near / (far - near) if far > near else math.inf
+        return min(max(remaining, 0.4 * spent), 1.3 * spent)
+
+    def note_gap(self, over_target: float) -> None:
+        self.distances.append((self.objective.n_passes, math.log(max(over_target, 1))))
 
     def _rungs(self) -> list[tuple[float, Callable[[Iterate, float], Model]]]:
         """The models that fit in memory, best first, with their costs in passes."""
@@ -110,6 +131,7 @@ class Ladder:
     def build(self, at: Iterate) -> Model:
         for cost, build in self._rungs():
             if cost <= self.budget:
+                self.has_climbed = True
                 return build(at, cost)
         return Model(self.diagonal(at), at, 1, is_whole=False)
 

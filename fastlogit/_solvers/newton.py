@@ -1,14 +1,13 @@
 """Newton's method for smooth penalties: exact, quasi-Newton or truncated, by the model that the ladder gives.
 
 An iteration builds a model of the Hessian. Its steps are those of L-BFGS seeded with that model (Nocedal and Wright,
-Numerical Optimization, chapter 7), until a new model would pay for itself. With only a diagonal, an iteration is one
-step by conjugate gradients.
+Numerical Optimization, chapter 7), until a new model would pay for itself. Where L-BFGS gets nowhere from a mere
+diagonal, or its vectors cost more than the data, an iteration is one step by conjugate gradients.
 """
 
 from __future__ import annotations
 
 import math
-from collections import deque
 
 import numpy as np
 
@@ -18,48 +17,17 @@ from fastlogit._solvers.curvature import Ladder, Model
 from fastlogit._solvers.factors import CentredDiagonal, Factor
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import ROUNDING_GAP, Progress, Solution, Status
+from fastlogit._solvers.secants import MEMORY, QuasiNewton
 from fastlogit._solvers.stopping import Referee
 from fastlogit._types import Floats
 
-MEMORY = 20
+SECANT_PASSES = 40
 SAFETY = 50  # how far a bound on the gap may exceed the target
 MOST_CG_STEPS = 1000
 MOST_STALENESS = 1000
 BADLY_CUT = 0.3  # of a step
 AT_WALL = 1e-3  # of a step: a row that the model could not see has stopped it
 STALLED_GAP = 1e-10  # a failed search below it has met rounding error
-
-
-class QuasiNewton:
-    """The inverse of a factor, corrected by the latest steps."""
-
-    def __init__(self, factor: Factor, rescale: bool) -> None:
-        self.factor, self.rescale, self.scale = factor, rescale, 1.0
-        # A step, its change of gradient, the factor's solution for that change, and 1 / (step @ change).
-        self.pairs: deque[tuple[Floats, Floats, Floats, float]] = deque(maxlen=MEMORY)
-        self.last: tuple[Iterate, Floats] | None = None
-
-    def direction(self, at: Iterate) -> tuple[Floats, float]:
-        """The next step, and the fall that it promises."""
-        plain = self.factor.solve(at.gradient)
-        if self.last is not None:
-            step, change = at.coef - self.last[0].coef, at.gradient - self.last[0].gradient
-            solved = plain - self.last[1]
-            bend, modelled = float(np.vdot(step, change)), float(np.vdot(change, solved))
-            if bend > 0 and modelled > 0:
-                self.pairs.append((step, change, solved, 1 / bend))
-                self.scale = bend / modelled if self.rescale else 1.0
-        self.last = at, plain
-        # The factor is linear, so its solutions for the changes spare a second solve.
-        residual, direction, shares = at.gradient.copy(), plain.copy(), []
-        for step, change, solved, inverse in reversed(self.pairs):
-            shares.append(inverse * np.vdot(step, residual))
-            residual -= shares[-1] * change
-            direction -= shares[-1] * solved
-        direction *= self.scale
-        for step, change, _, inverse in self.pairs:
-            direction += (shares.pop() - inverse * np.vdot(change, direction)) * step
-        return -direction, 0.5 * float(np.vdot(at.gradient, direction))
 
 
 class Newton:
@@ -83,10 +51,12 @@ class Newton:
 
     def _iterate(self, model: Model) -> Solution | None:
         """Take the steps that one model is good for. Returns the solution if the fit has ended."""
-        quasi_newton, gaps = QuasiNewton(model.factor, rescale=True), []
+        is_truncated = model.is_diagonal and not self._secants_pay()
+        quasi_newton = QuasiNewton(model.factor, 0 if is_truncated else self.at.coef.size)
+        gaps: list[float] = []
         while not self.objective.is_separated(self.at):
             fresh = not gaps
-            if model.is_diagonal:
+            if is_truncated:
                 direction = -model.factor.solve(self.at.gradient)
                 fall = -0.5 * float(np.vdot(self.at.gradient, direction))
             else:
@@ -100,7 +70,7 @@ class Newton:
             if fall <= self.target * self.at.value and self._is_proven(model, staleness):
                 self.gap = fall / self.at.value
                 return self._finish(model, direction)
-            if model.is_diagonal or (small and not model.is_whole):
+            if is_truncated or (small and not model.is_whole):
                 direction, fall, solved = self._conjugate(model.factor, small)
                 fresh = True
             else:
@@ -117,10 +87,11 @@ class Newton:
             if small and fresh and self.referee.gives_up(start):
                 return self.referee.solution(self.at)
             gaps.append(self.gap)
+            self.ladder.note_gap(self.gap / self.target)
             if self.objective.last_length < BADLY_CUT and self.ladder.plan.n_sampled and model.is_whole and fresh:
                 self.ladder.use_more_rows()  # the sample missed rows that matter
                 return None
-            if model.is_diagonal or small or self._wants_new_model(model, gaps):
+            if is_truncated or small or self._wants_new_model(model, gaps):
                 return None
         return Solution(self.at.coef, self.at.point.loss, Status.SEPARATED, self.at.coef)
 
@@ -160,7 +131,7 @@ class Newton:
         if self.objective.penalty.unpenalised.any():
             return False
         # The L2 term alone may bound the gap.
-        if not isinstance(factor := model.factor, CentredDiagonal):
+        if not isinstance(factor := model.factor, CentredDiagonal) or model.built_at is not self.at:
             if (
                 np.vdot(self.at.gradient[:-1] / self.objective.penalty.l2[:-1], self.at.gradient[:-1])
                 > 1e3 * self._safe
@@ -185,6 +156,8 @@ class Newton:
     def _wants_new_model(self, model: Model, gaps: list[float]) -> bool:
         if self.ladder.has_better(model) or self.objective.last_length < AT_WALL:
             return True
+        if model.is_diagonal:
+            return not self._secants_pay()
         if model.is_exact and model.cost < 6 and self._is_cheap():
             # If the curvature has held and progress is still slow, damping is the cause, which secants make up for.
             is_slow = len(gaps) < MEMORY and self.gap > 0.01 * self.previous_gap
@@ -199,6 +172,11 @@ class Newton:
             self.ladder.be_exact()  # the model is not stale, so it must be poor
             return True
         return model.cost == 0 or len(gaps) > 3 * model.cost + 10 or self.objective.drift(model.built_at, self.at) > 2
+
+    def _secants_pay(self) -> bool:
+        """On an easy problem they take about half the passes of conjugate gradients, which wait for each step."""
+        is_light = costs.secant_update(self.objective.design, MEMORY // 2) < 0.5 * self.ladder.pass_cost
+        return is_light and self.objective.n_passes < SECANT_PASSES
 
     def _is_cheap(self) -> bool:
         return self.ladder.pass_cost < 10 * costs.CALL

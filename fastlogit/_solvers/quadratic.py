@@ -14,6 +14,7 @@ from itertools import chain
 import numpy as np
 
 from fastlogit import _native
+from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import Storage
@@ -104,17 +105,24 @@ class Quadratic(ABC):
             yield np.clip(self.x + length * step, low, high)
 
 
+class LossHessian:
+    """The loss's whole Hessian. Those who use `matrix` write their own diagonal into it."""
+
+    def __init__(self, design: Design, at: Iterate, plan: GramPlan) -> None:
+        grams = design.grams(at.point, plan, factors.class_pairs(design.n_margins))
+        self.matrix, self.built_at = factors.full_hessian(grams, design.n_margins), at
+        self.diagonal = self.matrix.diagonal().copy()
+
+
 class ExplicitQuadratic(Quadratic):
     """With the Hessian in memory."""
 
     def __init__(
-        self, objective: Objective, at: Iterate, limits: Floats, plan: GramPlan, damping: Floats | float = 0.0
+        self, objective: Objective, at: Iterate, limits: Floats, hessian: LossHessian, damping: Floats | float = 0.0
     ) -> None:
         super().__init__(objective, at, limits)
-        n_margins = objective.design.n_margins
-        grams = objective.design.grams(at.point, plan, factors.class_pairs(n_margins))
-        self.hessian = factors.full_hessian(grams, n_margins)
-        diagonal = np.maximum(self.hessian.diagonal() + self.l2 + damping, factors.TINY)
+        self.hessian = hessian.matrix
+        diagonal = np.maximum(hessian.diagonal + self.l2 + damping, factors.TINY)
         if not np.isfinite(diagonal).all():
             raise OverflowError
         np.fill_diagonal(self.hessian, diagonal * (1 + factors.DAMPING))
@@ -257,10 +265,10 @@ class ColumnQuadratic(ImplicitQuadratic):
         return total, False
 
 
-def explicit_plan(objective: Objective, budget: float) -> GramPlan | None:
+def explicit_plan(objective: Objective, budget: float, n_sampled: int | None = None) -> GramPlan | None:
     """How to compute the whole Hessian, if that costs at most `budget` passes."""
     design = objective.design
-    plan = GramPlan(slice(0, 0) if costs.prefers_sparse_gram(design) else None)
+    plan = GramPlan(slice(0, 0)) if costs.prefers_sparse_gram(design) else GramPlan(n_sampled=n_sampled)
     size = (design.n_columns + 1) * design.n_margins
     if size > costs.MOST_FACTOR_SIZE // 2:
         return None

@@ -24,6 +24,7 @@ ROW_STIFFNESS = 0.1  # times a row's squared length: the first term
 BATCH_STIFFNESS = 0.13  # for each further row of a batch; over 1 / 8 is stable even if all rows are alike
 CURVATURE_SHARE = 0.03  # of the Hessian's diagonal: correlated columns have far less in some directions
 RIDGE_SHARE = 0.5
+FITTED_AGE = 20  # epochs: a whole fit has solved the weak directions too, so most of its rows' curvature counts
 LONGEST_MOVE = 4.0
 _CALL_WORK = 1 << 26  # multiplications in one kernel call, so that Ctrl-C is heard
 
@@ -165,6 +166,7 @@ def learn_batch(
             credits = np.zeros(2 * coef.size) if memory.credits is None else memory.credits.copy()
         order = _rows_with_weight(design)
         _native.shuffle(order, settings.seed + seen.n_rows)
-        stepper.descend(coef, credits, order, (1 - batch.moments.total[0] / total, 1))
+        age = 1 + FITTED_AGE * memory.fitted_weight / total
+        stepper.descend(coef, credits, order, (age - batch.moments.total[0] / total, age))
         check_stable(coef.sum())
         return columns.with_intercept_moved(coef, stepper.shift, -1), Memory(memory.fitted_weight, seen, credits)

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit import _native, _threads
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
-from fastlogit._solvers import columns, starts
+from fastlogit._solvers import columns, row_space, starts
 from fastlogit._solvers.curvature import Ladder
 from fastlogit._solvers.dual import dual_ascent
 from fastlogit._solvers.factors import Factor, without_common_part
@@ -21,9 +21,11 @@ from fastlogit._solvers.proximal import working_set_newton
 from fastlogit._types import Floats
 
 SMALL_WORK = 6_000_000  # rows x padded columns²: up to here, one compiled call beats the general solver
+SAMPLE_WORK = 25_000_000  # for a rough fit it does so further, as it then takes only a few steps
 MOST_SMALL_STEPS = 30
 ABSENT_MARGIN = -1000.0  # the intercept of a class that has no rows
 SAMPLE_TOL = 0.01
+DUAL_WIDTH = 1 / 3  # columns for each row: with fewer, the rows overlap too much to be solved one by one
 
 
 def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
@@ -40,10 +42,12 @@ def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | 
             raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
 
 
-def _solve_small(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution | None:
+def _solve_small(
+    design: Design, penalty: Penalty, progress: Progress, start: Floats | None, most_work: int = SMALL_WORK
+) -> Solution | None:
     if design.n_margins > 1 or not penalty.is_smooth or not isinstance(design, LocalDesign):
         return None
-    if (design.n_rows + design.n_columns) * (design.n_columns + 12) ** 2 > SMALL_WORK or not design.n_columns:
+    if (design.n_rows + design.n_columns) * (design.n_columns + 12) ** 2 > most_work or not design.n_columns:
         return None
     coef = np.zeros((design.n_columns + 1, 1)) if start is None else penalty.feasible(start)
     history = np.empty((min(progress.max_iter - progress.n_iter, MOST_SMALL_STEPS), 4))
@@ -68,13 +72,8 @@ def _solve_small(design: Design, penalty: Penalty, progress: Progress, start: Fl
 def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
     if start is not None and design.n_margins > 1 and penalty.is_smooth:
         start = without_common_part(start.copy())
-    if (
-        start is None
-        and penalty.is_smooth
-        and design.is_sparse
-        and not Ladder(Objective(design, penalty)).starts_whole()
-    ):
-        if isinstance(found := dual_ascent(design, penalty, progress), Solution):
+    if start is None and penalty.is_smooth:
+        if isinstance(found := _solve_wide(design, penalty, progress), Solution):
             return found
         start = found
     sample = starts.stratified_sample(design) if start is None and penalty.is_smooth else None
@@ -100,11 +99,25 @@ def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: 
     return replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1))
 
 
+def _solve_wide(design: Design, penalty: Penalty, progress: Progress) -> Solution | Floats | None:
+    """The solution or a start, by a method that works on the rows, if there are few enough for one to pay."""
+    if not isinstance(design, LocalDesign):
+        return None
+    if row_space.suits(design, penalty):
+        return row_space.start(design, penalty, lambda *square: solve(*square, Progress(0.1 * progress.tol)).coef)
+    is_wide = design.is_sparse and design.n_columns >= DUAL_WIDTH * design.n_rows
+    if is_wide and not Ladder(Objective(design, penalty)).starts_whole():
+        return dual_ascent(design, penalty, progress)
+    return None
+
+
 def _fit_sample(sample: LocalDesign, penalty: Penalty) -> tuple[Floats | None, Factor | None]:
     """The sample's optimum, and its Hessian there."""
     objective = Objective(sample, penalty, sample.moments)
-    newton = Newton(objective, starts.best_start(objective, None)[0], Progress(SAMPLE_TOL, max_iter=15))
-    if newton.run().status is not Status.CONVERGED:
+    progress = Progress(SAMPLE_TOL, max_iter=15)
+    compiled = _solve_small(sample, penalty, progress, None, SAMPLE_WORK)
+    newton = Newton(objective, starts.best_start(objective, compiled.coef if compiled else None)[0], progress)
+    if not compiled and newton.run().status is not Status.CONVERGED:
         return None, None
     newton.ladder.use_all_rows()
     model = newton.ladder.build(newton.at)

@@ -46,7 +46,7 @@ def _checked(objective: Objective, coef: Floats) -> Iterate:
 
 def stratified_sample(design: Design) -> LocalDesign | None:
     """A reweighted sample with about as many rows of each class, if the design is tall enough for one to help."""
-    if not isinstance(design, LocalDesign) or costs.one_pass(design) < 50 * costs.CALL:
+    if not isinstance(design, LocalDesign) or costs.one_pass(design) < 8 * costs.CALL:
         return None
     quota = SAMPLE_SHARE * design.n_rows / design.n_classes
     counts = design.class_totals * (design.n_rows / design.class_totals.sum())
