@@ -8,7 +8,7 @@ from oracle import fit_optimally, fit_quietly, make_data, stacked
 from scipy.special import logit
 from sklearn.datasets import load_breast_cancer
 
-from fastlogit import LogisticRegression
+from fastlogit import LogisticRegression, SeparationWarning
 
 any_classes = pytest.mark.parametrize("n_classes", [2, 3])
 
@@ -132,3 +132,13 @@ def test_standardize_does_not_densify():
         assert tracemalloc.get_traced_memory()[1] < 8 * 5000 * 20_000 / 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("n_rows", [100, 3000])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_free_column_that_separates_is_named(n_rows, l1_ratio):
+    X, _ = make_data(n_rows)
+    with pytest.warns(SeparationWarning, match="'x0'"):
+        model = LogisticRegression(penalty_factor=[0, 1, 1, 1, 1], l1_ratio=l1_ratio).fit(X, X[:, 0] > 0)
+    assert model.score(X, X[:, 0] > 0) == 1
+    assert not model.converged_

@@ -113,7 +113,8 @@ class Design(ABC):
     @cached_property
     def diagonal_block(self) -> slice:
         """The longest range of a sparse design's columns of which no two share a row, such as a one-hot variable."""
-        neighbours = self.total(lambda part: part.next_neighbours(), np.minimum)
+        nearer: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.minimum
+        neighbours = self.total(lambda part: part.next_neighbours(), nearer)
         stops = np.minimum.accumulate(neighbours[::-1])[::-1]
         start = int((stops - np.arange(self.n_columns, dtype=stops.dtype)).argmax())
         return slice(start, int(stops[start]))

@@ -65,7 +65,7 @@ def _epochs(design: LocalDesign, penalty: Penalty, target: float) -> tuple[Float
                 _native.shuffle(slow, epoch + again)
                 _native.dual_epoch(design.matrix, slow, rows, coef, rate, by_visit)
             # The gains fall geometrically, and the objective is at least the penalty.
-            left = min(gains[-1] / gains[-2], 0.5) * gains[-1] / (0.5 * (coef[:-1] @ coef[:-1]))
+            left = float(min(gains[-1] / gains[-2], 0.5) * gains[-1] / (0.5 * (coef[:-1] @ coef[:-1])))
             if left <= target:
                 break
         if penalty.has_free_intercept:

@@ -87,7 +87,15 @@ class Objective:
         return product
 
     def is_separated(self, at: Iterate) -> bool:
-        return at.point.loss <= self.least_loss or at.value < 1e-290
+        return at.point.loss <= self.least_loss or at.value < 1e-290 or self._free_columns_separate(at)
+
+    def _free_columns_separate(self, at: Iterate) -> bool:
+        """Whether the loss has vanished, and the unpenalised columns alone classify every row rightly."""
+        design, penalty = self.design, self.penalty
+        if at.point.loss > SEPARATED_LOSS * design.least_weight or penalty.bounds is not None or design.has_offset:
+            return False
+        free = np.append(penalty.unpenalised, penalty.has_free_intercept)[:, None]
+        return bool(free[:-1].any()) and design.evaluate(at.coef * free).loss < 0.5 * design.least_weight
 
     def drift(self, before: Iterate, after: Iterate) -> float:
         """A factor by which the Hessian has shrunk at most between two iterates."""

@@ -88,36 +88,38 @@ def proximal_newton(
     """Solve on all of the objective's columns. Returns the solution, and whether it is the end of this problem."""
     design, referee = objective.design, Referee(objective, target)
     limits = objective.penalty.limits(design.n_margins).reshape(3, -1)
-    models, before, gap, n_steps = Subproblems(objective, limits), None, 1.0, 0
+    models, is_rough, gap, n_steps = Subproblems(objective, limits), target > progress.target, 1.0, 0
+    before: Iterate | None = None
     while n_steps == 0 or (progress.next_iteration() if count_steps else n_steps < MOST_STEPS):
         n_steps += 1
         if objective.is_separated(at):
             return Solution(at.coef, at.point.loss, Status.SEPARATED, at.coef), True
         model = models.around(at)
         fall, solved = model.minimise(min(0.1, max(gap**0.5, 0.03)), 0.1 * target * at.value)
-        if not np.isfinite(fall):
-            raise OverflowError
+        if not np.isfinite(fall):  # a coordinate has lost all its curvature
+            if models.damping > MOST_DAMPING:
+                raise OverflowError
+            models.adapt(was_cut=True, is_near=False)
+            continue
         previous_gap, gap, direction = gap, fall / at.value, model.x.reshape(at.coef.shape) - at.coef
         staleness = models.staleness(at) if gap <= max(target, ROUNDING_GAP) else 1.0
-        solved &= staleness <= MOST_STALENESS
-        is_rough = target > progress.target
-        small = referee.is_small(gap) and (
-            is_rough or (not models.damping and (solved or gap * staleness < 0.01 * target))
-        )
+        is_trusted = (solved and staleness <= MOST_STALENESS) or gap * staleness < 0.01 * target
+        small = referee.is_small(gap) and (is_rough or (is_trusted and not models.damping))
         reached = objective.search(at, direction, expand=gap > 0.01) if direction.any() else at
-        is_on_course = (
-            reached is not None and objective.last_length == 1 and gap < min(NEAR_GAP, GOOD_RATE * previous_gap)
-        )
-        was_inexact = models.is_inexact(at)
-        if not is_on_course or staleness > MOST_STALENESS:
-            models.renew(exactly=reached is None or objective.last_length < 0.5 or gap <= target)
+        was_inexact, was_cut = models.is_inexact(at), reached is None or objective.last_length < 0.5
+        if was_cut or gap >= min(NEAR_GAP, GOOD_RATE * previous_gap) or staleness > MOST_STALENESS:
+            models.renew(exactly=was_cut or gap <= target)
         if reached is None and was_inexact:
+            continue
+        if (reached is None or reached is at) and referee.n_small and before is not None:
+            # The last step was down an exponential tail, and the curvature left there may hide any gain beyond.
+            at, before = objective.coast(at, at.coef - before.coef), None
             continue
         if reached is None and gap <= STALLED_GAP and not models.damping:
             return referee.solution(at), True
         if reached is None and models.damping > MOST_DAMPING:
             return Solution(at.coef, at.point.loss, Status.STALLED), True
-        models.adapt(gap > STALLED_GAP and (reached is None or objective.last_length < 0.5), gap <= target)
+        models.adapt(was_cut and gap > STALLED_GAP, gap <= target)
         if reached is None:
             continue
         if small and referee.suspects_runaway:

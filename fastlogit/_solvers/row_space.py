@@ -27,8 +27,9 @@ MOST_PASSES = 25  # that the products may cost: an easy problem takes about as m
 def suits(design: Design, penalty: Penalty) -> bool:
     if not isinstance(design, LocalDesign) or not isinstance(design.storage, DenseStorage):
         return False
-    is_wide = design.n_columns >= LEAST_WIDTH * design.n_rows
-    return is_wide and costs.row_products(design) <= MOST_PASSES * costs.one_pass(design) and penalty.l2[:-1].all()
+    if design.n_columns < LEAST_WIDTH * design.n_rows or penalty.unpenalised.any():
+        return False
+    return costs.row_products(design) <= MOST_PASSES * costs.one_pass(design)
 
 
 def start(design: LocalDesign, penalty: Penalty, solve: Callable[[Design, Penalty], Floats]) -> Floats | None:

@@ -104,7 +104,8 @@ def _solve_wide(design: Design, penalty: Penalty, progress: Progress) -> Solutio
     if not isinstance(design, LocalDesign):
         return None
     if row_space.suits(design, penalty):
-        return row_space.start(design, penalty, lambda *square: solve(*square, Progress(0.1 * progress.tol)).coef)
+        tight = Progress(0.1 * progress.tol)
+        return row_space.start(design, penalty, lambda square, unit: solve(square, unit, tight).coef)
     is_wide = design.is_sparse and design.n_columns >= DUAL_WIDTH * design.n_rows
     if is_wide and not Ladder(Objective(design, penalty)).starts_whole():
         return dual_ascent(design, penalty, progress)

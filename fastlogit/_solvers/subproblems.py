@@ -75,8 +75,9 @@ class Subproblems:
 
     def around(self, at: Iterate) -> Quadratic:
         objective, damping = self.objective, self.damping and self.damping * self._typical_squares
+        is_local = isinstance(self.design, LocalDesign)
         # The passes spent on implicit models show how hard they are.
-        budget = (EXPLICIT_BUDGET + objective.n_passes) * (SWEEP_SHARE if isinstance(self.design, LocalDesign) else 1)
+        budget = (EXPLICIT_BUDGET + objective.n_passes) * (SWEEP_SHARE if self.is_dear and is_local else 1)
         if plan := explicit_plan(objective, budget, self.n_sampled):
             if self.hessian is None or not self.is_dear:
                 self.is_sampled = plan.n_sampled is not None
