@@ -39,7 +39,8 @@ def loss_and_gradient(
 ):
     """Add the gradient of rows [start, stop) to `total`, and their loss to its one further, last element.
 
-    `curvature` gets w * p * (1 - p) for one margin a row, and the probabilities for more.
+    `curvature` gets w * p * (1 - p) for one margin a row, and the probabilities for more. A `total` of one element gets
+    the loss alone.
     """
     cdef Workspace space = Workspace(matrix, curvature.shape[0])
     cdef const double* row_weights = optional(weights)
@@ -59,9 +60,10 @@ def loss_and_gradient(
                     block.z, block.stride, block.n_classes, &y[start], advanced(row_weights, start), block.n_rows,
                     &curvature[0, start], matrix.n_rows,
                 )
-            add_gradient(matrix, block, &total[0], space.scratch)
+            if total.shape[0] > 1:
+                add_gradient(matrix, block, &total[0], space.scratch)
             start += block.n_rows
-        total[coef.shape[0]] += loss
+        total[total.shape[0] - 1] += loss
 
 
 def hessian_product(

@@ -24,6 +24,7 @@ cdef struct Block:
 cdef enum:
     BLOCK_ROWS = 256
     BLOCK_MARGINS = 16384
+    CACHED_COLUMNS = 65536  # more coefficients than this do not stay in the nearer caches
     ROWS_AHEAD = 12  # how early a kernel that reads row by row asks for one
 
 
@@ -54,14 +55,21 @@ cdef inline void row_add(Row row, double factor, double* total) noexcept nogil:
             total[row.columns[entry]] += factor * row.values[entry]
 
 
-cdef inline void row_dots(Row row, const double* coef, Index n_classes, double* out) noexcept nogil:
+cdef inline void expect_coefficients(Row row, const double* coef, Index stride) noexcept nogil:
+    cdef Index entry
+    if row.columns != NULL:
+        for entry in range(row.size):
+            prefetch_near(coef + row.columns[entry] * stride)
+
+
+cdef inline void row_dots(Row row, const double* coef, Index stride, Index n_classes, double* out) noexcept nogil:
     """out[k] = sum_j x[j] * coef[j, k], for `out` padded to whole vectors."""
     cdef Index k = 0, entry, count
     cdef vd total
     while k < n_classes:
         total, count = splat(0), lanes_left(k, n_classes)
         for entry in range(row.size):
-            total += splat(row.values[entry]) * load_first(coef + column_at(row, entry) * n_classes + k, count)
+            total += splat(row.values[entry]) * load_first(coef + column_at(row, entry) * stride + k, count)
         store(out + k, total)
         k += VD
 
@@ -100,7 +108,7 @@ cdef class Matrix:
                 block.z[i] += row_dot(self.row(block.start + i, scratch), coef)
             else:
                 self.expect(min(block.start + i + ROWS_AHEAD, self.n_rows - 1))
-                row_dots(self.row(block.start + i, scratch), coef, block.n_classes, scratch.classes)
+                row_dots(self.row(block.start + i, scratch), coef, block.n_classes, block.n_classes, scratch.classes)
                 for k in range(block.n_classes):
                     block.z[k * block.stride + i] += scratch.classes[k]
 

@@ -20,13 +20,14 @@ cdef inline void add_row_sums(
     Row row, const double* weight, Index n_classes, double* totals, Index n_sums,
 ) noexcept nogil:
     cdef Index entry, k
-    cdef double x
+    cdef double x, weighted
     cdef double* target
     for entry in range(row.size):
         x, target = row.values[entry], totals + column_at(row, entry) * n_classes * n_sums
         for k in range(n_classes):
-            target[k * n_sums] += weight[k] * x
-            target[k * n_sums + 1] += weight[k] * x * x
+            weighted = weight[k] * x
+            target[k * n_sums] += weighted
+            target[k * n_sums + 1] += weighted * x
             if n_sums > 2:
                 target[k * n_sums + 2] += weight[k] * (x != 0)
 
@@ -49,11 +50,13 @@ def column_sums(Matrix matrix, const double[:, ::1] weights, double[::1] totals,
         else:
             for i in range(start, stop):
                 matrix.expect(min(i + ROWS_AHEAD, stop - 1))
+                if totals.shape[0] > 4 * CACHED_COLUMNS:
+                    expect_coefficients(matrix.row(min(i + 2, stop - 1), space.scratch), &totals[0], n_classes * n_sums)
                 row = matrix.row(i, space.scratch)
                 for k in range(n_classes):
                     weight[k] = 1 if given == NULL else given[k * matrix.n_rows + i]
-                if n_classes == 1 and n_sums == 2:  # constants, for the compiler to unroll the usual case
-                    add_row_sums(row, weight, 1, &totals[0], 2)
+                if n_classes == 1:  # a constant, for the compiler to unroll the usual case
+                    add_row_sums(row, weight, 1, &totals[0], n_sums)
                 else:
                     add_row_sums(row, weight, n_classes, &totals[0], n_sums)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -98,12 +98,20 @@ class LocalDesign(Design):
     def _shaped(self, flat: Floats) -> Floats:
         return np.ascontiguousarray(flat.reshape((self.n_columns + 1, -1), order=self.matrix.order))
 
-    def evaluate(self, coef: Floats) -> Point:
+    def _pass(self, coef: Floats, n_slopes: int) -> tuple[Floats, Floats]:
         curvature = np.empty((self.n_margins, self.n_rows))
         offset = None if self.offset is None else self.offset.ravel()
-        arguments = self.matrix, self._flat(coef), self.y, self.weights, offset, curvature
-        total = self._summed(lambda *part: _native.loss_and_gradient(*arguments, *part), coef.size + 1, self.n_margins)
+        kernel = partial(
+            _native.loss_and_gradient, self.matrix, self._flat(coef), self.y, self.weights, offset, curvature
+        )
+        return self._summed(kernel, n_slopes + 1, self.n_margins), curvature
+
+    def evaluate(self, coef: Floats) -> Point:
+        total, curvature = self._pass(coef, coef.size)
         return Point(coef, float(total[-1]), self._shaped(total[:-1]), curvature)
+
+    def loss(self, coef: Floats) -> float:
+        return float(self._pass(coef, 0)[0][0])
 
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
         arguments = self.matrix, self._flat(direction), self.weights, point.curvature

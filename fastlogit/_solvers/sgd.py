@@ -6,7 +6,7 @@ the second is a share of the curvature seen so far. Columns that are mostly not 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from fastlogit._solvers.descent import Settings, check_stable, gradient_descent
 from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats
 
 ROW_STIFFNESS = 0.1  # times a row's squared length: the first term
 BATCH_STIFFNESS = 0.13  # for each further row of a batch; over 1 / 8 is stable even if all rows are alike
@@ -66,6 +66,7 @@ class Stepper:
     ) -> None:
         moments, total = seen.moments, float(seen.moments.total[0])
         self.penalty, self.settings, self.row_weight = penalty, settings, total / seen.n_rows
+        self.rows = np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
         self.batch_size = min(settings.batch_size or design.n_rows, design.n_rows)
         centred = (seen.nonzero > 0.5 * total) | (not design.is_sparse)
         centred &= penalty.has_free_intercept and settings.learning_rate is None
@@ -81,16 +82,29 @@ class Stepper:
         self.absent = present == 0
         present[self.absent] = np.inf
         shares = (seen.class_totals + self.row_weight) / (total + len(seen.class_totals) * self.row_weight)
-        self.base = squares / present * stiffness
+        self.base = np.where(self.absent, np.inf, squares / present * stiffness)
         self.growth = (CURVATURE_SHARE * stretch * np.mean(shares * (1 - shares))) * squares
         self.growth += RIDGE_SHARE * penalty.l2[:, 0]
         self.share = 1 / (stretch * (present if design.is_sparse else np.full(len(present), total)))
         self.bounds = None if penalty.is_smooth else penalty.limits(design.n_margins)[1:].reshape(2, -1)
+        size, n_margins, n_steps = len(squares), design.n_margins, 2 if penalty.is_smooth else 3
+        if design.is_sparse:
+            table = np.zeros((size, n_margins + n_steps))
+            self._coef, self._steps = table[:, :n_margins], table[:, n_margins:].T
+        else:
+            self._coef, self._steps = np.zeros((size, n_margins)), np.zeros((n_steps, size))
 
-    def descend(
-        self, coef: Floats, credits: Floats | None, order: Indices, times: tuple[float, float], end: float = np.inf
-    ) -> None:
-        """Update `coef`, which is for the shifted design, in place. Time counts epochs; steps shrink to 0 at `end`."""
+    @property
+    def coef(self) -> Floats:
+        return columns.with_intercept_moved(self._coef.copy(), self.shift, -1)
+
+    @coef.setter
+    def coef(self, coef: Floats) -> None:
+        self._coef[:] = columns.with_intercept_moved(self.penalty.feasible(coef), self.shift, 1)
+
+    def descend(self, credits: Floats | None, seed: int, times: tuple[float, float], end: float = np.inf) -> None:
+        """Visit each row once. Time counts epochs, and the steps shrink to 0 at `end`."""
+        order = _native.shuffled_nearby(self.rows, seed)
         design, n_batches = self.design, -(-len(order) // self.batch_size)
         # The steps are renewed as often as that costs little beside the rows.
         n_chunks = min(design.n_entries // (20 * design.n_columns + 2000), 32)
@@ -101,25 +115,22 @@ class Stepper:
             time = times[0] + (times[1] - times[0]) * (chunk + 0.5) / n_chunks
             rows = order[slice(*(n_batches * at // n_chunks * self.batch_size for at in (chunk, chunk + 1)))]
             data = design.matrix, rows, design.y, design.weights, offset
-            steps = self._steps(time, min(1.0, 2 - 2 * time / end))
-            _native.sgd_rows(*data, coef, steps, self.bounds, credits, self.batch_size, longest_move)
+            self._set_steps(time, min(1.0, 2 - 2 * time / end))
+            _native.sgd_rows(*data, self._coef, self._steps, self.bounds, credits, self.batch_size, longest_move)
 
-    def _steps(self, time: float, cooling: float) -> Floats:
-        rates, decays, thresholds = steps = np.zeros((3, len(self.base)))
+    def _set_steps(self, time: float, cooling: float) -> None:
         if self.settings.learning_rate is None:
-            np.divide(cooling, self.base + time * self.growth, out=rates, where=~self.absent)
+            rates = time * self.growth
+            rates += self.base
+            np.divide(cooling, rates, out=rates)
         else:
-            rates[:] = self.settings.learning_rate / (self.batch_size * self.row_weight)
+            rates = np.full(len(self.base), self.settings.learning_rate / (self.batch_size * self.row_weight))
         rates[-1] *= self.penalty.fit_intercept
-        np.multiply(rates, self.share, out=decays)
+        self._steps[0] = rates
+        rates *= self.share
+        np.multiply(rates, self.penalty.l2[:, 0], out=self._steps[1])
         if self.penalty.l1 is not None:
-            np.multiply(decays, self.penalty.l1[:, 0], out=thresholds)
-        decays *= self.penalty.l2[:, 0]
-        return steps
-
-
-def _rows_with_weight(design: LocalDesign) -> Indices:
-    return np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
+            np.multiply(rates, self.penalty.l1[:, 0], out=self._steps[2])
 
 
 def fit(design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None) -> Solution:
@@ -132,20 +143,22 @@ def fit(design: Design, penalty: Penalty, progress: Progress, settings: Settings
         stepper = Stepper(design, penalty, settings, seen)
         objective = Objective(design, penalty, design.moments)
         coef = starts.null_coef(design, penalty) if start is None else starts.best_start(objective, start)[0].coef
-        coef = columns.with_intercept_moved(penalty.feasible(coef * ~stepper.absent[:, None]), stepper.shift, 1)
-        credits, order = None if penalty.is_smooth else np.zeros(2 * coef.size), _rows_with_weight(design)
-        at, n_quiet = None, 0
+        stepper.coef = coef * ~stepper.absent[:, None]
+        credits, value, n_quiet = None if penalty.is_smooth else np.zeros(2 * coef.size), np.inf, 0
+        solution = None
         while n_quiet < 2 and progress.next_iteration():
-            _native.shuffle(order, settings.seed + progress.n_iter)
-            stepper.descend(coef, credits, order, (progress.n_iter - 1, progress.n_iter), progress.max_iter)
-            before, at = at, objective.at(columns.with_intercept_moved(coef, stepper.shift, -1))
-            check_stable(at.value, design.class_totals.sum())
-            progress.record(at.value)
-            n_quiet = n_quiet + 1 if before and abs(before.value - at.value) < progress.tol * at.value else 0
-            if at.point.loss < 1e5 * objective.least_loss:
-                return Solution(at.coef, at.point.loss, Status.SEPARATED, at.coef)
-        at = at or objective.at(columns.with_intercept_moved(coef, stepper.shift, -1))
-        return Solution(at.coef, at.point.loss, Status.CONVERGED if n_quiet == 2 else Status.OUT_OF_ITERATIONS)
+            epoch = progress.n_iter
+            stepper.descend(credits, settings.seed + epoch, (epoch - 1, epoch), progress.max_iter)
+            coef = stepper.coef
+            solution = Solution(coef, design.loss(coef), Status.OUT_OF_ITERATIONS)
+            before, value = value, solution.loss + penalty.value(coef)
+            check_stable(value, design.class_totals.sum())
+            progress.record(value)
+            n_quiet = n_quiet + 1 if abs(before - value) < progress.tol * value else 0
+            if solution.loss < 1e5 * objective.least_loss:
+                return Solution(coef, solution.loss, Status.SEPARATED, coef)
+        solution = solution or Solution(coef, design.loss(coef), Status.OUT_OF_ITERATIONS)
+        return replace(solution, status=Status.CONVERGED) if n_quiet == 2 else solution
 
 
 def learn_batch(
@@ -160,13 +173,11 @@ def learn_batch(
         seen = batch if memory.seen is None else memory.seen + batch
         total = seen.moments.total[0] + memory.fitted_weight
         stepper = Stepper(design, penalty, settings, seen, total / seen.moments.total[0])
-        coef = columns.with_intercept_moved(np.ascontiguousarray(penalty.feasible(coef)), stepper.shift, 1)
-        credits = None
+        stepper.coef, credits = coef, None
         if not penalty.is_smooth:
             credits = np.zeros(2 * coef.size) if memory.credits is None else memory.credits.copy()
-        order = _rows_with_weight(design)
-        _native.shuffle(order, settings.seed + seen.n_rows)
         age = 1 + FITTED_AGE * memory.fitted_weight / total
-        stepper.descend(coef, credits, order, (age - batch.moments.total[0] / total, age))
+        stepper.descend(credits, settings.seed + seen.n_rows, (age - batch.moments.total[0] / total, age))
+        coef = stepper.coef
         check_stable(coef.sum())
-        return columns.with_intercept_moved(coef, stepper.shift, -1), Memory(memory.fitted_weight, seen, credits)
+        return coef, Memory(memory.fitted_weight, seen, credits)
