@@ -66,8 +66,7 @@ def dual_epoch(
         for visit in range(order.shape[0]):
             expect_rows(matrix, order, visit)
             prefetch(&rows[order[min(visit + LOOKAHEAD, order.shape[0] - 1)], 0])
-            if matrix.n_columns > CACHED_COLUMNS:
-                expect_coefficients(matrix.row(order[min(visit + 1, order.shape[0] - 1)], space.scratch), &coef[0], 1)
+            matrix.expect_columns(order[min(visit + 1, order.shape[0] - 1)], &coef[0], 1, space.scratch)
             row, state = matrix.row(order[visit], space.scratch), &rows[order[visit], 0]
             logit, chance = state[0], state[1]
             reach = state[2] * (dot(row.values, row.values, row.size) + intercept_rate)

@@ -55,11 +55,16 @@ cdef inline void row_add(Row row, double factor, double* total) noexcept nogil:
             total[row.columns[entry]] += factor * row.values[entry]
 
 
-cdef inline void expect_coefficients(Row row, const double* coef, Index stride) noexcept nogil:
-    cdef Index entry
+cdef inline void expect_coefficients(Row row, const double* coef, Index width) noexcept nogil:
+    """Start fetching the `width` values that each of a sparse row's columns has in `coef`."""
+    cdef Index entry, line
+    cdef const double* first
     if row.columns != NULL:
         for entry in range(row.size):
-            prefetch_near(coef + row.columns[entry] * stride)
+            first = coef + row.columns[entry] * width
+            prefetch_near(first + width - 1)
+            for line in range((width + 6) // 8):
+                prefetch_near(first + 8 * line)
 
 
 cdef inline void row_dots(Row row, const double* coef, Index stride, Index n_classes, double* out) noexcept nogil:
@@ -100,6 +105,11 @@ cdef class Matrix:
     cdef void expect_later(self, Index i) noexcept nogil:
         """Start fetching whatever `expect(i)` will have to read."""
 
+    cdef inline void expect_columns(self, Index i, const double* coef, Index width, Scratch scratch) noexcept nogil:
+        """`expect_coefficients` for row i, if they are too many to be in cache. It uses `scratch`."""
+        if self.is_sparse and self.n_columns * width > CACHED_COLUMNS and i < self.n_rows:
+            expect_coefficients(self.row(i, scratch), coef, width)
+
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
         """z += X[block] @ coef"""
         cdef Index i, k
@@ -108,6 +118,7 @@ cdef class Matrix:
                 block.z[i] += row_dot(self.row(block.start + i, scratch), coef)
             else:
                 self.expect(min(block.start + i + ROWS_AHEAD, self.n_rows - 1))
+                self.expect_columns(block.start + i + 1, coef, block.n_classes, scratch)
                 row_dots(self.row(block.start + i, scratch), coef, block.n_classes, block.n_classes, scratch.classes)
                 for k in range(block.n_classes):
                     block.z[k * block.stride + i] += scratch.classes[k]
@@ -117,6 +128,8 @@ cdef class Matrix:
         cdef Index i, k, entry, n_classes = block.n_classes
         cdef Row row
         for i in range(block.n_rows):
+            if n_classes > 1:
+                self.expect_columns(block.start + i + 1, total, n_classes, scratch)
             row = self.row(block.start + i, scratch)
             if n_classes == 1:
                 row_add(row, block.z[i], total)

@@ -50,13 +50,14 @@ def column_sums(Matrix matrix, const double[:, ::1] weights, double[::1] totals,
         else:
             for i in range(start, stop):
                 matrix.expect(min(i + ROWS_AHEAD, stop - 1))
-                if totals.shape[0] > 4 * CACHED_COLUMNS:
-                    expect_coefficients(matrix.row(min(i + 2, stop - 1), space.scratch), &totals[0], n_classes * n_sums)
+                matrix.expect_columns(i + 1, &totals[0], n_classes * n_sums, space.scratch)
                 row = matrix.row(i, space.scratch)
                 for k in range(n_classes):
                     weight[k] = 1 if given == NULL else given[k * matrix.n_rows + i]
-                if n_classes == 1:  # a constant, for the compiler to unroll the usual case
+                if n_classes == 1:  # constants, for the compiler to unroll the usual cases
                     add_row_sums(row, weight, 1, &totals[0], n_sums)
+                elif n_sums == 2:
+                    add_row_sums(row, weight, n_classes, &totals[0], 2)
                 else:
                     add_row_sums(row, weight, n_classes, &totals[0], n_sums)
 

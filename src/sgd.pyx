@@ -118,7 +118,6 @@ def sgd_rows(
     cdef Descent d = Descent(
         n_classes, coef_stride, step_stride, &coef[0, 0], &steps[0, 0], &steps[1, 0], NULL, NULL, NULL, NULL
     )
-    cdef bint is_scattered = matrix.is_sparse and coef.shape[0] * coef_stride > CACHED_COLUMNS
     cdef const double* row_weights = optional(weights)
     cdef const double* offsets = optional(offset)
     cdef double* z
@@ -132,10 +131,7 @@ def sgd_rows(
             for visit in range(first, last):
                 expect_rows(matrix, order, visit)
                 prefetch(&y[order[min(visit + LOOKAHEAD, order.shape[0] - 1)]])
-                if is_scattered:
-                    row = matrix.row(order[min(visit + 2, order.shape[0] - 1)], space.scratch)
-                    expect_coefficients(row, d.coef, coef_stride)
-                    expect_coefficients(row, d.decays, step_stride)  # it may lie on the next line
+                matrix.expect_columns(order[min(visit + 2, order.shape[0] - 1)], d.coef, coef_stride, space.scratch)
                 i, z = order[visit], &residuals[visit - first, 0]
                 row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
                 reach = row_margins(&d, row, z) + steps[0, ones]

@@ -195,7 +195,10 @@ class LocalDesign(Design):
     def curvature_moments(self, point: Point) -> Moments:
         weights = point.curvature
         if self.n_margins > 1:
-            weights = weights * (1 - weights) * (1.0 if self.weights is None else self.weights)
+            weights = 1 - weights
+            weights *= point.curvature
+            if self.weights is not None:
+                weights *= self.weights
         return Moments(weights.sum(axis=1), *self._column_sums(weights))
 
     def drift(self, before: Point, after: Point, floor: float) -> float:

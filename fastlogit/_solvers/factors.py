@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._designs.gram import Gram
 from fastlogit._types import Floats, Mask
@@ -138,17 +139,19 @@ class CentredDiagonal:
     def __init__(self, curvature: Moments, stiffness: Floats, symmetric: bool = True) -> None:
         self.stiffness, self.symmetric = stiffness, symmetric
         self.intercept = 1 / np.maximum(curvature.total + stiffness[-1], TINY)
-        self.centre = curvature.sums * self.intercept
-        spread = np.maximum(curvature.squares - curvature.sums * self.centre, DAMPING * curvature.squares)
-        self.inverse = 1 / np.maximum(spread + stiffness[:-1], TINY)
+        self.centre = np.multiply(curvature.sums, self.intercept, order="C")
+        spread = np.multiply(self.centre, curvature.sums, order="C")
+        np.maximum(np.subtract(curvature.squares, spread, out=spread), DAMPING * curvature.squares, out=spread)
+        spread += stiffness[:-1]
+        self.inverse = np.divide(1, np.maximum(spread, TINY, out=spread), out=spread)
 
     def solve(self, gradient: Floats) -> Floats:
-        step = np.empty_like(gradient)
-        columns = np.multiply(self.centre, -gradient[-1], out=step[:-1])
-        columns += gradient[:-1]
-        columns *= self.inverse
-        step[-1] = gradient[-1] * self.intercept - np.einsum("jk,jk->k", self.centre, columns)
-        return without_common_part(step) if self.symmetric else step
+        step, symmetric = np.empty(gradient.shape), self.symmetric and gradient.shape[1] > 1
+        step[-1] = gradient[-1] * self.intercept
+        _native.solve_centred(np.ascontiguousarray(gradient), self.centre, self.inverse, symmetric, step)
+        if symmetric:
+            without_common_part(step[-1:])
+        return step
 
     def restricted(self, face: Mask) -> CentredDiagonal:
         """The factor that moves only some coefficients."""
