@@ -30,7 +30,8 @@ typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
 #define WIDEN(v) __builtin_convertvector(v, vd)
 #define BLEND(mask, yes, no) ((vd)(((vbits)(mask) & (vbits)(yes)) | (~(vbits)(mask) & (vbits)(no))))
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
-#define prefetch_near(address) __builtin_prefetch(address, 0, 3)
+/* Without the volatile statement, GCC drops a call to a function that only prefetches. */
+#define prefetch_near(address) do { __builtin_prefetch(address, 0, 3); __asm__ volatile(""); } while (0)
 #else
 #define VECTOR_BYTES 8
 #define VD 1
