@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 if os.name != "posix" or not (ROOT / "bench").is_dir():
     pytest.skip("the benchmarks need a checkout and POSIX process groups", allow_module_level=True)
 sys.path.append(str(ROOT))  # bench is not installed
@@ -40,7 +40,8 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     monkeypatch.setenv(DATA_VARIABLE, str(tmp_path / "no data"))
     monkeypatch.delenv(processes.PYTHONS_VARIABLE, raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)  # for the jobs below
+    for folder in Path(__file__).parents[:2]:  # for the jobs below, and their helpers
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 def small_problem(classes=2, density=None, **penalty):

@@ -43,7 +43,7 @@ from fastlogit._saving.code_parameters import _SPLITTERS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-DATA = Path(__file__).parent / "data" / "format-1"
+DATA = Path(__file__).parents[1] / "data" / "format-1"
 SIGNATURE = b"\x89fastlogit\r\n\x1a\n"
 
 # The files in DATA were fitted to these, so they use no random numbers and must not change.

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from oracle import make_data, stacked
-from test_routes import ROUTES
+from routes import ROUTES
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlogit import LogisticRegression, _threads

@@ -9,14 +9,14 @@ import pytest
 
 from fastlogit import _native, _threads, show_config
 
-HERE = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 KERNEL_TESTS = [
-    "test_kernels.py",
-    "test_designs.py",
-    "test_routes.py",
-    "test_sgd.py::test_sgd_approaches_the_optimum",
-    "test_multinomial.py::test_a_few_rows_predict_as_many_do",
-    "test_instruction_sets.py::test_show_config_names_the_build_in_use",
+    "kernels/test_kernels.py",
+    "designs/test_designs.py",
+    "solvers/test_routes.py",
+    "solvers/test_sgd.py::test_sgd_approaches_the_optimum",
+    "estimators/test_multinomial.py::test_a_few_rows_predict_as_many_do",
+    "kernels/test_instruction_sets.py::test_show_config_names_the_build_in_use",
 ]
 
 
@@ -29,7 +29,7 @@ def run_python(isa, *arguments):
 def test_the_other_builds_pass_the_kernel_tests(isa):
     if isa not in _native.SUPPORTED:
         pytest.skip(f"this CPU does not run {isa}")
-    tests = [str(HERE / name) for name in KERNEL_TESTS]
+    tests = [str(TESTS / name) for name in KERNEL_TESTS]
     result = run_python(isa, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests)
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr
 

@@ -1,9 +1,8 @@
 """Problems of the shapes that reach each of the solver's methods."""
 
 import numpy as np
-import pytest
 import scipy.sparse as sp
-from oracle import draw_labels, fit_optimally, make_data
+from oracle import draw_labels, make_data
 
 from fastlogit import _native
 from fastlogit._designs import local
@@ -52,17 +51,3 @@ ROUTES = {
     ),
     "implicit classes": (lambda: make_data(600, 100, 20), {"l1_ratio": 0.5}, (_native, "column_sweeps", any_call)),
 }
-
-
-@pytest.mark.parametrize("name", ROUTES)
-def test_each_route_is_taken_and_reaches_the_optimum(name, monkeypatch):
-    data, parameters, (module, function, condition) = ROUTES[name]
-    original, taken = getattr(module, function), []
-
-    def spy(*arguments):
-        taken.append(bool(condition(*arguments)))
-        return original(*arguments)
-
-    monkeypatch.setattr(module, function, spy)
-    fit_optimally(*data(), **parameters)
-    assert any(taken)

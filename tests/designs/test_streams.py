@@ -463,7 +463,7 @@ def test_scikit_learns_checks_of_partial_fit(check):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 def test_parquet_of_four_times_the_memory_cap(tmp_path):
-    example = Path(__file__).parents[1] / "examples" / "parquet_stream.py"
+    example = Path(__file__).parents[2] / "examples" / "parquet_stream.py"
     run = subprocess.run([sys.executable, example, tmp_path], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr[-2000:]
     size, cap = map(int, re.findall(r"(\d+) MiB", run.stdout))

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from layouts import LAYOUTS
 from numpy.testing import assert_allclose
 from oracle import Problem, draw_labels, fit_optimally, fit_quietly, make_data, stacked
+from routes import ROUTES
 from sklearn.linear_model import LogisticRegression as Peer
-from test_routes import ROUTES
 
 
 @st.composite
