@@ -50,6 +50,7 @@ class LogisticRegressionCV(FittingModel):
         An int asks for that many stratified folds; the default is 5.
     scoring : str or callable, optional
         A scikit-learn scorer or its name; the default is accuracy. "neg_log_loss" is less noisy.
+        Of penalties with equal scores, the one with the least held-out log loss is chosen.
     refit : bool, default=True
         Fit all rows at the best mean score. If False, average each fold's own best coefficients and penalties.
     one_standard_error : bool, default=False

@@ -129,6 +129,11 @@ class Judge:
         )
         return np.array([float(scorer(model, X, y, **arguments)) for model in models])
 
+    def losses(self, rows: Indices, coefs: Floats) -> Floats:
+        """The mean log loss of each model on some rows that have weight."""
+        assert isinstance(self.data.design, LocalDesign)
+        return -built_in_scores("neg_log_loss", self.data.design, rows, coefs, self.one_versus_rest)
+
 
 def _table_rows(table: Any, rows: Indices) -> Any:
     is_arrow = hasattr(type(table), "column_names")  # which older versions of scikit-learn cannot index

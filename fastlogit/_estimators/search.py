@@ -25,6 +25,7 @@ from fastlogit._types import Floats, Indices
 
 LEAST_THREADED_PASS = 3 * costs.CALL  # below it, folds on several threads would only take turns at the interpreter
 MOST_THREADED_ENTRIES = 1 << 25  # since each thread copies its working set
+TIE = 1e-12  # relative: equal counts of right rows, spread differently over the folds, have means that round apart
 
 
 class Search:
@@ -35,6 +36,7 @@ class Search:
         assert isinstance(design, LocalDesign)
         parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
         self.model, self.design, self.alphas, self.order = model, design, alphas, np.argsort(-alphas, kind="stable")
+        self.judge, self.splits = judge, splits
         self.coefs = np.empty((*shape, design.n_columns + 1, design.n_margins))
         self.scores, self.n_iter = np.empty(shape), np.empty(shape, np.int32)
         self.trained = np.empty((len(splits), design.n_classes), bool)  # whether a fold saw a class
@@ -132,14 +134,22 @@ class Search:
         scored = np.flatnonzero(~np.isnan(self.scores).all(axis=(1, 2)))
         if not len(scored):
             raise ValueError("No fold has a score: the held-out rows have no weight, or the scorer gives only NaN.")
-        # With alphas before l1_ratios, ties fall as they do in scikit-learn.
-        scores = np.where(np.isnan(self.scores), -np.inf, self.scores)[scored].swapaxes(1, 2)
-        means = scores.mean(axis=0)
         if by_fold and not one_standard_error:
-            at_alpha, at_ratio = np.unravel_index(scores.reshape(len(scored), -1).argmax(axis=1), means.shape)
+            at_ratio, at_alpha = np.transpose([self._best(fold) for fold in scored[:, None]])
             return scored, at_ratio, at_alpha
-        best, mix = np.unravel_index(means.argmax(), means.shape)
-        if one_standard_error and np.isfinite(means[best, mix]):
-            error = scores[:, best, mix].std() / np.sqrt(max(len(scored) - 1, 1))
-            best = np.where(means[:, mix] >= means[best, mix] - error, self.alphas, -1).argmax()
+        mix, best = self._best(scored)
+        if one_standard_error and np.isfinite(self.scores[scored, mix, best]).all():
+            scores = self.scores[scored, mix]
+            means, error = scores.mean(axis=0), scores[:, best].std() / np.sqrt(max(len(scored) - 1, 1))
+            best = np.where(means >= means[best] - error, self.alphas, -1).argmax()
         return scored, np.full(len(scored), mix), np.full(len(scored), best)
+
+    def _best(self, among: Indices) -> tuple[np.intp, np.intp]:
+        """The l1_ratio and alpha of the best mean score in some folds. Of equal scores, the least log loss wins."""
+        means = np.where(np.isnan(self.scores), -np.inf, self.scores)[among].mean(axis=0)
+        at_alpha, at_ratio = np.nonzero(np.isclose(means, means.max(), rtol=TIE, atol=0).T)
+        best: int | np.intp = 0
+        if len(at_alpha) > 1:
+            losses = [self.judge.losses(self.splits[fold][1], self.coefs[fold, at_ratio, at_alpha]) for fold in among]
+            best = np.sum(losses, axis=0).argmin()
+        return at_ratio[best], at_alpha[best]

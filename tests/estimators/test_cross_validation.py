@@ -94,13 +94,18 @@ def test_it_agrees_with_a_grid_search_over_scikit_learns_model(scoring, n_classe
     X, y = make_data(150, 8, n_classes)
     y = np.array(["b", "a", "c"])[y]
     model = LogisticRegressionCV(Cs=[0.01, 3, 0.2], scoring=scoring, cv=3, tol=1e-8).fit(X, y)
+
+    def best(results):
+        return np.lexsort([results["rank_test_loss"], results["rank_test_own"]])[0]
+
     with warnings.catch_warnings(action="ignore"):
         peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10)
-        grid = GridSearchCV(peer, {"C": [0.01, 3, 0.2]}, scoring=scoring, cv=3).fit(X, y)
-    assert_allclose(model.scores_[:, 0], [grid.cv_results_[f"split{k}_test_score"] for k in range(3)], rtol=1e-6)
+        scorers = {"own": scoring, "loss": "neg_log_loss"}
+        grid = GridSearchCV(peer, {"C": [0.01, 3, 0.2]}, scoring=scorers, cv=3, refit=best).fit(X, y)
+    assert_allclose(model.scores_[:, 0], [grid.cv_results_[f"split{k}_test_own"] for k in range(3)], rtol=1e-6)
     assert grid.best_params_ == {"C": model.C_}
     assert_allclose(model.coef_, grid.best_estimator_.coef_, atol=1e-6)
-    assert_allclose(model.score(X, y), grid.score(X, y), rtol=1e-6)
+    assert_allclose(model.score(X, y), get_scorer(scoring)(grid.best_estimator_, X, y), rtol=1e-6)
 
 
 @pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss"])
@@ -205,6 +210,18 @@ def test_a_fold_without_held_out_weight_is_left_out_of_the_choice():
     model = LogisticRegressionCV(cv=KFold(3), scoring="neg_log_loss").fit(X, y, np.arange(150) >= 50)
     assert np.isnan(model.scores_[0]).all()
     assert model.alpha_ == model.alphas_[model.scores_[1:].sum(axis=0).argmax()]
+
+
+@pytest.mark.parametrize("options", [{}, {"refit": False}, {"scoring": "recall", "l1_ratios": [1, 0]}])
+def test_equal_scores_are_told_apart_by_log_loss(options):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (2000, 3))
+    y = rng.random(2000) < expit(1.5 * X[:, 0] - 3.8)
+    model = LogisticRegressionCV(**options).fit(X, y)
+    assert np.ptp(model.scores_, axis=(1, 2)).max() == 0
+    by_loss = LogisticRegressionCV(**options | {"scoring": get_scorer("neg_log_loss")}).fit(X, y)
+    assert (model.alpha_, model.l1_ratio_) == (by_loss.alpha_, by_loss.l1_ratio_)
+    assert model.coef_[0, 0] > 1
 
 
 def test_one_standard_error():
