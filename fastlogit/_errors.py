@@ -1,10 +1,20 @@
 """The warnings and errors that fastlogit defines."""
 
+import sys
+import warnings
 from collections.abc import Callable, Sequence
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called fastlogit, however deep the cause was found."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
+    outermost = max(level for level, module in enumerate(modules, 1) if module.startswith("fastlogit."))
+    warnings.warn(message, category, outermost + 1)
 
 
 class SeparationWarning(ConvergenceWarning):

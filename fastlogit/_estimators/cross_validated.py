@@ -14,13 +14,15 @@ from fastlogit import _threads
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
-from fastlogit._estimators.fitting import FittingModel
+from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
 from fastlogit._estimators.splits import Split, make_splits
+from fastlogit._inputs.batch import Batch
+from fastlogit._inputs.dask_detect import check_same_order
 from fastlogit._inputs.data import Data, read_data, with_class_weight
-from fastlogit._solvers import sgd
-from fastlogit._solvers.progress import Progress
+from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Floats
 
 _RULES = RULES | {
@@ -31,7 +33,7 @@ _RULES = RULES | {
 }
 
 
-class LogisticRegressionCV(FittingModel):
+class LogisticRegressionCV(Estimator):
     """`LogisticRegression` with the strength and the mix of its penalty chosen by cross-validation.
 
     The folds share X, and each starts a strength from its solution at the one before.
@@ -77,7 +79,7 @@ class LogisticRegressionCV(FittingModel):
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
     converged_ : bool
         Whether every fit converged.
-    coef_, intercept_, classes_, coef_names_, n_features_in_, feature_names_in_, solver_, history_
+    coef_, intercept_, classes_, coef_names_, column_importances_, n_features_in_, feature_names_in_, solver_, history_
         As in `LogisticRegression`, for the final fit.
 
     Examples
@@ -90,7 +92,7 @@ class LogisticRegressionCV(FittingModel):
     (2.78, (5, 1, 10))
     """
 
-    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is for the scorer to say
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED, "offset": True}  # the scorer asks for weights
 
     alpha_: Any
     C_: Any
@@ -166,9 +168,9 @@ class LogisticRegressionCV(FittingModel):
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
         with _threads.using(self.n_jobs), _threads.serial_blas():
-            data = read_data(X, y, sample_weight, offset)
+            data = read_data(X, y, sample_weight, offset, allow_one_class=True)
             with NamingColumns(data.schema.given_names):
-                data = with_class_weight(data, self.class_weight)
+                data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
                 splits, judge = self._splits_and_judge(X, data, sample_weight, params)
                 search = Search(self, judge, splits, alphas, ratios)
@@ -177,15 +179,17 @@ class LogisticRegressionCV(FittingModel):
                 coef, alpha, ratio = search.mean_coef(chosen), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
                 if search.failure is not None:
                     reporting.warn_unless_converged(search.failure, data, self.max_iter, stacklevel=3)
-                if self.refit:
-                    self._fit_penalty(data, shape.at(alpha, ratio), coef, quiet=True)
+                penalty = shape.at(alpha, ratio)
+                if self.refit and not (penalty.has_free_intercept and data.has_one_class):
+                    self._fit_penalty(data, penalty, coef, quiet=True)
                 else:
-                    self._set_average(coef, data)
+                    self._set_without_solving(coef, data)
         C = _mean(Cs[at_alpha])
         self.alpha_, self.C_ = (1 / C, C) if self._has_Cs else (alpha, 1 / alpha if alpha else np.inf)
         self.alphas_, self.Cs_, self.l1_ratios_, self.l1_ratio_ = alphas, Cs, ratios, ratio
         self.scores_, self.n_iter_ = search.scores, search.n_iter
         self.coefs_paths_ = search.coefs[..., : data.design.n_columns + self.fit_intercept, :].swapaxes(3, 4)
+        self._has_offset = offset is not None
         self.converged_ &= search.failure is None
         if self.use_legacy_attributes not in (False, *UNSET):
             self._use_legacy_layout()
@@ -210,7 +214,8 @@ class LogisticRegressionCV(FittingModel):
             given = np.logspace(-4, 4, given) if self._has_Cs else np.logspace(4, -4, given)
         if self._has_Cs:
             Cs = numbers(name, given, number(0, ends="(]"))
-            return np.array([penalties.strength("auto", C, None) for C in Cs]), Cs
+            penalties.strength("auto", Cs.min(), None)  # refuses a C whose reciprocal overflows
+            return 1 / Cs, Cs
         alphas = numbers(name, given, number(0))
         with np.errstate(divide="ignore", over="ignore"):
             return alphas, 1 / alphas
@@ -233,14 +238,10 @@ class LogisticRegressionCV(FittingModel):
         for_splitter, for_scorer = self._route("fit", design.weights if is_weighted else sample_weight, params)
         if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
             scorer = self._scorer_name
-        splits = make_splits(self._cv, X, design, for_splitter)
-        return splits, scoring.Judge(X, data, scorer, for_scorer, self._goes_one_versus_rest(len(data.classes)))
-
-    def _set_average(self, coef: Floats, data: Data) -> None:
-        self._set_model(coef, data.classes, data.schema, self._goes_one_versus_rest(len(data.classes)))
-        self.solver_ = "sgd" if self.solver == "sgd" else "newton"
-        self.converged_, self.history_ = True, Progress().history()
-        self._memory = sgd.Memory(float(data.design.class_totals.sum()))
+        warn_of(reordered({"X": X, **params}))
+        splits = make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
+        one_versus_rest = self._goes_one_versus_rest(len(data.classes))
+        return splits, scoring.Judge(X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest)
 
     def _use_legacy_layout(self) -> None:
         labels = self.classes_.tolist()[-len(self.coef_) :]
@@ -257,10 +258,15 @@ class LogisticRegressionCV(FittingModel):
         """The score that `scoring` names. `score_params` reach the scorer by metadata routing."""
         arguments = self._route("score", sample_weight, score_params)[1]
         self._check_fitted()
+        if self._scorer_name == "accuracy":
+            return super().score(X, y, arguments.get("sample_weight"), offset)
+        self._check_scored_rows(Batch(X, y, sample_weight, offset))
+        check_same_order(X, "y", None)  # the scorer computes the predictions by themselves
         model: Any = self
         if offset is not None:
             model = scoring.model_to_score(self._stacked_coef(), self, offset, handle_unknown=self.handle_unknown)
-        return scoring.knowing_classes(self._scorer(), self.classes_)(model, X, y, **arguments)
+        scorer = scoring.knowing_classes(self._scorer(), self.classes_)
+        return scorer(model, X, as_array("y", y), **scoring.plain_columns(arguments))
 
     @property
     def _scorer_name(self) -> str | None:

@@ -75,7 +75,7 @@ def _penalty(model: Any) -> tuple[float, float]:
     """alpha and the L1 share: as cross-validation chose them, or else as the parameters give them."""
     if hasattr(model, "alpha_"):
         return float(np.ravel(model.alpha_)[0]), float(np.ravel(model.l1_ratio_)[0])
-    return penalties.strength(model.penalty, model.C, model.alpha), penalties.l1_share(model.penalty, model.l1_ratio)
+    return model._strength(), penalties.l1_share(model.penalty, model.l1_ratio)
 
 
 def _parameters(model: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fastlogit import _threads
 from fastlogit._designs.parts import Change, Numbered
 from fastlogit._designs.prediction import Output, likeliest, predict
 from fastlogit._errors import NamingColumns
+from fastlogit._estimators.accuracy import count_right
 from fastlogit._frames.names import match_columns
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.schema import Schema
@@ -49,10 +50,7 @@ class Predictor:
         return cls(*fitted, type(model).__name__, model.handle_unknown, None if output is None else output.name)
 
     def count_right(self, batch: Batch) -> Floats:
-        """The weight of the rows whose label is predicted, and of all rows."""
-        (own, numbers), weights = batch.labels(), batch.weights()
-        right = self(batch) == own[numbers.astype(np.intp)]
-        return np.array([right.sum(), len(right)] if weights is None else [weights[right].sum(), weights.sum()])
+        return count_right(self(batch), batch)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -78,20 +76,17 @@ def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | N
         match_columns(schema.encoding.column_names, tuple(X.columns), any_order=schema.encoding.has_categories)
     with _threads.using(model.n_jobs):
         tasks = batches.tasks(predictor, _predict)
-    chunks = (row_chunks(X), *((size,) for size in predictor.row_shape))
+    chunks = (row_chunks(X, batches), *((size,) for size in predictor.row_shape))
     return collection("predict", tasks, [batches.partitions], chunks, predictor.dtype)
 
 
-def score_in_place(model: LogisticModel, X: Any, y: Any, sample_weight: Any) -> float:
-    """The accuracy, counted where the rows lie."""
+def count_right_in_place(model: LogisticModel, batch: Batch) -> Floats:
+    """As `count_right`, for a Dask collection, whose rows are counted where they lie."""
     from fastlogit._inputs.dask_batches import dask_batches
 
     count = Predictor.of(model, None).count_right
     with _threads.using(model.n_jobs):
-        right, total = dask_batches(X, y=y, sample_weight=sample_weight).total(count, np.add)
-    if not total:
-        raise ValueError("There is no row with weight to score.")
-    return float(right / total)
+        return dask_batches(**vars(batch)).total(count, np.add)
 
 
 def _predict(predictor: Change, n_threads: int, partition: Numbered) -> np.ndarray:

@@ -9,20 +9,21 @@ import numpy as np
 from fastlogit import _threads
 from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import NamingColumns, ParameterError
-from fastlogit._estimators import lazy, online, penalties
-from fastlogit._estimators.fitting import FittingModel
+from fastlogit._estimators import online, penalties
+from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.parameters import check_parameters
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
-from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
 from fastlogit._inputs.stream import Stream
+from fastlogit._inputs.suspicions import warn_of
+from fastlogit._solvers.path import solve_path
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 
 
-class LogisticRegression(FittingModel):
+class LogisticRegression(Estimator):
     """Binary and multinomial logistic regression, with scikit-learn's interface.
 
     It minimises, with a free intercept::
@@ -37,7 +38,7 @@ class LogisticRegression(FittingModel):
     penalty : {"auto", "l2", "l1", "elasticnet", None}, default="auto"
         "auto" and "elasticnet" follow `l1_ratio`. None turns the penalty off.
     C : float, optional
-        1 / alpha. `inf` turns the penalty off. Give `C` or `alpha`, not both.
+        1 / alpha. `inf` turns the penalty off. Give `C` or `alpha`; scikit-learn's default, 1.0, yields to `C`.
     alpha : float, optional
         The penalty's strength: 1 unless `C` or `alpha` is given.
     l1_ratio : float, default=0.0
@@ -88,6 +89,8 @@ class LogisticRegression(FittingModel):
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
     coef_names_ : ndarray of shape (n_columns,)
+    column_importances_ : ndarray of shape (n_features_in_,)
+        The size of each input column's coefficient, or the range of its levels', summed over the classes.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if X was a table whose column names are strings.
@@ -174,7 +177,8 @@ class LogisticRegression(FittingModel):
         """
         self._check_parameters()
         with _threads.using(self.n_jobs):
-            self._fit_data(read_data(X, y, sample_weight, offset))
+            self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True))
+        self._has_offset = offset is not None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -208,10 +212,12 @@ class LogisticRegression(FittingModel):
         learner = online.Learner(self, online.State.of(self) if self.__sklearn_is_fitted__() else None, classes)
         with _threads.using(self.n_jobs):
             learner.learn(Batch(X, y, sample_weight, offset))
+        warn_of(learner.suspicions)
         if learner.state is None:
             self.classes_ = classes  # nothing else is known yet
         else:
             self._set_state(learner.state)
+            self._has_offset = offset is not None
         return self
 
     def fit_batches(self, batches: Any, classes: Any = None) -> Self:
@@ -243,12 +249,10 @@ class LogisticRegression(FittingModel):
             if stream.is_one_shot:
                 self._set_state(self._learn_once(stream, classes))
             else:
-                self._fit_data(read_batches(StreamParts(stream), None if classes is None else as_classes(classes)))
+                listed = None if classes is None else as_classes(classes)
+                self._fit_data(read_batches(StreamParts(stream), listed, allow_one_class=True))
+        self._has_offset = False
         return self
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the rows, or of their weight, whose label `predict` gets right."""
-        return lazy.score_in_place(self, X, y, sample_weight) if is_dask(X) else super().score(X, y, sample_weight)
 
     def _learn_once(self, stream: Stream, classes: Any) -> online.State:
         if self.solver == "newton":
@@ -261,6 +265,7 @@ class LogisticRegression(FittingModel):
         else:
             learner = online.Learner(self, None, None if classes is None else as_classes(classes))
         StreamParts(stream).total(learner.learn, lambda *_: None)
+        warn_of(learner.suspicions)
         if (state := learner.state) is None:
             raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
         vectors.check_classes(state.classes, 0)
@@ -287,14 +292,24 @@ class LogisticRegression(FittingModel):
     def _check_parameters(self) -> None:
         check_parameters(type(self).__name__, vars(self))
 
+    def _strength(self) -> float:
+        # scikit-learn's default alpha comes with every `get_params`, and gives way to C there too.
+        is_default = isinstance(self.alpha, float) and self.alpha == 1
+        return penalties.strength(self.penalty, self.C, None if is_default else self.alpha)
+
     def _penalty(self, data: Data) -> Penalty:
-        alpha = penalties.strength(self.penalty, self.C, self.alpha)
+        alpha = self._strength()
         return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
 
     def _fit_data(self, data: Data) -> None:
         with NamingColumns(data.schema.given_names):
-            data = with_class_weight(data, self.class_weight)
-            self._fit_penalty(data, self._penalty(data), self._warm_coef(data))
+            data = with_class_weight(data, self.class_weight, allow_one_class=True)
+            penalty = self._penalty(data)
+            if penalty.has_free_intercept and data.has_one_class:
+                ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
+                self._set_without_solving(solution.coef, data)
+            else:
+                self._fit_penalty(data, penalty, self._warm_coef(data))
 
     def _warm_coef(self, data: Data) -> Floats | None:
         """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""

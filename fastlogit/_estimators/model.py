@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,10 +13,13 @@ from sklearn.exceptions import NotFittedError
 from fastlogit import _native, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.prediction import Output
-from fastlogit._errors import NamingColumns
-from fastlogit._estimators.lazy import predict_lazily
+from fastlogit._errors import NamingColumns, warn
+from fastlogit._estimators.accuracy import count_right
+from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
+from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_offset
 from fastlogit._table import Table
 from fastlogit._types import Floats
@@ -29,6 +32,8 @@ _predict_few = _native.predict_few
 class LogisticModel(ClassifierMixin, BaseEstimator):
     """Predictions read `coef_` and `intercept_` each time, so users may change them or set them by hand."""
 
+    __metadata_request__score: ClassVar = {"offset": True}  # a score without it is wrong
+
     coef_: Any
     intercept_: Any
     classes_: np.ndarray
@@ -38,6 +43,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     _schema: Schema | None = None
     _one_versus_rest = False  # whether three or more classes each have a binary model
     _is_plain = False  # whether an array can go straight to the kernel
+    _has_offset = False  # whether the fit had one
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
@@ -76,12 +82,27 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _current_schema(self) -> Schema:
         self._check_fitted()
         n_columns = (np.shape(self.coef_) or (1,))[-1]
-        return self._schema if self._schema and self._schema.n_columns == n_columns else Schema(n_columns)
+        schema = self._schema if self._schema and self._schema.n_columns == n_columns else Schema(n_columns)
+        names = vars(self).get("feature_names_in_")
+        return schema if names is None else schema.named(names)
 
     @property
     def coef_names_(self) -> np.ndarray:
         """A name for each column of `coef_`: `column[level]` for a category, and x0, x1, ... for an array."""
         return np.array(self._current_schema().coef_names(), object)
+
+    @property
+    def column_importances_(self) -> Floats:
+        """For each input column, the size of its coefficient or the range of its levels', summed over the classes."""
+        rows, encoding = self._coef_rows()[0], self._current_schema().encoding
+        if encoding is None or not encoding.has_categories:
+            return np.abs(rows).sum(axis=0)
+        blocks = np.split(rows, encoding.starts[1:-1], axis=1)
+        sizes = [
+            np.abs(block) if levels is None or not block.size else np.ptp(block, axis=1)
+            for levels, block in zip(encoding.levels, blocks, strict=True)
+        ]
+        return np.array([size.sum() for size in sizes])
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
         one_versus_rest = self._one_versus_rest
@@ -92,6 +113,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if is_dask(X):
             return predict_lazily(self, X, offset, output)
         schema, owner = self._current_schema(), type(self).__name__
+        if offset is not None:
+            warn_of(reordered({"X": X, "offset": offset}))
         with _threads.using(self.n_jobs):
             X = schema.encode(X, owner, self.handle_unknown)
             if offset is None:
@@ -125,6 +148,25 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if type(X) is not np.ndarray and is_dask(X):
             return predict_lazily(self, X, offset, None)
         return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The share of the rows, or of their weight, whose label `predict` gets right."""
+        self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
+        if is_dask(X):
+            right, total = count_right_in_place(self, batch)
+        else:  # a subclass's `predict` need not take an offset
+            right, total = count_right(self.predict(X) if offset is None else self.predict(X, offset), batch)
+        if not total:
+            raise ValueError("There is no row with weight to score.")
+        return float(right / total)
+
+    def _check_scored_rows(self, batch: Batch) -> None:
+        warn_of(reordered({"X": batch.X, "y": batch.y, "sample_weight": batch.sample_weight}))
+        if self._has_offset and batch.offset is None:
+            warn(
+                "The model was fitted with an offset, but is scored without one. Pass offset, or 0 if that is meant. "
+                "scikit-learn's searches pass it on only with set_config(enable_metadata_routing=True)."
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, atomically and without pickle, for `fastlogit.load`.

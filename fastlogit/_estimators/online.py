@@ -18,6 +18,7 @@ from fastlogit._inputs.batch import Batch, class_positions, merged_classes, merg
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns
 from fastlogit._solvers import sgd
 from fastlogit._solvers.penalty import Penalty
 from fastlogit._solvers.solve import ABSENT_MARGIN
@@ -84,6 +85,7 @@ class Learner:
                 "classes in advance. Give a dict, such as sklearn.utils.class_weight.compute_class_weight finds."
             )
         self.model, self.state, self.classes, self.settings = model, state, classes, model._sgd_settings()
+        self.suspicions, self._n_rows = Suspicions(), 0
 
     def learn(self, batch: Batch) -> None:
         if is_dask(batch.X):
@@ -92,30 +94,46 @@ class Learner:
         if self.state is None and not (batch.n_rows and (weights is None or weights.any())):
             batch.labels()
             return
-        state, storage = self._read(batch, None if weights is None else weights > 0)
-        if self.classes is None and batch.n_rows:
-            classes = merged_classes(state.classes, batch.labels()[0])
-            if len(classes) > len(state.classes):
-                state = state.with_classes(classes, self.model._goes_one_versus_rest(len(classes)))
+        self.suspicions = reordered(vars(batch)) | self.suspicions
+        classes = self._found_classes(batch) if self.classes is None else self.classes
+        state, storage = self._read(batch, classes, None if weights is None else weights > 0)
+        if len(classes) > len(state.classes):
+            vectors.check_model_size(len(classes), state.schema.n_columns)
+            state = state.with_classes(classes, self.model._goes_one_versus_rest(len(classes)))
         design = batch.design(storage, state.classes)
         if design.n_rows:
             with NamingColumns(state.schema.given_names):
                 state = self._step(state, self._weighted(design, state.classes))
         self.state = state
 
-    def _read(self, batch: Batch, rows: Mask | None) -> tuple[State, Storage]:
+    def _found_classes(self, batch: Batch) -> np.ndarray:
+        """The classes so far, this batch's included."""
+        classes = batch.labels()[0]
+        classes = classes if self.state is None else merged_classes(self.state.classes, classes)
+        self._n_rows += batch.n_rows
+        vectors.check_rows_per_class(len(classes), self._n_rows)
+        return classes
+
+    def _schema_of(self, batch: Batch, rows: Mask | None) -> tuple[Schema, Storage]:
+        schema, storage = Schema.learn(batch.X, rows)
+        self.suspicions = text_columns(batch.X, schema) | self.suspicions
+        return schema, storage
+
+    def _read(self, batch: Batch, classes: np.ndarray, rows: Mask | None) -> tuple[State, Storage]:
         """X, and a state that has a coefficient for each of its levels."""
         state, owner = self.state, type(self.model).__name__
         if state is None:
-            schema, storage = Schema.learn(batch.X, rows)
-            classes = batch.labels()[0] if self.classes is None else self.classes
+            schema, storage = self._schema_of(batch, rows)
+            vectors.check_model_size(len(classes), schema.n_columns)
             coef = np.zeros((schema.n_columns + 1, len(classes) if len(classes) > 2 else 1))
             return State(coef, classes, schema, self.model._goes_one_versus_rest(len(classes)), sgd.Memory()), storage
         if state.schema.encoding is not None and state.schema.encoding.has_categories and is_frame(batch.X):
             with contextlib.suppress(ValueError):  # a new level, or a fault that shows again below
                 return state, state.schema.read(batch.X, owner, "error", allow_empty=True)
             if batch.n_rows and (rows is None or rows.any()):
-                state = state.with_levels(merged_schema(state.schema, Schema.learn(batch.X, rows)[0]))
+                wider = merged_schema(state.schema, self._schema_of(batch, rows)[0])
+                vectors.check_model_size(len(classes), wider.n_columns)
+                state = state.with_levels(wider)
         return state, state.schema.read(batch.X, owner, allow_empty=True)
 
     def _weighted(self, design: LocalDesign, classes: np.ndarray) -> LocalDesign:
@@ -135,6 +153,9 @@ class Learner:
             # No step could climb back from probability zero.
             coef = coef.copy()
             coef[-1, arrived] = penalty.fit_intercept * (coef[-1].max() - np.log1p(state.total_weight))
+        elif design.n_margins == 1 and _has_absent_class(coef) and design.class_totals[int(coef[-1, 0] < 0)]:
+            coef = coef.copy()
+            coef[-1] = np.sign(coef[-1]) * np.log1p(state.total_weight)
         learn = self._learn_each_class if state.one_versus_rest else self._learn
         coef, memory = learn(design, penalty, coef, memory)
         return replace(state, coef=coef, memory=memory)
@@ -171,3 +192,8 @@ class Learner:
             memory = replace(memory, credits=np.stack([own.credits.reshape(-1, 2) for own in memories], 1).ravel())
         seen = memory.seen and replace(memory.seen, class_totals=totals + design.class_totals)
         return np.hstack(coefs), replace(memory, seen=seen)
+
+
+def _has_absent_class(coef: Floats) -> bool:
+    """Whether a binary model is that of one class alone. Uncentred columns can need as large an intercept."""
+    return bool(abs(coef[-1, 0]) == -ABSENT_MARGIN)

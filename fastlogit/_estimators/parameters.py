@@ -14,6 +14,7 @@ from fastlogit._types import Floats
 SKLEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
 UNSET = ("deprecated", "warn")  # what scikit-learn's `get_params` gives for a parameter on its way out
 MOST_PATH_COEFFICIENTS = 2**31  # 17 GB
+MOST_PATH_FITS = 10**7
 _INTEGERS = (int, np.integer)
 _REALS = (float, int, np.floating, np.integer)
 
@@ -91,12 +92,12 @@ def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, 
 
 
 def numbers(name: str, given: Any, rule: Rule) -> Floats:
-    """A new vector of one or more numbers, each of which the rule allows."""
+    """A new vector of one or more numbers, all in the range that the rule allows."""
     try:
         values = np.array(given, np.float64)
     except (TypeError, ValueError):
         values = np.empty(0)
-    if values.ndim != 1 or not len(values) or not all(map(rule.allows, values)):
+    if values.ndim != 1 or not len(values) or not all(map(rule.allows, (values.min(), values.max()))):
         raise ParameterError(f"{name} must be an array-like of numbers, each {rule.wanted}. Got {given!r:.80} instead.")
     return values
 
@@ -107,3 +108,5 @@ def check_path_size(n_fits: int | np.integer, n_margins: int, n_columns: int) ->
             f"{n_fits:,} fits of {n_margins * n_columns:,} coefficients would not fit in memory: the limit is "
             f"{MOST_PATH_COEFFICIENTS:,} coefficients in all. Ask for fewer strengths."
         )
+    if n_fits > MOST_PATH_FITS:
+        raise ValueError(f"{n_fits:,} fits are too many: the limit is {MOST_PATH_FITS:,}. Ask for fewer strengths.")

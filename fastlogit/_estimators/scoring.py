@@ -18,8 +18,10 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.prediction import Output
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.model import LogisticModel
-from fastlogit._frames import is_frame
+from fastlogit._frames.detect import is_frame, open_column, open_frame
+from fastlogit._frames.frame import Frame
 from fastlogit._inputs.data import Data
+from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Floats, Indices
 
 BUILT_IN = ("accuracy", "neg_log_loss")
@@ -65,11 +67,13 @@ def _losses(margins: Floats, y: Indices, one_versus_rest: bool) -> Floats:
 
 
 def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
-    """Tell a scikit-learn scorer of all classes, since its rows may lack one, and which of two is positive."""
+    """Tell a scikit-learn scorer which of two classes is positive, and which classes the probabilities are of."""
     if not hasattr(scorer, "_score_func"):
         return scorer
     accepted = inspect.signature(scorer._score_func).parameters
-    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    known = {"pos_label": classes[1]} if len(classes) == 2 else {}
+    if scorer._response_method != "predict":  # a metric of predicted labels would average in the absent classes
+        known["labels"] = classes
     scorer = copy(scorer)
     scorer._kwargs = {name: value for name, value in known.items() if name in accepted} | scorer._kwargs
     return scorer
@@ -78,6 +82,15 @@ def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
 def takes_weights(scorer: Any) -> bool:
     accepted = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     return "sample_weight" in accepted or any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+
+
+def plain_columns(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A splitter's or scorer's arguments, with arrays for the columns that scikit-learn would misread or refuse."""
+    return {name: as_array(name, value) if _is_extension_column(value) else value for name, value in arguments.items()}
+
+
+def _is_extension_column(value: Any) -> bool:
+    return not isinstance(getattr(value, "dtype", None), np.dtype) and open_column(value) is not None
 
 
 class _WithOffset(LogisticRegression):
@@ -115,7 +128,7 @@ class Judge:
             return np.full(len(coefs), np.nan)
         if isinstance(self.scorer, str):
             return built_in_scores(self.scorer, design, rows, coefs, self.one_versus_rest)
-        X = _table_rows(self.X, rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
+        X = _table_rows(open_frame(self.X), rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
         # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
         classes = np.array(classes.tolist()) if classes.dtype == object else classes
         y, scorer = classes[design.y[rows].astype(np.intp)], knowing_classes(self.scorer, classes)
@@ -135,9 +148,8 @@ class Judge:
         return -built_in_scores("neg_log_loss", self.data.design, rows, coefs, self.one_versus_rest)
 
 
-def _table_rows(table: Any, rows: Indices) -> Any:
-    is_arrow = hasattr(type(table), "column_names")  # which older versions of scikit-learn cannot index
-    return table.take(rows) if is_arrow else _safe_indexing(table, rows)
+def _table_rows(frame: Frame, rows: Indices) -> Any:
+    return frame.take(frame.native, rows)
 
 
 def _of_rows(value: Any, rows: Indices, n_rows: int) -> Any:

@@ -62,6 +62,12 @@ class ArrayFrame(Frame):
     def take(native: Any, rows: NDArray[np.intp]) -> Any:
         return Coded(native.codes[rows], native.values) if isinstance(native, Coded) else native[rows]
 
+    def copied(self) -> BinnedArray:
+        return self.native  # which owns its columns
+
+    def has_category_dtype(self, position: int) -> bool:
+        return isinstance(self.column(position), Coded)
+
     def _numbers(self, position: int) -> Numbers:
         return Numbers(self.column(position))
 

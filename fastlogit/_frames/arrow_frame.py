@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import types
 
 from fastlogit._frames.frame import MISSING_CODE, Coded, Frame, Kind, Numbers
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+_PLAIN_TYPE_OF_VIEW = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class ArrowFrame(Frame):
@@ -18,6 +20,10 @@ class ArrowFrame(Frame):
 
     def __init__(self, native: pa.Table | pa.RecordBatch) -> None:
         super().__init__(native, native.schema.names, native.num_rows)
+
+    @classmethod
+    def of_column(cls, column: pa.Array | pa.ChunkedArray, name: str = "") -> ArrowFrame:
+        return cls(pa.table({name: column}))
 
     def column(self, position: int) -> pa.ChunkedArray:
         column = self.native.column(position)
@@ -37,6 +43,21 @@ class ArrowFrame(Frame):
         rows = range(self.n_rows)
         return [[column[row].as_py() for row in rows] for column in self.native.columns]
 
+    @staticmethod
+    def take(native: Any, rows: NDArray[np.intp]) -> Any:
+        if isinstance(native, pa.Table | pa.RecordBatch):
+            return native.from_arrays([ArrowFrame.take(each, rows) for each in native.columns], native.schema.names)
+        return (_decoded(native) if native.type in _PLAIN_TYPE_OF_VIEW else native).take(rows)
+
+    def copied(self) -> pa.Table:
+        return pa.table([_copied(self.column(at)) for at in range(len(self.names))], list(self.names))
+
+    def has_category_dtype(self, position: int) -> bool:
+        return types.is_dictionary(self.column(position).type)
+
+    def values(self, position: int) -> NDArray[Any]:
+        return _decoded(self.column(position)).to_numpy()  # which would give a dictionary's nulls its first value
+
     def _numbers(self, position: int) -> Numbers:
         column = self.column(position)
         if types.is_decimal(column.type):
@@ -51,7 +72,7 @@ class ArrowFrame(Frame):
             return Coded(np.full(self.n_rows, MISSING_CODE), [])
         try:
             if types.is_dictionary(column.type) and not _has_one_small_dictionary(column):
-                column = pa.chunked_array([chunk.dictionary_decode() for chunk in column.chunks])
+                column = _decoded(column)
             column = column.dictionary_encode()
         except pa.ArrowNotImplementedError as error:
             raise TypeError(f"{column.type} values cannot be levels") from error
@@ -77,6 +98,27 @@ class ArrowFrame(Frame):
             return column.combine_chunks() if in_batch else column
 
         return type(source.native).from_pydict({name: build(column) for name, column in columns.items()})
+
+
+def _copied(column: Any) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array(map(_copied, column.chunks), column.type)
+    if types.is_dictionary(column.type):
+        parts = map(_copied, (column.indices, column.dictionary))
+        return pa.DictionaryArray.from_arrays(*parts, ordered=column.type.ordered, safe=False)
+    return pa.concat_arrays([column])
+
+
+def _decoded(column: Any) -> Any:
+    """The same values without a dictionary, or the views that most of Arrow's functions refuse."""
+    if not (types.is_dictionary(column.type) or column.type in _PLAIN_TYPE_OF_VIEW):
+        return column
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array(map(_decoded, column.chunks or [pa.array([], column.type)]))
+    encoded = column.dictionary_encode()
+    if (values := encoded.dictionary).type in _PLAIN_TYPE_OF_VIEW:
+        values = pa.array(values.to_pylist(), _PLAIN_TYPE_OF_VIEW[values.type])
+    return values.take(encoded.indices)
 
 
 def _has_one_small_dictionary(column: pa.ChunkedArray) -> bool:

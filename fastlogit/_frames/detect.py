@@ -19,6 +19,11 @@ def is_frame(X: object) -> bool:
     return type(X) is not np.ndarray and _library_of(X) is not None
 
 
+def is_pandas(values: object) -> bool:
+    """Whether it is a series or a data frame, which have an index."""
+    return bool(pd := dependencies.get_pandas()) and isinstance(values, pd.Series | pd.DataFrame)
+
+
 def open_frame(X: Any) -> Frame:
     library = _library_of(X)
     if library is None:
@@ -26,6 +31,20 @@ def open_frame(X: Any) -> Frame:
     if library == "lazy":
         raise TypeError("A polars LazyFrame holds no data yet: call .collect() on it first.")
     return open_frame(X.to_native()) if library == "narwhals" else frame_class(library)(X)
+
+
+def open_column(values: Any) -> Frame | None:
+    """A library's column, as a frame that holds only it. None for anything else."""
+    if isinstance(values, nw.Series):
+        values = values.to_native()
+    pd = dependencies.get_pandas()
+    if pd and isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        return frame_class("pandas").of_column(values)
+    if (pl := dependencies.get_polars()) and isinstance(values, pl.Series):
+        return frame_class("polars").of_column(values)
+    if (pa := dependencies.get_pyarrow()) and isinstance(values, pa.Array | pa.ChunkedArray):
+        return frame_class("arrow").of_column(values)
+    return None
 
 
 @functools.cache

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
-from fastlogit._frames.column import Column, learn_levels, translate
+from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels, translate
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.frame import Frame, Kind, Numbers
 from fastlogit._frames.levels import Level, label_levels, level_from_json, level_to_json, plain
@@ -24,7 +25,7 @@ MANY_ROWS = 50_000  # from here, a column is worth a thread
 _MOST_THREADS = 4  # more would only wait for the GIL
 _REAL_TYPES = frozenset({float, int, bool, *(np.dtype(code).type for code in "?efdbhilqBHILQ")})
 
-Matrix = Table | NDArray[np.floating]
+Matrix: TypeAlias = Table | NDArray[np.floating] | sp.csr_array
 _Result = TypeVar("_Result")
 
 
@@ -33,6 +34,7 @@ class Encoding:
     """Column names and levels, learnt from one frame and applied to others.
 
     A frame with a categorical column encodes to a `Table`, any other to an array, which may be a read-only view.
+    One whose columns are mostly sparse encodes to a CSR array.
     """
 
     column_names: Names
@@ -50,21 +52,24 @@ class Encoding:
         if (block := source.block()) is not None:
             return cls(source.names, tuple(map(Column.of_numbers, block.T))), block
 
-        kinds = [source.kind(position) for position in range(len(source.names))]
+        sparse = source.sparse_columns()
+        kinds = [Kind.NUMBER if at in sparse else source.kind(at) for at in range(len(source.names))]
         if Kind.OTHER in kinds:
             raise source.unsupported(kinds.index(Kind.OTHER))
-        numbers = {at: source.numbers(at, kind) for at, kind in enumerate(kinds) if kind is not Kind.CATEGORY}
-        columns = {at: Column.of_numbers(column.values) for at, column in numbers.items()}
-        for at, column in numbers.items():
-            if columns[at].blank is None:
-                _check_no_nulls(source.names[at], column)
+        numbers, columns = [], {}
+        for at, kind in enumerate(kinds):
+            if kind is not Kind.CATEGORY:
+                numbers.append(column := sparse.get(at) or source.numbers(at, kind))
+                columns[at] = NUMERIC_COLUMN if at in sparse else Column.of_numbers(column.values)
+                if columns[at].blank is None:
+                    _check_no_nulls(source.names[at], column)
 
         categorical = [at for at, kind in enumerate(kinds) if kind is Kind.CATEGORY]
         codes = np.empty((source.n_rows, len(categorical)), np.int32, order="F")
         learnt = _for_each_column(lambda at, out: learn_levels(source, at, out, mask), categorical, codes, threads)
         columns.update(zip(categorical, learnt, strict=True))
         encoding = cls(source.names, tuple(columns[at] for at in range(len(kinds))))
-        return encoding, encoding._matrix(list(numbers.values()), codes)
+        return encoding, encoding._matrix(numbers, codes)
 
     def encode(self, frame: Any, unseen: str = "ignore", *, threads: int | None = None) -> Matrix:
         """Encode a frame. A level that was not learnt sets no entry, or raises if `unseen` is "error"."""
@@ -78,7 +83,8 @@ class Encoding:
         elif 0 < source.n_rows <= FEW_ROWS and (table := self._encode_cells(source, positions, unseen)):
             return table
 
-        numbers = [source.numbers(positions[index]) for index in self._numeric]
+        sparse = source.sparse_columns()
+        numbers = [sparse.get(positions[index]) or source.numbers(positions[index]) for index in self._numeric]
         for index, column in zip(self._numeric, numbers, strict=True):
             _check_no_nulls(self.column_names[index], column)
 
@@ -116,11 +122,30 @@ class Encoding:
         return Table(values.reshape(shape).T, np.array(codes, np.int32).reshape(shape).T, self.level_counts)
 
     def _matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> Matrix:
+        if any(column.rows is not None for column in columns):
+            return self._sparse_matrix(columns, codes)
         single = not self.has_categories and all(column.values.dtype == np.float32 for column in columns)
         numbers: NDArray[Any] = np.empty((len(codes), len(columns)), np.float32 if single else np.float64, order="F")
         for index, column in enumerate(columns):
             numbers[:, index] = column.values
         return Table(numbers, codes, self.level_counts) if self.has_categories else numbers
+
+    def _sparse_matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> sp.csr_array:
+        starts, every_row = self.starts.tolist(), np.arange(len(codes), dtype=np.int32)
+        entries = [
+            (values, every_row if rows is None else rows, np.full(len(values), starts[index], np.int32))
+            for index, (values, _, rows) in zip(self._numeric, columns, strict=True)
+        ]
+        for index, own in zip(self._categorical, codes.T, strict=True):
+            rows = every_row[own != NO_ENTRY]
+            entries.append((np.ones(len(rows)), rows, starts[index] + own[rows]))
+        values, *places = map(np.concatenate, zip(*entries, strict=True))
+        return sp.csr_array((values.astype(np.float64, copy=False), tuple(places)), (len(codes), starts[-1]))
+
+    @property
+    def starts(self) -> NDArray[np.intp]:
+        """The first matrix column of each frame column, and then the number of matrix columns."""
+        return np.cumsum([0, *(1 if levels is None else len(levels) for levels in self.levels)])
 
     @cached_property
     def levels(self) -> tuple[tuple[Level, ...] | None, ...]:
@@ -176,7 +201,7 @@ class Encoding:
 
     def positions_in(self, wider: Encoding) -> NDArray[np.intp]:
         """For each matrix column, its position in the matrix of an encoding that this one was merged into."""
-        starts = np.cumsum([0, *(1 if levels is None else len(levels) for levels in wider.levels)]).tolist()
+        starts = wider.starts.tolist()
         matched = match_columns(self.column_names, wider.column_names, any_order=True)
         positions = []
         for name, levels, at in zip(self.column_names, self.levels, matched, strict=True):

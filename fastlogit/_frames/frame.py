@@ -26,6 +26,7 @@ class Kind(enum.Enum):
 class Numbers(NamedTuple):
     values: NDArray[Any]  # of any real dtype, with NaN for null
     has_nulls: bool = False  # a float column's own NaNs need not count
+    rows: NDArray[np.integer] | None = None  # of a sparse column's values; the other rows hold 0
 
 
 class Coded(NamedTuple):
@@ -70,9 +71,25 @@ class Frame(ABC):
         """A native frame with the rows of `source`, of Coded columns, arrays and this library's own columns."""
 
     @staticmethod
+    @abstractmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:
         """Pick rows from one of this library's frames or columns."""
-        return native.take(rows)
+
+    @abstractmethod
+    def copied(self) -> Any:
+        """A native frame that shares no buffer with this one, which may be a view of a NumPy array."""
+
+    @abstractmethod
+    def has_category_dtype(self, position: int) -> bool:
+        """Whether a column was declared categorical, and is not plain text."""
+
+    def values(self, position: int) -> NDArray[Any]:
+        """A column in the dtype that suits it, with None or NaN for null."""
+        return np.asarray(self.column(position))
+
+    def sparse_columns(self) -> dict[int, Numbers]:
+        """The sparse columns by position, if there are enough for the matrix to be sparse."""
+        return {}
 
     def block(self) -> NDArray[np.floating] | None:
         """The whole frame as floats, if it is plainly numeric and the library has a quicker way than by column."""

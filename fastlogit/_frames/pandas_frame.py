@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from fastlogit._frames.frame import Coded, Frame, Kind, Numbers
+
+if TYPE_CHECKING:
+    from fastlogit._frames.arrow_frame import ArrowFrame
 
 _KIND_OF_DTYPE = {"f": Kind.NUMBER, "i": Kind.NUMBER, "u": Kind.NUMBER, "b": Kind.BOOLEAN, "S": Kind.CATEGORY}
 _KIND_OF_OBJECTS = {
@@ -23,6 +27,10 @@ _NUMBER_TYPES = (int, float, Decimal, np.integer, np.floating, np.bool_)
 class PandasFrame(Frame):
     def __init__(self, native: pd.DataFrame) -> None:
         super().__init__(native, native.columns.tolist(), len(native))
+
+    @classmethod
+    def of_column(cls, column: Any) -> PandasFrame:
+        return cls(column.to_frame() if isinstance(column, pd.Series) else pd.DataFrame({0: column}))
 
     def column(self, position: int) -> pd.Series:
         return self.native.iloc[:, position]
@@ -43,12 +51,52 @@ class PandasFrame(Frame):
         real = all(issubclass(cls, _NUMBER_TYPES) for cls in types) and np.timedelta64 not in types  # an np.integer
         return Kind.NUMBER if real else Kind.OTHER
 
-    def cells(self) -> list[list[Any]]:
+    def _arrays(self) -> Iterator[Any]:
         # Boxing each column in a Series would cost more than all the rest of a one-row prediction.
         unboxed = getattr(self.native, "_iter_column_arrays", None)
-        arrays = unboxed() if unboxed else (column.array for _, column in self.native.items())
+        return unboxed() if unboxed else (column.array for _, column in self.native.items())
+
+    def cells(self) -> list[list[Any]]:
         rows = range(self.n_rows)
-        return [array.tolist() if type(array) is np.ndarray else [array[row] for row in rows] for array in arrays]
+        return [each.tolist() if type(each) is np.ndarray else [each[row] for row in rows] for each in self._arrays()]
+
+    @staticmethod
+    def take(native: Any, rows: NDArray[np.intp]) -> Any:
+        if isinstance(native, pd.Series) and isinstance(native.dtype, pd.ArrowDtype):
+            arrow = _as_arrow(native)
+            picked = pd.arrays.ArrowExtensionArray(arrow.take(arrow.column(0), rows))
+            return pd.Series(picked, native.index[rows], name=native.name)
+        if isinstance(native, pd.DataFrame) and any(isinstance(dtype, pd.ArrowDtype) for dtype in native.dtypes):
+            return pd.concat([PandasFrame.take(column, rows) for _, column in native.items()], axis=1)
+        return native.take(rows)
+
+    def copied(self) -> pd.DataFrame:
+        copy = self.native.copy()
+        for at, dtype in enumerate(copy.dtypes):
+            if isinstance(dtype, pd.ArrowDtype):  # which pandas takes to be immutable
+                copy.isetitem(at, pd.arrays.ArrowExtensionArray(_as_arrow(self.column(at)).copied().column(0)))
+        return copy
+
+    def has_category_dtype(self, position: int) -> bool:
+        column = self.column(position)
+        if isinstance(column.dtype, pd.ArrowDtype):
+            return _as_arrow(column).has_category_dtype(0)
+        return isinstance(column.dtype, pd.CategoricalDtype)
+
+    def values(self, position: int) -> NDArray[Any]:
+        column = self.column(position)
+        if isinstance(column.dtype, pd.ArrowDtype) and self.kind(position) is Kind.CATEGORY:
+            return _as_arrow(column).values(0)
+        return np.asarray(column)
+
+    def sparse_columns(self) -> dict[int, Numbers]:
+        found = {
+            at: Numbers(array.sp_values, rows=array.sp_index.to_int_index().indices)
+            for at, array in enumerate(self._arrays())
+            if isinstance(array, pd.arrays.SparseArray) and array.sp_values.dtype.kind in "fiub"
+            if array.fill_value is not pd.NA and array.fill_value == 0
+        }
+        return found if self.n_rows and 2 * len(found) >= len(self.names) else {}
 
     def block(self) -> NDArray[np.floating] | None:
         dtypes = self.native.dtypes.tolist()
@@ -112,9 +160,9 @@ def _types_in(column: pd.Series) -> set[type]:
     return set(map(type, column.dropna()))
 
 
-def _as_arrow(column: pd.Series) -> Frame:
+def _as_arrow(column: pd.Series) -> ArrowFrame:
     import pyarrow as pa
 
     from fastlogit._frames.arrow_frame import ArrowFrame
 
-    return ArrowFrame(pa.table({str(column.name): pa.array(column.array)}))
+    return ArrowFrame.of_column(pa.array(column.array), str(column.name))

@@ -16,6 +16,10 @@ class PolarsFrame(Frame):
     def __init__(self, native: pl.DataFrame) -> None:
         super().__init__(native, native.columns, native.height)
 
+    @classmethod
+    def of_column(cls, column: pl.Series) -> PolarsFrame:
+        return cls(column.to_frame())
+
     def column(self, position: int) -> pl.Series:
         return self.native.to_series(position)
 
@@ -33,6 +37,20 @@ class PolarsFrame(Frame):
     @staticmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:
         return native[rows]
+
+    def copied(self) -> pl.DataFrame:
+        return self.native[np.arange(self.n_rows)]  # `clone` shares the buffers
+
+    def has_category_dtype(self, position: int) -> bool:
+        return isinstance(self.column(position).dtype, pl.Categorical | pl.Enum)
+
+    def values(self, position: int) -> NDArray[Any]:
+        column = self.column(position)
+        if isinstance(column.dtype, pl.Int128 | pl.UInt128):  # which NumPy lacks
+            narrow = column.cast(pl.Int64, strict=False)
+            fits = narrow.null_count() == column.null_count()
+            return narrow.to_numpy() if fits else np.array(column.to_list(), object)
+        return np.asarray(column)
 
     def block(self) -> NDArray[np.floating] | None:
         dtypes = set(map(type, self.native.dtypes))

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from fastlogit._errors import ParameterError
+from fastlogit._frames.detect import is_pandas
 from fastlogit._inference import formula, limits
 from fastlogit._inference.fitting import fit
 from fastlogit._inference.observations import read_observations
+from fastlogit._inference.outcome import ClassOrder
 from fastlogit._inference.result import InferenceResult
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.vectors import as_array
 
 COV_TYPES = ("model", "HC0", "HC1", "cluster")
 
@@ -32,6 +36,7 @@ def infer(
     cov_type: str | None = None,
     groups: Any = None,
     firth: bool = False,
+    baseline: Any = None,
 ) -> InferenceResult:
     """Fit a logistic regression without a penalty, with standard errors, intervals and tests.
 
@@ -40,8 +45,7 @@ def infer(
     X : array, sparse matrix, table, Dask collection or str
         The columns, or a formula such as ``"y ~ a + C(b)"``. At most 8,000 coefficients.
     y : array-like of shape (n_rows,) or (n_rows, 2), default=None
-        Labels of 2 to 100 classes, of which the first in sorted order is the reference; or numbers of successes,
-        with `trials`; or two columns of successes and failures.
+        Labels of 2 to 100 classes, or numbers of successes with `trials`, or two columns of successes and failures.
     data : table, default=None
         The columns of a formula. `sample_weight`, `offset`, `trials` and `groups` may then be column names.
     sample_weight : array-like of shape (n_rows,), default=None
@@ -60,6 +64,8 @@ def infer(
     firth : bool, default=False
         Maximise Firth's penalised likelihood, whose estimates are less biased, and finite under separation. Intervals
         and p-values then come from its profiles.
+    baseline : label, default=None
+        The outcome's reference class; by default, the first in sorted order.
 
     Returns
     -------
@@ -84,29 +90,34 @@ def infer(
     cov_type = _checked_options(cov_type, groups, fit_intercept, firth, reference)
     if is_dask(X) and groups is not None:
         raise ValueError("groups needs X in memory, since a cluster may span partitions. 'HC0' and 'HC1' work on Dask.")
-    columns = None
+    given = {"sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups}
+    warn_of(reordered({"X": X, "data": data, "y": y, **given}))
+    columns, order = None, ClassOrder.declared_by(y)
     if isinstance(X, str):
         if y is not None or reference is not None or not fit_intercept:
             raise ValueError(
                 "A formula takes its table as data=, and stands for y, reference and fit_intercept: write "
                 "C(b, contr.treatment('level')) for a reference level, and 0 + for no intercept."
             )
-        X, y, columns = formula.read_formula(X, data, formula.callers_variables())
+        X, y, order, columns = formula.read_formula(X, data, formula.callers_variables())
         fit_intercept = bool(columns.ones)
-        given = {"sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups}
-        sample_weight, offset, trials, groups = (
-            formula.column(data, name, value) if isinstance(value, str) else value for name, value in given.items()
-        )
+        given = {name: formula.column(data, name, v) if isinstance(v, str) else v for name, v in given.items()}
     elif data is not None:
         raise ValueError("data goes with a formula, as in infer('y ~ a + b', data=table).")
 
-    observations = read_observations(X, y, sample_weight, offset, trials)
+    y, sample_weight, offset, trials, groups = (_without_index(name, v) for name, v in {"y": y, **given}.items())
+    observations = read_observations(X, y, sample_weight, offset, trials, order.with_baseline(baseline))
     schema, n_classes = observations.data.schema, len(observations.data.classes)
     if schema.encoding is None and columns is None:
         limits.check_size(schema.n_columns + fit_intercept, n_classes, {})  # before naming each of millions
     terms = Terms.of_formula(columns) if columns else Terms.of_schema(schema, fit_intercept, reference or {})
     limits.check_size(len(terms.names) + fit_intercept, n_classes, Counter(terms.owners))
     return fit(observations, terms, bool(fit_intercept), cov_type, groups, bool(firth))
+
+
+def _without_index(name: str, values: Any) -> Any:
+    """So that the order of an index is warned of only once."""
+    return as_array(name, values) if is_pandas(values) else values
 
 
 def _checked_options(cov_type: str | None, groups: Any, fit_intercept: Any, firth: Any, reference: Any) -> str:

@@ -5,23 +5,25 @@ from __future__ import annotations
 import math
 import re
 import sys
-import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
+from fastlogit._errors import warn
 from fastlogit._frames import is_frame
 from fastlogit._frames.detect import open_frame
-from fastlogit._frames.frame import Kind
+from fastlogit._frames.frame import Frame, Kind
+from fastlogit._frames.numeric_text import numeric_text_warning
 from fastlogit._inference import limits
+from fastlogit._inference.outcome import ClassOrder
 from fastlogit._inference.variables import mentioned_kinds, plain_table
 from fastlogit._inputs.dask_detect import is_dask
 
 _CATEGORY_CALL = re.compile(r"C\(`?([^`,()]+)`?[,)]")
+_OPTIONS = {"output": "sparse", "na_action": "raise"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class FormulaColumns:
     spec: Any
     kinds: dict[str, Kind]  # of the table's columns that it mentions
     no_rows: Any  # of those columns, which keep the order of their levels
+    unstable: tuple[str, ...] = ()  # the factors whose value in a row depends on the other rows
 
     @property
     def names(self) -> list[str]:
@@ -48,7 +51,7 @@ class FormulaColumns:
         return [at for term, columns in self.spec.term_indices.items() if term.degree == 0 for at in columns]
 
     def matrix(self, data: Any, context: Mapping[str, Any]) -> Any:
-        from formulaic.errors import DataMismatchWarning
+        from fastlogit._inference.materializer import Materializer
 
         if not is_frame(data):
             raise TypeError(f"The model has a formula, so X must be a table; got {type(data).__name__}.")
@@ -56,19 +59,27 @@ class FormulaColumns:
         # Or a variable of the caller's with the same name would stand in.
         if missing := (self.kinds.keys() & self.spec.variables_by_source.get("data", ())) - set(table.columns):
             raise ValueError(f"X lacks the formula's columns {sorted(map(str, missing))!r:.200}.")
-        try:
-            with warnings.catch_warnings(action="error", category=DataMismatchWarning):
-                return _compact(self.spec.get_model_matrix(table, context=context))
-        except DataMismatchWarning as warning:
-            raise ValueError(f"X has a level that was unseen in fit. {str(warning).partition('. They')[0]}") from None
+        matrix = _compact(Materializer(table, context, self.spec).get_model_matrix(self.spec))
+        self.warn_if_unstable()
+        return matrix
+
+    def warn_if_unstable(self) -> None:
+        for factor in self.unstable:
+            warn(
+                f"The value of `{factor}` in a row depends on the other rows, so predict works it out anew from those "
+                "that it is given. Use a transform that remembers the fit's rows, such as center(x) or scale(x), or "
+                "make the column beforehand."
+            )
 
 
-def read_formula(text: str, data: Any, context: Mapping[str, Any]) -> tuple[Any, Any, FormulaColumns]:
-    """X, y and X's columns. y has two columns if the left side is `successes + failures`."""
+def read_formula(text: str, data: Any, context: Mapping[str, Any]) -> tuple[Any, Any, ClassOrder, FormulaColumns]:
+    """X, y, the order of y's classes, and X's columns. y has two columns if the left side is `successes + failures`."""
     try:
         import formulaic
     except ImportError as error:
         raise ImportError("Formulas need formulaic: install fastlogit's `formula` extra.") from error
+    from fastlogit._inference.materializer import Materializer
+
     if is_dask(data):
         raise TypeError("A formula needs its table in memory. With Dask, pass the columns as infer(X, y).")
     if not is_frame(data):
@@ -79,23 +90,21 @@ def read_formula(text: str, data: Any, context: Mapping[str, Any]) -> tuple[Any,
     if not (isinstance(left, formulaic.SimpleFormula) and isinstance(right, formulaic.SimpleFormula) and len(left)):
         raise ValueError(f"A formula must have the form 'y ~ terms'; got {text!r:.200}.")
     kinds = mentioned_kinds(frame, _expressions(right))
-    for factor in (factor for term in right for factor in term.factors):
-        if kinds.get(factor.expr) is Kind.OTHER:
-            raise frame.unsupported(frame.names.index(factor.expr))
+    factors = list(dict.fromkeys(factor for term in right for factor in term.factors))
+    for factor in factors:
+        _check_bare_column(frame, factor.expr, kinds.get(factor.expr))
     table = plain_table(frame, mentioned_kinds(frame, _expressions(left)) | kinds)
     # formulaic would take minutes to build columns that are then refused.
     widths = {str(term): math.prod(_n_levels(factor, table, kinds) - 1 for factor in term.factors) for term in right}
     limits.check_size(sum(widths.values()), 2, widths)
 
-    def build(side: Any) -> Any:
-        return formulaic.model_matrix(side, table, context=context, output="sparse", na_action="raise")
-
-    if len(left) == 1 and len(left[0].factors) == 1 and (name := _column_of(left[0].factors[0], table)):
-        y = column(data, "y", name)
-    else:
-        y = _response(build(left))
-    matrix = build(right)
-    return _compact(matrix), y, FormulaColumns(matrix.model_spec, kinds, table[:0].reset_index(drop=True).copy())
+    y, order = _outcome(left, frame, table, context)
+    materializer = Materializer(table, context)
+    matrix = materializer.get_model_matrix(right, **_OPTIONS)
+    unstable = tuple(each.expr for each in factors if materializer.depends_on_other_rows(each, matrix.model_spec))
+    columns = FormulaColumns(matrix.model_spec, kinds, table[:0].reset_index(drop=True).copy(), unstable)
+    columns.warn_if_unstable()
+    return _compact(matrix), y, order, columns
 
 
 def callers_variables() -> Mapping[str, Any]:
@@ -105,10 +114,19 @@ def callers_variables() -> Mapping[str, Any]:
 
 
 def column(data: Any, argument: str, name: str) -> np.ndarray:
-    frame = nw.from_native(data, eager_only=True)
-    if name not in frame.columns:
+    frame = open_frame(data)
+    if name not in frame.names:
         raise ValueError(f"{argument}={name!r:.80} is not a column of data.")
-    return frame[name].to_numpy()
+    return frame.values(frame.names.index(name))
+
+
+def _check_bare_column(frame: Frame, name: str, kind: Kind | None) -> None:
+    if kind is Kind.OTHER:
+        raise frame.unsupported(frame.names.index(name))
+    if kind is Kind.CATEGORY:
+        at = frame.names.index(name)
+        if message := numeric_text_warning(frame, at, frame.coded(at).values):
+            warn(message)
 
 
 def _expressions(side: Any) -> str:
@@ -130,14 +148,47 @@ def _n_levels(factor: Any, table: Any, kinds: Mapping[str, Kind]) -> int:
     return table[name].nunique()
 
 
-def _response(matrix: Any) -> np.ndarray:
+def _outcome(left: Any, frame: Frame, table: Any, context: Mapping[str, Any]) -> tuple[Any, ClassOrder]:
+    from formulaic.transforms import C
+
+    from fastlogit._inference.materializer import Materializer
+
+    only = left[0].factors[0] if len(left) == 1 and len(left[0].factors) == 1 else None
+    if only and (name := _column_of(only, table)) and (only.expr == name or "," not in only.expr):
+        at = frame.names.index(name)
+        return frame.values(at), ClassOrder(declared=frame.declared_order(at))
+    calls = []
+
+    def noted(labels: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Any:
+        calls.append((getattr(labels, "__wrapped__", labels), contrasts, levels))
+        return C(labels)
+
+    materializer = Materializer(table, {**context, "C": noted} if only and only.expr.startswith("C(") else context)
+    matrix = materializer.get_model_matrix(left, **_OPTIONS)
+    if calls:
+        return calls[-1][0], _asked_order(*calls[-1])  # the outermost call ends last
     spec, values = matrix.model_spec, sp.csr_array(matrix.__wrapped__)
     levels = [state["categories"] for _, state in spec.encoder_state.values() if "categories" in state]
     if len(spec.terms) == 1 and len(levels) == 1 and len(levels[0]) == values.shape[1]:
-        return np.asarray(levels[0])[values.argmax(axis=1)]
+        return np.asarray(levels[0])[values.argmax(axis=1)], ClassOrder(declared=levels[0])
     if levels or values.shape[1] > 2:
         raise ValueError("A formula's left side must be one column of labels, or 'successes + failures'.")
-    return values.toarray() if values.shape[1] == 2 else values.toarray()[:, 0]
+    return values.toarray() if values.shape[1] == 2 else values.toarray()[:, 0], ClassOrder()
+
+
+def _asked_order(labels: Any, contrasts: Any, levels: Any) -> ClassOrder:
+    """What the arguments of C() mean for an outcome."""
+    import pandas as pd
+    from formulaic.transforms.contrasts import TreatmentContrasts
+
+    order = replace(ClassOrder.declared_by(labels), levels=None if levels is None else list(levels))
+    if contrasts is None:
+        return order
+    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+    if not isinstance(contrasts, TreatmentContrasts):
+        raise ValueError(f"On a formula's left side, C() takes only levels and contr.treatment; got {contrasts!r:.80}.")
+    listed = order.levels or list(pd.Series(labels).astype("category").cat.categories)
+    return order.with_baseline(contrasts.get_drop_field(listed, reduced_rank=False))
 
 
 def _compact(matrix: Any) -> Any:

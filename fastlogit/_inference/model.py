@@ -15,6 +15,7 @@ from fastlogit._inference import rows
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.subsets import storage_with_columns
 from fastlogit._inference.terms import Terms
+from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_offset
 from fastlogit._types import Floats, Indices
 
@@ -57,6 +58,7 @@ class Model:
         """Rows x classes: the probabilities, and the limits of intervals that are symmetric in their log odds."""
         if self.has_offset and offset is None:
             raise ValueError("The model was fitted with an offset, so predict needs one too.")
+        warn_of(reordered({"X": X, "offset": offset}))
         storage = self._read(X, context)
         offsets = as_offset(offset, storage.shape[0], self.layout.n_margins)
         logs = rows.predict(storage, self.layout.to_coef(self.parameters), Output.LOG_PROBABILITIES, offsets)

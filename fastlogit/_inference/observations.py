@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from scipy.special import gammaln, xlogy
 
 from fastlogit._designs.local import LocalDesign
 from fastlogit._frames import is_frame
-from fastlogit._inputs import vectors
+from fastlogit._inference.outcome import ClassOrder
+from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
@@ -26,7 +27,7 @@ class Observations:
     saturated_loss: float = 0.0
 
 
-def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -> Observations:
+def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, order: ClassOrder) -> Observations:
     if len(getattr(y, "shape", ())) == 2 and y.shape[1] == 2:
         if trials is not None:
             raise ValueError("Give either trials, or y with two columns of successes and failures, but not both.")
@@ -35,8 +36,9 @@ def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: A
         y, trials = counts[:, 0], counts.sum(axis=1)
     if trials is not None:
         _check_in_memory(X)
-        return _read_counts(X, y, sample_weight, offset, trials)
-    data = read_data(X, y, sample_weight, offset)
+        counted = _read_counts(X, y, sample_weight, offset, trials)
+        return replace(counted, data=order.applied(counted.data))
+    data = order.applied(read_data(X, y, sample_weight, offset))
     if not (present := data.design.class_totals > 0).all():
         data = Data(data.design.classes(present), data.classes[present], data.schema)
     return Observations(data, float(data.design.class_totals.sum()))
@@ -67,6 +69,7 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     shares, failures, classes = successes / np.maximum(trials, 1), trials - successes, np.array([0, 1])
     design = LocalDesign(storage, shares, 2, copies * trials, vectors.as_offset(offset, n_rows, 1))
     check_weighted_classes(design, classes)
+    suspicions.warn_of(suspicions.text_columns(X, schema))
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))
     saturated = -copies @ (xlogy(successes, shares) + xlogy(failures, 1 - shares))
     return Observations(Data(design, classes, schema), float(copies.sum()), trials, float(orderings), float(saturated))
@@ -74,7 +77,7 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
 
 def read_clusters(groups: Any, design: LocalDesign) -> tuple[Indices, int]:
     """Each row's cluster number, and how many clusters have any weight."""
-    labels = np.asarray(groups)
+    labels = vectors.as_array("groups", groups)
     if labels.ndim != 1:
         raise ValueError(f"groups must have one label for each row; got shape {labels.shape}.")
     vectors.check_length("groups", len(labels), design.n_rows)

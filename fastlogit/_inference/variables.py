@@ -10,7 +10,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from fastlogit._frames.frame import Frame, Kind
@@ -29,7 +28,7 @@ def plain_table(frame: Frame, kinds: Mapping[str, Kind], like: Any = None) -> An
     """Those of `kinds` that the frame has, each read as that kind. Levels are ordered as in the plain table `like`."""
     import pandas as pd  # which formulaic brings
 
-    table, columns = nw.from_native(frame.native, eager_only=True), {}
+    columns = {}
     for at, name in enumerate(frame.names):
         if not isinstance(name, str) or name not in kinds:
             continue
@@ -42,8 +41,8 @@ def plain_table(frame: Frame, kinds: Mapping[str, Kind], like: Any = None) -> An
                 levels = dict.fromkeys([*like[name].dtype.categories, *column[pd.notna(column)]])
                 column = pd.Categorical(column, list(levels), ordered=True)
         elif kinds[name] is Kind.OTHER:  # such as dates, of which an expression may make numbers
-            column = frame.column(at).array if isinstance(frame.native, pd.DataFrame) else table[name].to_numpy()
-        elif (column := table[name].to_numpy()).dtype.kind in "iub":
+            column = frame.column(at).array if isinstance(frame.native, pd.DataFrame) else frame.values(at)
+        elif (column := frame.values(at)).dtype.kind in "iub":
             column = column.astype(np.int64) if column.dtype.kind != "b" and column.itemsize < 8 else column
         else:
             column = frame.numbers(at).values.astype(np.float64)

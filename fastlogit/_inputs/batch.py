@@ -53,9 +53,9 @@ class Batch:
 
 def as_classes(classes: Any) -> np.ndarray:
     """A user's list of classes, sorted."""
-    if np.ndim(classes) != 1 or not len(classes):
+    if (given := vectors.as_array("classes", classes)).ndim != 1 or not len(given):
         raise ValueError(f"classes must be a list of all the labels that y can hold, got {classes!r:.80}.")
-    distinct = vectors.encode_labels(np.asarray(classes))[0]
+    distinct = vectors.encode_labels(given)[0]
     vectors.check_classes(distinct, 0)
     return distinct
 
@@ -89,7 +89,7 @@ def merged_schema(first: Schema, second: Schema) -> Schema:
     if first.encoding is None or second.encoding is None:
         raise ValueError("X is a table in some parts of the data and a matrix in others.")
     encoding = Encoding.merge([first.encoding, second.encoding])
-    return Schema(sum(1 if levels is None else len(levels) for levels in encoding.levels), encoding)
+    return Schema(int(encoding.starts[-1]), encoding)
 
 
 def widened(values: Floats, schema: Schema, wider: Schema) -> Floats:

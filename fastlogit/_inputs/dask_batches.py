@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask.array as da
@@ -13,8 +14,8 @@ import scipy.sparse as sp
 
 from fastlogit._designs.dask_parts import DaskParts, Partition, collection
 from fastlogit._inputs.batch import Batch
-from fastlogit._inputs.dask_detect import is_dask
-from fastlogit._inputs.vectors import check_length
+from fastlogit._inputs.dask_detect import check_same_order, is_dask
+from fastlogit._inputs.vectors import as_array, check_length
 
 
 def dask_batches(X: Any, **vectors: Any) -> DaskParts:
@@ -24,7 +25,7 @@ def dask_batches(X: Any, **vectors: Any) -> DaskParts:
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array, got a {X.ndim}D Dask collection instead. Reshape your data.")
     vectors = {"y": None} | vectors
-    together = {name: v for name, v in vectors.items() if _is_dask_frame(X) and _is_paired(X, v) and _is_dask_frame(v)}
+    together = {name: v for name, v in vectors.items() if _are_like_frames(X, v)}
     if _is_dask_frame(X):
         # In one expression they share their reads and shuffles. Two runs of a shuffle may order the rows differently.
         pack = partial(_packed, list(together))
@@ -37,12 +38,15 @@ def dask_batches(X: Any, **vectors: Any) -> DaskParts:
             continue
         if not is_dask(vector) and (vector is None or np.isscalar(vector) or getattr(vector, "shape", None) == ()):
             constants[name] = vector
-        elif _is_paired(X, vector):
-            fields[name] = (paired := _Rows(vector)).tasks
-            inputs += paired.inputs
+            continue
+        own = _vector_rows(name, vector) if is_dask(vector) else None
+        check_same_order(rows.inputs[0], name, own and own.inputs[0])
+        inputs += own.inputs if own else []
+        # If neither side knows its sizes, reading them will show whether they match.
+        if own and np.array_equal(rows.chunks, own.chunks, equal_nan=True):
+            fields[name] = own.tasks
         else:
-            fields[name], sources = _recut(name, vector, rows.lengths())
-            inputs += sources
+            fields[name] = _recut(name, own, rows.lengths) if own else _sliced(name, vector, rows.lengths)
     tasks = [
         (partial(_partition, number, constants, list(fields)), *blocks)
         for number, blocks in enumerate(zip(rows.tasks, *fields.values(), strict=True))
@@ -50,20 +54,17 @@ def dask_batches(X: Any, **vectors: Any) -> DaskParts:
     return DaskParts.of("batch", tasks, inputs)
 
 
-def row_chunks(X: Any) -> tuple[float, ...]:
-    """The rows of each partition, NaN where unknown."""
-    return X.chunks[0] if isinstance(X, da.Array) else (np.nan,) * X.npartitions
+def row_chunks(X: Any, batches: DaskParts) -> tuple[float, ...]:
+    """The rows of each of X's batches, NaN where unknown. A frame may have fewer partitions than it declares."""
+    return X.chunks[0] if isinstance(X, da.Array) else (np.nan,) * batches.partitions.npartitions
 
 
 def _is_dask_frame(X: Any) -> bool:
     return is_dask(X) and hasattr(X, "divisions") and getattr(X, "ndim", 0) > 0
 
 
-def _is_paired(X: Any, vector: Any) -> bool:
-    """Whether the partitions match. If neither side knows its sizes, reading them will show."""
-    if not (_is_dask_frame(vector) or (isinstance(vector, da.Array) and vector.ndim)):
-        return False
-    return np.array_equal(row_chunks(X), row_chunks(vector), equal_nan=True)
+def _are_like_frames(X: Any, vector: Any) -> bool:
+    return _is_dask_frame(X) and _is_dask_frame(vector) and X.npartitions == vector.npartitions
 
 
 class _Rows:
@@ -79,36 +80,41 @@ class _Rows:
             self.inputs, self.chunks = delayed[:1], (np.nan,) * len(delayed)  # they all hold the same graph
             self.tasks = [partition.key for partition in delayed]
 
+    @cached_property
     def lengths(self) -> list[int]:
-        if np.isnan(self.chunks).any():
-            tasks = [(_length, task) for task in self.tasks]
-            self.chunks = collection("length", tasks, self.inputs, ((1,) * len(tasks),), np.intp).compute()
-        return [int(length) for length in self.chunks]
+        if not np.isnan(self.chunks).any():
+            return [int(length) for length in self.chunks]
+        tasks = [(_length, task) for task in self.tasks]
+        return collection("length", tasks, self.inputs, ((1,) * len(tasks),), np.intp).compute().tolist()
 
 
-def _recut(name: str, vector: Any, lengths: list[int]) -> tuple[list[Any], list[Any]]:
-    """Tasks that give the vector in pieces of these lengths, and their inputs."""
-    ends = np.cumsum(lengths).tolist()
-    ranges = list(zip([0, *ends], ends, strict=False))
-    if not is_dask(vector):
-        values = np.asanyarray(vector)
-        check_length(name, len(values), ends[-1])
-        return [(partial(np.asanyarray, values[start:stop]),) for start, stop in ranges], []
+def _vector_rows(name: str, vector: Any) -> _Rows:
     if not (_is_dask_frame(vector) or (isinstance(vector, da.Array) and vector.ndim in (1, 2))):
         raise TypeError(f"{name} must have one entry for each row, but is a Dask {type(vector).__name__} without rows.")
-    rows = _Rows(vector)
-    starts = np.cumsum([0, *rows.lengths()])
-    check_length(name, int(starts[-1]), ends[-1])
+    return _Rows(vector)
+
+
+def _sliced(name: str, vector: Any, lengths: list[int]) -> list[Any]:
+    """Tasks that give a vector in memory in pieces of these lengths."""
+    values = vector if np.ma.isMaskedArray(vector) else as_array(name, vector)
+    check_length(name, len(values), sum(lengths))
+    return [(partial(np.asanyarray, piece),) for piece in np.split(values, np.cumsum(lengths[:-1], dtype=np.intp))]
+
+
+def _recut(name: str, rows: _Rows, lengths: list[int]) -> list[Any]:
+    """Tasks that give a Dask vector in pieces of these lengths."""
+    starts = np.cumsum([0, *rows.lengths])
+    check_length(name, int(starts[-1]), sum(lengths))
     tasks = []
-    for start, stop in ranges:
+    for start, stop in pairwise(accumulate(lengths, initial=0)):
         first = min(int(np.searchsorted(starts, start, "right")) - 1, len(rows.tasks) - 1)
         last = max(int(np.searchsorted(starts, stop)), first + 1)
-        tasks.append((partial(_cut, start - starts[first], stop - starts[first]), *rows.tasks[first:last]))
-    return tasks, rows.inputs
+        tasks.append((partial(_cut, name, start - starts[first], stop - starts[first]), *rows.tasks[first:last]))
+    return tasks
 
 
-def _cut(start: int, stop: int, *blocks: Any) -> np.ndarray:
-    arrays = [np.asanyarray(block) for block in blocks]
+def _cut(name: str, start: int, stop: int, *blocks: Any) -> np.ndarray:
+    arrays = [block if isinstance(block, np.ndarray) else as_array(name, block) for block in blocks]
     return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[start:stop]
 
 

@@ -1,5 +1,29 @@
-"""Recognises Dask collections without importing Dask."""
+"""Recognises Dask collections, and those whose row order is not fixed, without importing Dask."""
+
+import re
+from typing import Any
+
+_REORDERING_TASK = re.compile(r"((disk|simple|task|p2p)shuffle|broadcastjoin|hashjoinp2p)-")
 
 
 def is_dask(X: object) -> bool:
     return hasattr(type(X), "__dask_graph__")
+
+
+def check_same_order(X: Any, name: str, vector: Any) -> None:
+    """Refuse to pair rows by position unless both sides come out of the very same shuffles, or out of none.
+
+    Dask plans a shuffle anew for each selection of columns, and the order of its rows differs by plan and by run.
+    """
+    if _shuffles(X) != _shuffles(vector):
+        raise ValueError(
+            f"X and {name} cannot be paired row by row: after set_index, a shuffle, a sort or a merge, Dask may give "
+            "their rows in different orders. Pass both as columns of one Dask data frame, without .values or "
+            ".compute(), or persist() that frame first."
+        )
+
+
+def _shuffles(source: Any) -> set[str]:
+    keys = source.__dask_graph__() if is_dask(source) else ()
+    names = {key[0] for key in keys if isinstance(key, tuple)}
+    return {name for name in names if isinstance(name, str) and _REORDERING_TASK.match(name)}

@@ -11,7 +11,7 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Parts
 from fastlogit._frames import is_frame
-from fastlogit._inputs import vectors
+from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.survey import read_parts
@@ -23,11 +23,19 @@ class Data:
     classes: np.ndarray
     schema: Schema
 
+    @property
+    def has_one_class(self) -> bool:
+        """Whether all the weight lies in one class."""
+        return bool(np.count_nonzero(self.design.class_totals) < 2)
 
-def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Data:
-    """Check the data. A row of weight zero brings no level, though its class stays, with probability zero."""
+
+def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, allow_one_class: bool = False) -> Data:
+    """Check the data. A row of weight zero brings no level, though its class stays, with probability zero.
+
+    With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
+    """
     if is_dask(X):
-        return _read_dask(X, y, sample_weight, offset)
+        return read_batches(_dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class)
     weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
     schema, storage = Schema.learn(X, None if weights is None else weights > 0)
     n_rows = storage.shape[0]
@@ -37,27 +45,29 @@ def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> 
     offsets = vectors.as_offset(offset, n_rows, 1 if len(classes) == 2 else len(classes))
     design = LocalDesign(storage, numbers, len(classes), weights, offsets)
     if weights is not None:
-        check_weighted_classes(design, classes)
+        check_weighted_classes(design, classes, allow_one_class)
+    arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+    suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
     return Data(design, classes, schema)
 
 
-def _read_dask(X: Any, y: Any, sample_weight: Any, offset: Any) -> Data:
+def _dask_batches(X: Any, y: Any, sample_weight: Any, offset: Any) -> Parts:
     from fastlogit._inputs.dask_batches import dask_batches  # Dask is optional
 
     if y is None:
         vectors.as_labels(y, 0)
     batches = dask_batches(X, y=y, sample_weight=sample_weight, offset=offset)
-    return read_batches(batches.kept() if batches.is_on_cluster else batches)
+    return batches.kept() if batches.is_on_cluster else batches
 
 
-def read_batches(batches: Parts, classes: np.ndarray | None = None) -> Data:
+def read_batches(batches: Parts, classes: np.ndarray | None = None, *, allow_one_class: bool = False) -> Data:
     """As `read_data`, for parts that are each a `Batch`. `classes` may hold more than occur."""
     data = Data(*read_parts(batches, classes))
-    check_weighted_classes(data.design, data.classes)
+    check_weighted_classes(data.design, data.classes, allow_one_class)
     return data
 
 
-def with_class_weight(data: Data, class_weight: Any) -> Data:
+def with_class_weight(data: Data, class_weight: Any, *, allow_one_class: bool = False) -> Data:
     """Fold `class_weight` into the rows' weights."""
     if class_weight is None:
         return data
@@ -69,13 +79,14 @@ def with_class_weight(data: Data, class_weight: Any) -> Data:
 
     least = design.least_weight * factors.min(where=factors > 0, initial=np.inf)
     weighted = design.derived(reweigh, class_totals=design.class_totals * factors, least_weight=least)
-    check_weighted_classes(weighted, data.classes)
+    check_weighted_classes(weighted, data.classes, allow_one_class)
     return Data(weighted, data.classes, data.schema)
 
 
-def check_weighted_classes(design: Design, classes: np.ndarray) -> None:
+def check_weighted_classes(design: Design, classes: np.ndarray, allow_one_class: bool = False) -> None:
     if not np.isfinite(design.class_totals.sum()):
         raise ValueError("The weights are so large that their sum overflows.")
     if not design.class_totals.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    vectors.check_classes(classes[design.class_totals > 0], 0)
+    if not allow_one_class:
+        vectors.check_classes(classes[design.class_totals > 0], 0)

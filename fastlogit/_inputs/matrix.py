@@ -26,7 +26,10 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
         return _sparse_storage(X)
     if np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
-    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "fiub":
+    if isinstance(X, list | tuple) and (real := real_matrix(X)) is not None:
+        X = real
+    if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "fiubO":
+        # Not for the usual types, since it swaps the process's warning filters, which is not safe on a thread.
         X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     array = np.asarray(X)
     _check_shape(array.shape, allow_empty)
@@ -35,6 +38,15 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
     if not (array.flags.aligned and (array.flags.forc or _has_contiguous_lines(array))):
         array = np.array(array, order="K")
     return DenseStorage(array)
+
+
+def real_matrix(values: Any) -> np.ndarray | None:
+    """Nested sequences as an array, if they are a matrix of real numbers."""
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError):
+        return None
+    return array if array.ndim == 2 and array.dtype.kind in "fiub" else None
 
 
 def _holding_type(dtype: np.dtype) -> type:
@@ -68,6 +80,8 @@ def _sparse_storage(X: Any) -> Storage:
     if not rising and _native.has_duplicates(csr.indices, csr.indptr, csr.shape[1]):
         csr = csr.astype(np.float64)
         csr.sum_duplicates()
+    if X.dtype == bool:  # SciPy adds duplicates by "or"; these values are our own copy
+        np.minimum(csr.data, 1, out=csr.data)
     return SparseStorage(csr, longest)
 
 

@@ -12,9 +12,10 @@ from narwhals.dependencies import is_pandas_dataframe
 from fastlogit import _threads
 from fastlogit._designs.storage import Storage
 from fastlogit._frames import Encoding, is_frame
+from fastlogit._frames.column import NUMERIC_COLUMN
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.encoding import FEW_ROWS
-from fastlogit._inputs.matrix import as_storage
+from fastlogit._inputs.matrix import as_storage, real_matrix
 from fastlogit._types import Mask
 
 
@@ -55,7 +56,7 @@ class Schema:
         if self.encoding is not None and self.encoding.has_string_names:
             message = f"X does not have valid feature names, but {owner} was fitted with feature names"
             warnings.warn(message, stacklevel=stacklevel)
-        if type(X) is list and (array := _real_matrix(X)) is not None:
+        if type(X) is list and (array := real_matrix(X)) is not None:
             return array  # scikit-learn's checks would cost many times a prediction
         return X
 
@@ -78,20 +79,20 @@ class Schema:
             return None
         return np.array(self.encoding.column_names, object)
 
+    def named(self, names: Any) -> Schema:
+        """With these names for the input columns, if there is one for each."""
+        names = tuple(names.tolist() if isinstance(names, np.ndarray) else names)
+        if len(names) != self.n_features or (self.encoding is not None and names == self.encoding.column_names):
+            return self
+        columns = (NUMERIC_COLUMN,) * len(names) if self.encoding is None else self.encoding._columns
+        return Schema(self.n_columns, Encoding(names, columns))
+
     def given_names(self) -> list[str] | None:
         """A name for each matrix column, if X was a table."""
         return None if self.encoding is None else self.encoding.coef_names
 
     def coef_names(self) -> list[str]:
         return self.given_names() or [f"x{column}" for column in range(self.n_columns)]
-
-
-def _real_matrix(values: Any) -> np.ndarray | None:
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError):
-        return None
-    return array if array.ndim == 2 and array.dtype.kind in "fiub" else None
 
 
 def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:
@@ -101,6 +102,6 @@ def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:
         return None
     if is_pandas_dataframe(X):
         rows = X.to_numpy()  # of objects, if there are booleans beside numbers
-        return _real_matrix(rows.tolist() if rows.dtype == object else rows)
-    columns = _real_matrix(frame.cells())  # the other libraries' own conversions would turn dates into numbers
+        return real_matrix(rows.tolist() if rows.dtype == object else rows)
+    columns = real_matrix(frame.cells())  # the other libraries' own conversions would turn dates into numbers
     return None if columns is None else columns.T

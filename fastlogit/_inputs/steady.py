@@ -2,12 +2,15 @@
 
 Each pass is summed up by its rows, the weight of each class, and the loss at some random coefficients. Those need the
 columns, which the survey has yet to find, so the next pass is tied to the survey by the columns' moments instead.
+Their weights depend on the labels, so that they also change if a label moves to another row.
 """
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,22 @@ _ADVICE = (
     "The source must yield the same rows each time that it is read. A function has to return a new iterator; "
     "to learn in a single pass, give fit_batches the iterator itself."
 )
+
+
+def class_marks(classes: np.ndarray) -> Floats:
+    """A number in [1, 2) for each label, whichever dtype, batch or process holds it. Text and numbers get their own."""
+
+    def mark(label: Any) -> float:
+        text = hash(label) if isinstance(label, Number) else label if isinstance(label, str | bytes) else ""
+        return 1 + zlib.crc32(ascii(str(text)).encode()) / 2**32
+
+    return np.ones(len(classes)) if classes.dtype.kind in "mM" else np.array([*map(mark, classes.tolist())])
+
+
+def marked_moments(design: LocalDesign, marks: Floats) -> Moments:
+    """The columns' moments, with each row's weight multiplied by the mark of its class."""
+    weights = marks[design.y.astype(np.intp)]
+    return design.with_weights(weights if design.weights is None else weights * design.weights).moments
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,8 @@ class Record:
 
     n_rows: int
     class_totals: Floats
-    moments: Moments | None
+    marks: Floats
+    moments: Moments | None  # the marked ones
     probe: Floats | None = None
     loss: float | None = None
 
@@ -62,7 +82,7 @@ class Record:
             changed |= _differ(new.sums, old.sums, np.sqrt(old.total) * np.sqrt(old.squares))
             changed |= _differ(new.squares, old.squares, old.squares)
         if changed:
-            raise ValueError(f"The data changed between passes: its values differ. {_ADVICE}")
+            raise ValueError(f"The data changed between passes: its values differ, or labels have moved. {_ADVICE}")
         self.moments = self.moments or tally.moments
         self.loss = tally.loss if self.loss is None else self.loss
 
@@ -99,15 +119,15 @@ class SteadyParts(Parts):
 
     def total(self, work: Change, combine: Combine) -> Any:
         work, record = composed(self.change, work), self.record
-        visit = partial(_visit, work, record.probe, record.loss is None)
+        visit = partial(_visit, work, record.probe, record.marks if record.loss is None else None)
         tally, result = self.source.total(visit, partial(_join, combine, record.n_rows)) or (None, None)
         with np.errstate(all="ignore"):
             record.compare(tally)
         return result
 
 
-def _visit(work: Change, probe: Floats | None, with_moments: bool, part: LocalDesign) -> tuple[Tally, Any]:
-    loss, moments = None, part.moments if with_moments else None
+def _visit(work: Change, probe: Floats | None, marks: Floats | None, part: LocalDesign) -> tuple[Tally, Any]:
+    loss, moments = None, None if marks is None else marked_moments(part, marks)
     if probe is not None:
         loss = LocalDesign(part.storage, part.y / (part.n_classes - 1), 2, part.weights).evaluate(probe).loss
     if not np.isfinite(loss or 0) or (moments and not np.isfinite(moments.squares).all()):

@@ -13,7 +13,10 @@ from tqdm import tqdm
 
 from fastlogit._designs.parts import Numbered
 from fastlogit._designs.stream import StreamParts
+from fastlogit._frames.detect import is_frame, is_pandas, open_frame
 from fastlogit._inputs.batch import Batch
+from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.vectors import as_array
 
 _END = object()
 
@@ -62,9 +65,13 @@ class Stream:
 
 
 def _detached(values: Any) -> Any:
-    """A source may refill its buffers while the last batch is still in use. Arrow and polars data cannot change."""
+    """A source may refill its buffers while the last batch is still in use, those under an Arrow table too."""
     if isinstance(values, np.ndarray):
         return values.copy("K")
-    if sp.issparse(values) or isinstance(values, list):
+    if is_frame(values):
+        return open_frame(values).copied()
+    if is_pandas(values):
+        return _detached(values.to_frame()).iloc[:, 0]
+    if sp.issparse(values) or isinstance(values, list | tuple):
         return copy.deepcopy(values)
-    return values.copy() if hasattr(values, "iloc") else values
+    return values if is_dask(values) or not (array := as_array("batch", values)).ndim else array.copy()

@@ -16,7 +16,8 @@ from fastlogit._errors import NamingColumns
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, class_positions, merged_classes, merged_schema, widened
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.steady import Record, SteadyParts
+from fastlogit._inputs.steady import Record, SteadyParts, class_marks, marked_moments
+from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns, warn_of
 from fastlogit._types import Floats
 
 
@@ -24,14 +25,19 @@ from fastlogit._types import Floats
 class Columns:
     schema: Schema
     moments: Moments | None  # None if a column of nothing but nulls has left its type open
+    marked: Moments | None  # as `Record` has them
 
     def __add__(self, other: Columns) -> Columns:
         schema = merged_schema(self.schema, other.schema)
-        first, second = self._moments_in(schema), other._moments_in(schema)
-        return Columns(schema, first and second and first + second)
 
-    def _moments_in(self, wider: Schema) -> Moments | None:
-        if (moments := self.moments) is None:
+        def added(own: Moments | None, others: Moments | None) -> Moments | None:
+            first, second = self._moments_in(schema, own), other._moments_in(schema, others)
+            return first and second and first + second
+
+        return Columns(schema, added(self.moments, other.moments), added(self.marked, other.marked))
+
+    def _moments_in(self, wider: Schema, moments: Moments | None) -> Moments | None:
+        if moments is None:
             return None
         try:
             return Moments(moments.total, *(widened(v, self.schema, wider) for v in (moments.sums, moments.squares)))
@@ -50,6 +56,7 @@ class Survey:
     classes: np.ndarray
     class_totals: Floats
     columns: Columns | None  # None if no row has weight
+    suspicions: Suspicions
 
     @classmethod
     def of(cls, batch: Batch, classes: np.ndarray | None = None) -> Survey | None:
@@ -61,7 +68,7 @@ class Survey:
         schema, storage = Schema.learn(batch.X, weights > 0 if weights is not None and counts else None)
         if classes is not None:
             own, numbers = classes, batch.design(storage, classes).y
-        design = LocalDesign(storage, np.zeros(len(numbers)), 2, weights)
+        design = LocalDesign(storage, numbers, max(len(own), 2), weights)
         moments: Moments | None = design.moments
         if not (counts and np.isfinite(design.moments.squares).all()) and (found := storage.find_non_finite()):
             # A table's column that starts with NaN may be all nulls, which other parts can show to be a level.
@@ -71,7 +78,9 @@ class Survey:
             moments = None
         totals = np.bincount(numbers.astype(np.intp), weights, len(own)).astype(float)
         facts = design.n_entries, design.is_sparse, batch.offset is not None, design.least_weight
-        return cls(len(numbers), len(numbers), *facts, own, totals, Columns(schema, moments) if counts else None)
+        columns = Columns(schema, moments, moments and marked_moments(design, class_marks(own))) if counts else None
+        found_here = text_columns(batch.X, schema) | reordered(vars(batch))
+        return cls(len(numbers), len(numbers), *facts, own, totals, columns, found_here)
 
     def __add__(self, other: Survey) -> Survey:
         classes = merged_classes(self.classes, other.classes)
@@ -88,6 +97,7 @@ class Survey:
             classes,
             totals,
             self.columns + other.columns if self.columns and other.columns else self.columns or other.columns,
+            other.suspicions | self.suspicions,
         )
 
 
@@ -100,7 +110,9 @@ def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[Parti
     vectors.check_classes(survey.classes, survey.most_rows, survey.columns.schema.n_columns if survey.columns else 0)
     if survey.columns is None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    schema, record = survey.columns.schema, Record(survey.n_rows, survey.class_totals, survey.columns.moments)
+    warn_of({subject: f"In a {batches.name}: {text}" for subject, text in survey.suspicions.items()})
+    schema = survey.columns.schema
+    record = Record(survey.n_rows, survey.class_totals, class_marks(survey.classes), survey.columns.marked)
     parts = batches.mapped(partial(_read, schema, survey.classes))
     if parts.can_keep((12 if survey.is_sparse else 8) * survey.n_entries + 16 * survey.n_rows):
         parts = parts.kept()
@@ -116,8 +128,9 @@ def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[Parti
         has_offset=survey.has_offset,
         class_totals=survey.class_totals,
         least_weight=survey.least_weight,
-        moments=record.moments,
     )
+    if survey.columns.moments is not None:
+        design.moments = survey.columns.moments
     return design, survey.classes, schema
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from sklearn.utils import column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.exceptions import DataConversionWarning
 
+from fastlogit._errors import warn
+from fastlogit._frames.detect import is_frame, open_column, open_frame
+from fastlogit._inputs.dask_detect import check_same_order, is_dask
 from fastlogit._types import Floats
 
 MOST_CLASSES = 100_000
@@ -26,6 +27,20 @@ def check_length(name: str, length: int, n_rows: int) -> None:
         )
 
 
+def as_array(name: str, values: Any) -> np.ndarray:
+    """As `np.asarray`, which would refuse some of the frame libraries' types, and misread the nulls of others."""
+    if type(values) is np.ndarray:
+        return values
+    if is_dask(values):
+        check_same_order(None, name, values)
+    elif not isinstance(getattr(values, "dtype", None), np.dtype):
+        if column := open_column(values):
+            return column.values(0)
+        if is_frame(values) and (frame := open_frame(values)).names:
+            return np.column_stack([frame.values(at) for at in range(len(frame.names))])
+    return np.asarray(values)
+
+
 def as_labels(y: Any, n_rows: int) -> np.ndarray:
     """y as a vector of the right length."""
     if y is None:
@@ -33,10 +48,15 @@ def as_labels(y: Any, n_rows: int) -> np.ndarray:
     if np.ma.is_masked(y):
         raise ValueError(f"Input y has a missing label in row {np.ma.getmaskarray(y).argmax()}.")
     if type(y) is not np.ndarray or y.ndim != 1:
-        labels = np.asarray(y)
+        labels = as_array("y", y)
         if labels.dtype.kind == "U" and isinstance(y, list | tuple) and labels.ndim == 1:
             _check_labels(y)  # NumPy has turned any NaN into the text "nan"
-        y = labels if labels.ndim == 1 and labels.dtype.kind != "c" else column_or_1d(labels, warn=True)
+        if labels.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. Change its shape, as with ravel()."
+            warn(message, DataConversionWarning)
+        elif labels.ndim != 1:
+            raise ValueError(f"y should be a 1d array, got an array of shape {labels.shape} instead.")
+        y = labels.ravel()
     check_length("y", len(y), n_rows)
     return y
 
@@ -94,8 +114,14 @@ def _is_label(label: Any) -> bool:
 
 
 def _check_discrete(classes: np.ndarray) -> None:
-    with warnings.catch_warnings(action="ignore"):  # it remarks that the classes are all distinct
-        check_classification_targets(classes)
+    """In scikit-learn's words. Its own check swaps the process's warning filters, which is not safe on a thread."""
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if (continuous := (classes % 1 != 0) | (np.abs(classes) >= np.float64(2**63))).any():
+        raise ValueError(
+            f"Unknown label type: continuous. y holds {classes[continuous.argmax()]}, but a classifier expects "
+            "discrete classes."
+        )
 
 
 def check_classes(classes: np.ndarray, n_rows: int, n_columns: int = 0) -> None:
@@ -110,14 +136,23 @@ def check_classes(classes: np.ndarray, n_rows: int, n_columns: int = 0) -> None:
             f"y has {len(classes):,} classes in {n_rows:,} rows, which would not fit in memory: the limits are "
             f"{MOST_CLASSES:,} classes and {MOST_MARGINS:,} rows x classes. Is y an identifier or a quantity?"
         )
-    if n_rows and len(classes) > max(MOST_LONE_CLASSES, n_rows / 2):
+    if n_rows:
+        check_rows_per_class(len(classes), n_rows)
+    check_model_size(len(classes), n_columns)
+
+
+def check_rows_per_class(n_classes: int, n_rows: int) -> None:
+    if n_classes > max(MOST_LONE_CLASSES, n_rows / 2):
         raise ValueError(
-            f"y has {len(classes):,} classes in {n_rows:,} rows, so memory would grow as the rows squared: the limit "
+            f"y has {n_classes:,} classes in {n_rows:,} rows, so the cost would grow as the rows squared: the limit "
             f"is {MOST_LONE_CLASSES:,} classes when they average under two rows. Is y an identifier or a quantity?"
         )
-    if len(classes) > 2 and len(classes) * n_columns > MOST_COEFFICIENTS:
+
+
+def check_model_size(n_classes: int, n_columns: int) -> None:
+    if n_classes > 2 and n_classes * n_columns > MOST_COEFFICIENTS:
         raise ValueError(
-            f"A model of {len(classes):,} classes and {n_columns:,} columns would not fit in memory: the limit is "
+            f"A model of {n_classes:,} classes and {n_columns:,} columns would not fit in memory: the limit is "
             f"{MOST_COEFFICIENTS:,} classes x columns."
         )
 
@@ -125,7 +160,7 @@ def check_classes(classes: np.ndarray, n_rows: int, n_columns: int = 0) -> None:
 def as_finite(name: str, values: Any) -> Floats:
     """Values as a contiguous float64 array, which may be the caller's own."""
     try:
-        array = values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
+        array = values.astype(float).filled(np.nan) if np.ma.is_masked(values) else as_array(name, values)
         if array.dtype.kind in "cmM":
             raise TypeError("Complex data not supported." if array.dtype.kind == "c" else f"it has type {array.dtype}.")
         array = np.asarray(array, np.float64, order="C")

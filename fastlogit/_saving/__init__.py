@@ -32,6 +32,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ------
     TypeError
         If a step, label or parameter is of a type that only pickle could save.
+    PermissionError
+        If the file at `path` is read-only.
 
     Examples
     --------

@@ -6,9 +6,12 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 @contextmanager
@@ -19,6 +22,8 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise ValueError(f"{path!r} is a pipe or a device; a model is saved to a regular file.")
+    if os.path.exists(target) and not (os.stat(target).st_mode & _WRITE_BITS and os.access(target, os.W_OK)):
+        raise PermissionError(errno.EACCES, "The file is read-only", path)  # a rename would not ask
     draft = os.path.join(os.path.dirname(target), f".fastlogit-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "x+b") as file:

@@ -50,7 +50,9 @@ def model_to_json(model: Any, writer: Writer) -> dict[str, Any]:
 def model_from_json(item: dict[str, Any], reader: Reader) -> Any:
     kind = item["kind"]
     if kind in _ESTIMATORS:
-        _check_known("field", item, ["kind", "parameters", "attributes", "one_versus_rest", "table", "online"])
+        _check_known(
+            "field", item, ["kind", "parameters", "attributes", "one_versus_rest", "table", "online", "offset"]
+        )
         return _estimator_from_json(_ESTIMATORS[kind], item, reader)
     if kind == "Discretizer":
         _check_known("field", item, ["kind", "state", "output"])
@@ -93,7 +95,7 @@ def _estimator_to_json(model: LogisticModel, writer: Writer) -> dict[str, Any]:
         "one_versus_rest": model._one_versus_rest,
         "table": None if encoding is None else encoding.to_state(),
         "online": None if memory is None else _memory_to_json(memory, writer.add),
-    }
+    } | ({"offset": True} if model._has_offset else {})
 
 
 def _estimator_from_json(estimator: Any, item: dict[str, Any], reader: Reader) -> LogisticModel:
@@ -111,11 +113,12 @@ def _estimator_from_json(estimator: Any, item: dict[str, Any], reader: Reader) -
     n_margins, n_columns = _checked_shape(model)
 
     encoding = None if item["table"] is None else Encoding.from_state(item["table"])
-    if encoding is not None and n_columns != sum(1 if levels is None else len(levels) for levels in encoding.levels):
+    if encoding is not None and n_columns != encoding.starts[-1]:
         raise ValueError("coef_ does not match the table's columns and levels")
     if not isinstance(item["one_versus_rest"], bool):
         raise ValueError("one_versus_rest must be true or false")
     model._set_columns(Schema(n_columns, encoding), item["one_versus_rest"])
+    model._has_offset = item.get("offset") is True
     if item["online"] is not None:
         model._memory = _memory_from_json(item["online"], reader, n_columns, n_margins)
     return model

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import column_or_1d
 
-from fastlogit._frames.typical import TypicalRows
+from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.vectors import as_array
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
 from fastlogit.plot._models import as_classifier
+from fastlogit.plot._typical import TypicalRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +55,7 @@ def probability_curve(
     values = data.numbers(at)
     grid = _span(values, data.names[at], _CURVE_POINTS)
     proba = _predict(model, data, {at: grid})
-    members = _rows_by_class(model, y, len(values))
+    members = _rows_by_class(model, X, y, len(values))
     binary = len(model.classes_) == 2
 
     ax = axes_or_new(ax)
@@ -107,7 +109,7 @@ def decision_boundary(
     grid = np.meshgrid(*(_span(v, data.names[at], _GRID_SIDE) for v, at in zip(values, positions, strict=True)))
     proba = _predict(model, data, {at: side.ravel() for at, side in zip(positions, grid, strict=True)})
     proba = proba.T.reshape(-1, _GRID_SIDE, _GRID_SIDE)
-    members = _rows_by_class(model, y, data.shape[0])
+    members = _rows_by_class(model, X, y, data.shape[0])
     binary = len(proba) == 2
 
     ax = axes_or_new(ax)
@@ -160,11 +162,12 @@ def _crossings(grid: NDArray[np.float64], proba: NDArray[np.float64]) -> NDArray
     return grid[at] + (grid[at + 1] - grid[at]) * before / (before - after)
 
 
-def _rows_by_class(model: Any, y: ArrayLike | None, n_rows: int) -> list[NDArray[np.intp]]:
+def _rows_by_class(model: Any, X: Any, y: ArrayLike | None, n_rows: int) -> list[NDArray[np.intp]]:
     """The rows to draw for each class: the same share of each, but enough of a rare one to see it."""
     if y is None:
         return []
-    labels = column_or_1d(y)
+    warn_of(reordered({"X": X, "y": y}))
+    labels = column_or_1d(as_array("y", y))
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
     matches = np.array([labels == label for label in model.classes_])

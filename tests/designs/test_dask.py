@@ -148,6 +148,53 @@ def test_labels_stay_with_their_rows_through_a_shuffle():
     assert_same_model(fit(lazy[["age", "pet"]], lazy["label"]), fit(frame[["age", "pet"]], frame["label"]))
 
 
+REORDERINGS = {
+    "set_index": lambda lazy: lazy.set_index("city", shuffle_method="disk"),
+    "sort": lambda lazy: lazy.sort_values("weight", shuffle_method="tasks"),
+    "shuffle": lambda lazy: lazy.shuffle("city", shuffle_method="p2p"),
+    "merge": lambda lazy: lazy.merge(lazy[["weight"]], shuffle_method="p2p", broadcast=False),
+    "broadcast merge": lambda lazy: lazy.merge(lazy[["weight"]], broadcast=True),
+}
+
+
+@pytest.mark.parametrize("name", REORDERINGS)
+def test_rows_that_are_shuffled_apart_are_refused(name):
+    lazy = REORDERINGS[name](dd.from_pandas(people().assign(label=problem()[1]), npartitions=3))
+    X, y, model = lazy[["age"]], lazy["label"], fit(people()[["age"]], problem()[1])
+    for call in [
+        lambda: fit(X.values, y.values),
+        lambda: fit(X, problem()[1]),
+        lambda: fit(X, y, lazy["weight"].values),
+        lambda: fit(people()[["age"]], y),
+        lambda: model.score(X, problem()[1]),
+        lambda: model.predict(X, offset=np.zeros(900)),
+    ]:
+        with pytest.raises(ValueError, match="cannot be paired row by row"):
+            call()
+
+
+def test_arrays_that_share_a_shuffle_are_taken():
+    frame = people().assign(label=lambda frame: frame["label"] == "yes").astype({"label": float})
+    lazy, expected = dd.from_pandas(frame, npartitions=4).shuffle("city"), fit(frame[["age"]], frame["label"])
+    both, kept = lazy[["age", "label"]].values, lazy.persist()
+    assert_same_model(fit(both[:, :1], both[:, 1]), expected)
+    assert_same_model(fit(kept[["age"]].values, kept["label"].compute()), expected)
+
+
+def test_parquet_files_that_dask_reads_as_one(tmp_path):
+    frame = people().drop(columns="pet")
+    for start in range(0, 900, 300):
+        frame[start : start + 300].to_parquet(tmp_path / f"{start}.parquet")
+    lazy, expected = dd.read_parquet(tmp_path), fit(frame.drop(columns="label"), frame["label"])
+    X = lazy.drop(columns="label")
+    assert_same_model(fit(X, lazy["label"]), expected)
+    assert_same_model(fit(X, lazy["label"].compute()), expected)
+    offset = dd.from_pandas(frame["weight"], npartitions=3).values
+    margins = expected.decision_function(frame.drop(columns="label"))
+    np.testing.assert_allclose(expected.decision_function(X).compute(), margins)
+    np.testing.assert_allclose(expected.decision_function(X, offset).compute(), margins + frame["weight"])
+
+
 @pytest.mark.usefixtures("anywhere")
 def test_infer():
     X, y = problem()

@@ -215,6 +215,19 @@ def test_a_source_may_shuffle_and_refill_its_buffers():
     assert_same_model(LogisticRegression(tol=1e-8).fit_batches(batches), LogisticRegression(tol=1e-8).fit(X, y))
 
 
+def arrow_backed(columns):
+    return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+@pytest.mark.parametrize("make", [pa.table, pa.record_batch, pl.DataFrame, arrow_backed])
+def test_a_batch_is_detached_from_the_buffers_under_its_table(make):
+    x, y = np.arange(50.0), np.arange(50) % 2
+    table = make({"x": x, "y": y})
+    (batch,) = Stream(lambda: [(table, table["y"])])()
+    x[:], y[:] = 7, 7
+    np.testing.assert_array_equal([batch.X["x"], batch.y], [np.arange(50), np.arange(50) % 2])
+
+
 def test_a_source_may_be_tied_to_its_thread():
     X, y = problem()
     database = sqlite3.connect(":memory:")
@@ -246,6 +259,7 @@ CHANGES = {
     "no rows": lambda X, y: [],
     "no end": lambda X, y: itertools.cycle(split(X, y)),
     "labels": lambda X, y: split(X, np.append(1 - y[0], y[1:])),
+    "moved labels": lambda X, y: split(X, y[::-1]),
     "weights": lambda X, y: split(X, y, np.full(len(y), 2)),
     "one value": lambda X, y: split(X + 0.01 * (X[3, 2] == X), y),
 }
@@ -257,6 +271,13 @@ def test_data_that_changes_between_passes_is_refused(change, from_pass):
     (X, y), passes = problem(), itertools.count(1)
     with pytest.raises(ValueError, match="changed between passes"):
         LogisticRegression().fit_batches(lambda: split(X, y) if next(passes) < from_pass else CHANGES[change](X, y))
+
+
+def test_a_label_may_change_its_dtype_with_the_batching():
+    (X, y), passes = problem(3), itertools.count()
+    X = X.astype(np.float32)
+    model = LogisticRegression(tol=1e-8).fit_batches(lambda: split(X, y * 1.0) if next(passes) else [(X, y)])
+    assert_same_model(model, LogisticRegression(tol=1e-8).fit(X, y))
 
 
 def test_labels_that_part_from_their_rows_are_refused():
@@ -308,6 +329,19 @@ def test_the_sources_own_error_keeps_its_type():
         raise OSError("The disk is gone.")
 
     with pytest.raises(OSError, match="while reading batch 1"):
+        LogisticRegression().fit_batches(batches)
+
+
+@pytest.mark.xfail(strict=True, reason="the solvers signal their own overflows with the built-in OverflowError")
+def test_the_sources_own_overflow_is_not_the_fits():
+    passes = itertools.count(1)
+
+    def batches():
+        if next(passes) == 3:
+            raise OverflowError("The counter is full.")
+        yield problem()
+
+    with pytest.raises(OverflowError, match="counter"):
         LogisticRegression().fit_batches(batches)
 
 

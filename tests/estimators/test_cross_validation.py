@@ -313,6 +313,12 @@ def test_scorers_see_the_users_labels():
     assert_allclose(scores(labels, lambda model, X, y: np.mean(model.predict(X) == y)), scores(y, None))
 
 
+def test_a_metric_of_labels_leaves_out_an_absent_class():
+    X, y = np.repeat([[0.0], [10], [20]], 10, axis=0), np.repeat([0, 1, 2], 10)
+    model = LogisticRegressionCV(alphas=[1], cv=[(np.arange(30), np.arange(20))], scoring="f1_macro").fit(X, y)
+    assert model.scores_.item() == model.score(X[:20], y[:20]) == 1
+
+
 def test_a_scorer_that_takes_no_weights_warns():
     X, y = make_data()
     with pytest.warns(UserWarning, match="not weighted"):

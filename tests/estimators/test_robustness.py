@@ -1,6 +1,7 @@
 """Memory: no leaks, no copies of X, no 32-bit overflow, and quick refusals of what cannot fit."""
 
 import gc
+import itertools
 import os
 import sys
 import tracemalloc
@@ -14,7 +15,7 @@ from layouts import LAYOUTS
 from numpy.testing import assert_allclose
 from oracle import fit_quietly, make_data, stacked
 
-from fastlogit import LogisticRegression, kernels
+from fastlogit import LogisticRegression, LogisticRegressionCV, kernels, logistic_path
 
 huge = pytest.mark.skipif(not os.environ.get("FASTLOGIT_TEST_HUGE"), reason="set FASTLOGIT_TEST_HUGE=1; takes 10 GB")
 
@@ -98,6 +99,24 @@ def test_a_million_columns():
 def test_what_cannot_fit_is_refused_before_any_large_allocation(shape, n_classes, message):
     with allocating_at_most(50e6), pytest.raises(ValueError, match=message):
         LogisticRegression().fit(sp.csr_array(shape), np.arange(shape[0]) % n_classes)
+
+
+WIDE, TINY = (sp.csr_array((20, 2**24)), np.arange(20)), (np.eye(10)[:, :1], np.arange(10) % 2)
+TOO_LARGE = {
+    "268,435,456 classes x columns": lambda: LogisticRegression().partial_fit(*WIDE, classes=WIDE[1]),
+    "20 classes and 16,777,216 columns": lambda: LogisticRegression().fit_batches(iter([WIDE])),
+    "4,096 classes": lambda: LogisticRegression().fit_batches(
+        (np.ones((1000, 2)), np.arange(1000) + start) for start in itertools.count(0, 1000)
+    ),
+    "the limit is 10,000,000": lambda: LogisticRegressionCV(alphas=10**9).fit(*TINY),
+    "1,000,000,000 fits": lambda: logistic_path(*TINY, n_alphas=10**9),
+}
+
+
+@pytest.mark.parametrize("message", TOO_LARGE)
+def test_other_entry_points_refuse_as_early(message):
+    with allocating_at_most(50e6), pytest.raises(ValueError, match=message):
+        TOO_LARGE[message]()
 
 
 @huge

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import PROMISED_GAP, Problem, make_data, stacked
@@ -69,6 +70,7 @@ def test_scikit_learns_own_parameters_are_taken(ours):
         ({"penalty": "elasticnet", "l1_ratio": 0.3, "alpha": 4}, {"C": 0.25, "l1_ratio": 0.3}),
         ({"penalty": "none", "solver": "newton-cg"}, {"C": np.inf}),
         ({"penalty": None, "C": 0.1, "l1_ratio": None}, {"C": np.inf}),
+        ({"alpha": 1.0, "C": 0.1, "dual": "deprecated", "intercept_scaling": "deprecated"}, {"C": 0.1}),
         ({"alpha": 0, "solver": "newton-cd"}, {"C": np.inf}),
         (
             {"solver": "liblinear", "dual": True, "intercept_scaling": 0.1},
@@ -154,3 +156,65 @@ def test_metadata_is_routed_through_a_pipeline():
     model = clone(inner).fit(X, y, offset=offset, groups=groups)
     assert_array_equal(inner.scores_, model.scores_)
     assert score == np.mean(model.predict(X, offset) == y)
+
+
+@strict
+def test_a_search_scores_with_the_offset():
+    X, y = make_data()
+    offset, cv = 8.0 * y - 4, [(np.arange(120), np.arange(120, 200))]
+    model = LogisticRegression().fit(X[:120], y[:120], offset=offset[:120])
+    margins = (X @ model.coef_[0] + model.intercept_)[120:]
+    with_offset, without = (np.mean((margins + added > 0) == y[120:]) for added in (offset[120:], 0))
+    with config_context(enable_metadata_routing=True):
+        search = GridSearchCV(LogisticRegression().set_fit_request(offset=True), {"C": [1]}, cv=cv)
+        assert search.fit(X, y, offset=offset).best_score_ == with_offset > without
+    with pytest.warns(UserWarning, match="scored without one"):
+        assert search.fit(X, y, offset=offset).best_score_ == without
+
+
+def test_score_refuses_labels_of_another_type():
+    X, y = make_data()
+    with pytest.raises(ValueError, match="Mix of label input types"):
+        LogisticRegression().fit(X, y).score(X, y.astype(str))
+
+
+@pytest.mark.parametrize("fitted_on", [np.asarray, pd.DataFrame, lambda X: pd.DataFrame(X, columns=["u", "v"]), None])
+def test_names_set_by_hand_are_checked(fitted_on):
+    X, y = make_data(n_columns=2)
+    model, table = LogisticRegression(), pd.DataFrame(X, columns=["a", "b"])
+    if fitted_on:
+        model.fit(fitted_on(X), y)
+    model.coef_, model.intercept_, model.classes_ = np.array([[1.0, 2.0]]), np.zeros(1), np.array([0, 1])
+    model.feature_names_in_ = np.array(["a", "b"], object)
+    assert_allclose(model.decision_function(table), X @ [1, 2])
+    for rows in table[:1], table:
+        with pytest.raises(ValueError, match="same order"):
+            model.predict(rows[["b", "a"]])
+
+
+@strict
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("estimator", BOTH)
+def test_all_the_weight_in_one_class(estimator, n_classes):
+    X, y = make_data(n_classes=n_classes)
+    assert_array_equal(clone(estimator).fit(X, y, y == 1).predict_proba(X), np.eye(n_classes)[[1] * len(y)])
+
+
+@strict
+def test_bagging_with_samples_that_lack_the_rare_class():
+    X, y = make_data()[0], np.arange(200) < 10
+    bag = BaggingClassifier(LogisticRegression(), 10, max_samples=20, random_state=0).fit(X, y)
+    lacking = [model for model, rows in zip(bag.estimators_, bag.estimators_samples_, strict=True) if rows.min() >= 10]
+    assert lacking[0].predict_proba(X)[:, 1].max() == 0
+    assert lacking[0].partial_fit(X, y).predict_proba(X)[:, 1].mean() == pytest.approx(0.05, abs=0.04)
+
+
+def test_columns_are_selected_by_their_importances():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.choice(list("abc"), (900, 2)), columns=["noise", "city"]).assign(x=rng.normal(size=900))
+    y = 2 * (table.city == "b") - table.x + rng.logistic(size=900) > 0
+    selector = SelectFromModel(LogisticRegression(), threshold=0.7, importance_getter="column_importances_")
+    assert list(selector.set_output(transform="pandas").fit_transform(table, y)) == ["city", "x"]
+    assert_allclose(selector.estimator_.column_importances_, [0, 2, 1], atol=0.4)
+    model = LogisticRegression().fit(*make_data(n_classes=3))
+    assert_allclose(model.column_importances_, np.linalg.norm(model.coef_, 1, axis=0))

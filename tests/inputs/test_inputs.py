@@ -1,6 +1,7 @@
 """Data as people hold it gives the clean result, and bad data a clear error."""
 
 import pickle
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -15,6 +16,7 @@ from oracle import draw_labels, fit_quietly, stacked
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from fastlogit import LogisticRegression, kernels
+from fastlogit._inputs.data import read_data
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 8, (60, 6)) * (RNG.random((60, 6)) < 0.7) * 1.0
@@ -157,7 +159,6 @@ def test_a_bad_value_is_found_in_tall_data(value):
 
 BAD_DATA = {
     "one class": ({"y": np.ones(60)}, "only one class"),
-    "one weighted class": ({"sample_weight": Y}, "only one class"),
     "no rows": ({"X": X[:0], "y": Y[:0]}, "0 sample"),
     "no sparse rows": ({"X": sp.csr_array((0, 6)), "y": []}, "0 sample"),
     "no columns": ({"X": X[:, :0]}, "0 feature"),
@@ -338,3 +339,28 @@ def test_any_csr_structure_is_read_rightly_or_refused(indices, inner_starts, dty
     else:
         with pytest.raises(ValueError, match="broken CSR"):
             model.predict_proba(matrix)
+
+
+@pytest.mark.parametrize("layout", ["csr_duplicated", "csc_duplicated", "coo_duplicated"])
+def test_duplicates_of_a_boolean_matrix_count_once(layout):
+    matrix = LAYOUTS[layout](X)
+    matrix.data = matrix.data != 0
+    model = fit_quietly(matrix, Y)
+    assert_allclose(model.coef_, fit_quietly(X != 0, Y).coef_, atol=1e-6)
+    margins = model.decision_function(matrix, offset=0)
+    assert_allclose(margins, matrix.toarray() @ model.coef_[0] + model.intercept_)
+
+
+@pytest.mark.xfail(strict=True, reason="predict_few takes a boolean matrix's values for numbers")
+@pytest.mark.parametrize("kind", ["csr", "coo"])
+def test_duplicates_of_a_boolean_row_count_once(kind):
+    model, row = fit_quietly(X, Y), sp.csr_array(([True, True], [2, 2], [0, 2]), (1, 6)).asformat(kind)
+    assert_allclose(model.decision_function(row), model.coef_[0, 2] + model.intercept_)
+
+
+def test_reading_data_never_swaps_the_warning_filters(monkeypatch):
+    """Two threads that do so at once, as Dask's would, can leave the wrong filters in place for good."""
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        for rows in X, X.astype(object), X.tolist():
+            assert read_data(rows, Y3.astype(float)).classes.tolist() == [0, 1, 2]

@@ -451,6 +451,14 @@ def test_links_and_permissions_are_kept(path):
     assert (link.is_symlink(), stat.S_IMODE(path.stat().st_mode), load(path).C) == (True, 0o600, 7)
 
 
+def test_a_read_only_file_is_kept(path):
+    path.write_text("precious")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        LogisticRegression().fit(X, Y2).save(path)
+    assert [each.read_text() for each in path.parent.iterdir()] == ["precious"]
+
+
 def test_paths_that_are_no_files(path):
     model = LogisticRegression().fit(X, Y2)
     with pytest.raises(FileNotFoundError, match="model/inner'"):
