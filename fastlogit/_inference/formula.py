@@ -170,7 +170,7 @@ def _outcome(left: Any, frame: Frame, table: Any, context: Mapping[str, Any]) ->
     spec, values = matrix.model_spec, sp.csr_array(matrix.__wrapped__)
     levels = [state["categories"] for _, state in spec.encoder_state.values() if "categories" in state]
     if len(spec.terms) == 1 and len(levels) == 1 and len(levels[0]) == values.shape[1]:
-        return np.asarray(levels[0])[values.argmax(axis=1)], ClassOrder(declared=levels[0])
+        return np.asarray(levels[0])[np.ravel(values.argmax(axis=1))], ClassOrder(declared=levels[0])
     if levels or values.shape[1] > 2:
         raise ValueError("A formula's left side must be one column of labels, or 'successes + failures'.")
     return values.toarray() if values.shape[1] == 2 else values.toarray()[:, 0], ClassOrder()
