@@ -1,6 +1,6 @@
 """Logistic regression that reaches the optimum fast."""
 
-from fastlogit import kernels, plot
+from fastlogit import _moved, kernels, plot
 from fastlogit._config import show_config
 from fastlogit._discretizer import Discretizer
 from fastlogit._errors import SeparationWarning
@@ -8,7 +8,7 @@ from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.path import logistic_path
 from fastlogit._inference import infer
-from fastlogit._saving import load, save
+from fastlogit._persistence import load, save
 
 __all__ = [
     "Discretizer",
@@ -23,3 +23,8 @@ __all__ = [
     "save",
     "show_config",
 ]
+
+# A pickle names a class by its module, and only this one is sure to stay.
+for _public in Discretizer, LogisticRegression, LogisticRegressionCV, SeparationWarning:
+    _public.__module__ = __name__
+_moved.keep_resolving(_moved.MOVED)

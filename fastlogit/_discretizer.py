@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -22,25 +21,12 @@ from fastlogit._frames.column import learn_levels
 from fastlogit._frames.detect import frame_class, is_frame, open_frame
 from fastlogit._frames.frame import Coded, Frame, Kind
 from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
+from fastlogit._frames.plan import MOST_CROSSED, Plan, column_labels, is_cross
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._saving import pickles
+from fastlogit._saving.discretizer import plan_from_state, plan_to_state
 
 _STRATEGIES = {"quantile": quantile_edges, "uniform": uniform_edges}
-_MAX_CROSSED = 8  # columns in one cross
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What a fit learns. Columns go by their position in fit."""
-
-    names: Names  # positions, unless the columns had string names
-    bins: dict[int, Bins]
-    categories: dict[int, Categories]  # of the crossed columns that have no bins
-    crosses: list[tuple[int, ...]]
-    any_order: bool  # as for the estimators, only a table with categories may come in another column order
-
-    def output_names(self, inputs: Sequence[str] | None = None) -> list[str]:
-        inputs = _labels(self.names) if inputs is None else inputs
-        return [*inputs, *(":".join(inputs[at] for at in crossed) for crossed in self.crosses)]
 
 
 class Discretizer(TransformerMixin, BaseEstimator):
@@ -113,7 +99,7 @@ class Discretizer(TransformerMixin, BaseEstimator):
         check_unique(frame.names)
         names = _names_of(frame)
         kinds = [frame.kind(at) for at in range(len(names))]
-        position_of = {key: at for at, name in enumerate(_labels(names)) for key in (name, at)}
+        position_of = {key: at for at, name in enumerate(column_labels(names)) for key in (name, at)}
         bins = self._learn_bins(frame, kinds, position_of)
         crosses = [tuple(_find(key, position_of, "crosses") for key in keys) for keys in self.crosses or ()]
         categories = {}
@@ -176,6 +162,18 @@ class Discretizer(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_plan" in state:
+            state[pickles.FIT] = plan_to_state(state.pop("_plan"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = pickles.completed(type(self), state)
+        if pickles.FIT in state:
+            state["_plan"] = plan_from_state(state.pop(pickles.FIT))
+        super().__setstate__(state)
+
     def _check_parameters(self) -> None:
         for count in self.n_bins.values() if isinstance(self.n_bins, Mapping) else [self.n_bins]:
             if not (isinstance(count, Integral) and 2 <= int(count) <= MAX_BINS):
@@ -193,7 +191,7 @@ class Discretizer(TransformerMixin, BaseEstimator):
         crosses = () if self.crosses is None else self.crosses
         if not (isinstance(crosses, list | tuple) and all(map(is_cross, crosses))):
             raise ValueError(
-                f"crosses must be a list of tuples of 2 to {_MAX_CROSSED} columns, like [('a', 'b')], "
+                f"crosses must be a list of tuples of 2 to {MOST_CROSSED} columns, like [('a', 'b')], "
                 f"got {self.crosses!r:.80}."
             )
 
@@ -240,14 +238,6 @@ class Discretizer(TransformerMixin, BaseEstimator):
 
 def _names_of(frame: Frame) -> Names:
     return frame.names if all_strings(frame.names) else tuple(range(len(frame.names)))
-
-
-def _labels(names: Names) -> list[str]:
-    return [name if isinstance(name, str) else f"x{name}" for name in names]
-
-
-def is_cross(keys: object) -> bool:
-    return isinstance(keys, list | tuple) and 2 <= len(keys) <= _MAX_CROSSED
 
 
 def _find(key: Any, position_of: dict[Any, int], parameter: str) -> int:

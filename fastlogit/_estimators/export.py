@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
@@ -18,30 +18,29 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, LabelBinarizer, OneHotEncoder
 
 from fastlogit._estimators import penalties
+from fastlogit._estimators.parameters import given_alpha
 from fastlogit._frames import Encoding
 from fastlogit._frames.levels import Level
+from fastlogit._model import FittedModel
 from fastlogit._types import Floats
-
-if TYPE_CHECKING:
-    from fastlogit._estimators.model import LogisticModel
 
 _INTERVAL = re.compile(r"[(\[][^,]+, [^,]+[)\]]")
 _NA_TEXT = "<NA>"
 
 
-def to_sklearn(model: LogisticModel) -> Any:
-    schema = model._current_schema()
-    rows, intercept = model._coef_rows()
-    if len(model.classes_) != max(len(rows), 2) or len(rows) == 2:
-        raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes_)} classes.")
+def to_sklearn(model: FittedModel) -> Any:
+    schema = model.schema
+    rows, intercept = model.coef_rows()
+    if len(model.classes) != max(len(rows), 2) or len(rows) == 2:
+        raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes)} classes.")
     if schema.encoding is None or not schema.encoding.has_categories:
         return _classifier(model, rows, intercept, schema.feature_names)
-    encoder, columns = _encoder(schema.encoding, model.handle_unknown)
+    encoder, columns = _encoder(schema.encoding, model.parameters["handle_unknown"])
     return Pipeline([("encode", encoder), ("classify", _classifier(model, rows[:, columns], intercept, None))])
 
 
-def _classifier(model: LogisticModel, rows: Floats, intercept: Floats, names: np.ndarray | None) -> Any:
-    parameters, classes = copy.deepcopy(_parameters(model)), np.array(model.classes_)
+def _classifier(model: FittedModel, rows: Floats, intercept: Floats, names: np.ndarray | None) -> Any:
+    parameters, classes = copy.deepcopy(_parameters(model)), model.classes
 
     def fitted(estimator: Any, **attributes: Any) -> Any:
         vars(estimator).update(attributes, n_features_in_=rows.shape[1])
@@ -55,10 +54,10 @@ def _classifier(model: LogisticModel, rows: Floats, intercept: Floats, names: np
             coef_=rows[margins].copy(),
             intercept_=intercept[margins].copy(),
             classes_=labels,
-            n_iter_=np.array([np.max(getattr(model, "n_iter_", 0))], np.int32),
+            n_iter_=np.array([np.max(model.attributes.get("n_iter_", 0))], np.int32),
         )
 
-    if not model._one_versus_rest:
+    if not model.one_versus_rest:
         return linear(slice(None), classes)
     parameters["class_weight"] = None  # scikit-learn would apply it to each binary problem's 0 and 1
     binarizer = LabelBinarizer(sparse_output=True).fit(np.arange(len(classes)))  # it takes fewer types of label
@@ -71,20 +70,21 @@ def _classifier(model: LogisticModel, rows: Floats, intercept: Floats, names: np
     )
 
 
-def _penalty(model: Any) -> tuple[float, float]:
+def _penalty(model: FittedModel) -> tuple[float, float]:
     """alpha and the L1 share: as cross-validation chose them, or else as the parameters give them."""
-    if hasattr(model, "alpha_"):
-        return float(np.ravel(model.alpha_)[0]), float(np.ravel(model.l1_ratio_)[0])
-    return model._strength(), penalties.l1_share(model.penalty, model.l1_ratio)
+    if "alpha_" in (chosen := model.attributes):
+        return float(np.ravel(chosen["alpha_"])[0]), float(np.ravel(chosen["l1_ratio_"])[0])
+    penalty, C, alpha, l1_ratio = (model.parameters[name] for name in ("penalty", "C", "alpha", "l1_ratio"))
+    return penalties.strength(penalty, C, given_alpha(alpha)), penalties.l1_share(penalty, l1_ratio)
 
 
-def _parameters(model: Any) -> dict[str, Any]:
+def _parameters(model: FittedModel) -> dict[str, Any]:
     """Those that scikit-learn shares, in the spelling that the installed release has not deprecated."""
     current = {name for name, default in LogisticRegression().get_params().items() if default != "deprecated"}
     alpha, l1_ratio = _penalty(model)
     l1_ratio = l1_ratio if alpha else 0.0
     shared = ("tol", "fit_intercept", "class_weight", "max_iter", "random_state")
-    parameters = {name: getattr(model, name) for name in shared}
+    parameters = {name: model.parameters[name] for name in shared}
     if "alpha" in current:
         parameters["alpha"] = alpha
     else:
@@ -95,12 +95,12 @@ def _parameters(model: Any) -> dict[str, Any]:
     else:
         parameters["l1_ratio"] = l1_ratio
     # Older releases, and skl2onnx, also take liblinear to mean one-versus-rest at prediction.
-    is_binary = len(model.classes_) == 2 or model._one_versus_rest
+    is_binary = len(model.classes) == 2 or model.one_versus_rest
     has_liblinear = "intercept_scaling" in current  # the two were deprecated together
-    if model.solver == "liblinear" and has_liblinear and is_binary and alpha and l1_ratio in (0, 1):
+    if model.parameters["solver"] == "liblinear" and has_liblinear and is_binary and alpha and l1_ratio in (0, 1):
         parameters["solver"] = "liblinear"
-        if not isinstance(model.intercept_scaling, str):
-            parameters["intercept_scaling"] = model.intercept_scaling
+        if not isinstance(scaling := model.parameters["intercept_scaling"], str):
+            parameters["intercept_scaling"] = scaling
     elif l1_ratio:
         parameters["solver"] = "saga"
     return parameters

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from fastlogit._frames.names import match_columns
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_offset
+from fastlogit._model import FittedModel
 from fastlogit._types import Floats
-
-if TYPE_CHECKING:
-    from fastlogit._estimators.model import LogisticModel
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,9 +43,9 @@ class Predictor:
         return likeliest(out, self.classes) if self.output is None else out
 
     @classmethod
-    def of(cls, model: LogisticModel, output: Output | None) -> Predictor:
-        fitted = model._stacked_coef(), model._current_schema(), np.array(model.classes_), model._one_versus_rest
-        return cls(*fitted, type(model).__name__, model.handle_unknown, None if output is None else output.name)
+    def of(cls, model: FittedModel, output: Output | None) -> Predictor:
+        fitted = model.stacked_coef(), model.schema, model.classes, model.one_versus_rest
+        return cls(*fitted, model.kind, model.parameters["handle_unknown"], None if output is None else output.name)
 
     def count_right(self, batch: Batch) -> Floats:
         return count_right(self(batch), batch)
@@ -62,7 +60,7 @@ class Predictor:
         return self.classes.dtype if self.output is None else np.dtype(float)
 
 
-def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | None) -> Any:
+def predict_lazily(model: FittedModel, X: Any, offset: Any, output: Output | None) -> Any:
     from fastlogit._designs.dask_parts import collection  # Dask is optional
     from fastlogit._inputs.dask_batches import dask_batches, row_chunks
 
@@ -74,18 +72,18 @@ def predict_lazily(model: LogisticModel, X: Any, offset: Any, output: Output | N
             schema.read(np.empty((0, X.shape[1])), owner, allow_empty=True)
     elif schema.encoding is not None:
         match_columns(schema.encoding.column_names, tuple(X.columns), any_order=schema.encoding.has_categories)
-    with _threads.using(model.n_jobs):
+    with _threads.using(model.parameters["n_jobs"]):
         tasks = batches.tasks(predictor, _predict)
     chunks = (row_chunks(X, batches), *((size,) for size in predictor.row_shape))
     return collection("predict", tasks, [batches.partitions], chunks, predictor.dtype)
 
 
-def count_right_in_place(model: LogisticModel, batch: Batch) -> Floats:
+def count_right_in_place(model: FittedModel, batch: Batch) -> Floats:
     """As `count_right`, for a Dask collection, whose rows are counted where they lie."""
     from fastlogit._inputs.dask_batches import dask_batches
 
     count = Predictor.of(model, None).count_right
-    with _threads.using(model.n_jobs):
+    with _threads.using(model.parameters["n_jobs"]):
         return dask_batches(**vars(batch)).total(count, np.add)
 
 

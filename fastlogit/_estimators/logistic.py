@@ -11,7 +11,7 @@ from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.base import Estimator
-from fastlogit._estimators.parameters import check_parameters
+from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
@@ -292,13 +292,8 @@ class LogisticRegression(Estimator):
     def _check_parameters(self) -> None:
         check_parameters(type(self).__name__, vars(self))
 
-    def _strength(self) -> float:
-        # scikit-learn's default alpha comes with every `get_params`, and gives way to C there too.
-        is_default = isinstance(self.alpha, float) and self.alpha == 1
-        return penalties.strength(self.penalty, self.C, None if is_default else self.alpha)
-
     def _penalty(self, data: Data) -> Penalty:
-        alpha = self._strength()
+        alpha = penalties.strength(self.penalty, self.C, given_alpha(self.alpha))
         return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
 
     def _fit_data(self, data: Data) -> None:

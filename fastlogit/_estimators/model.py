@@ -1,8 +1,9 @@
-"""A fitted model: its attributes and its predictions, whichever estimator fitted it."""
+"""What every fitted estimator has: its attributes, its predictions, and its state as plain data."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 
-from fastlogit import _native, _threads
+from fastlogit import _native, _saving, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.prediction import Output
 from fastlogit._errors import NamingColumns, warn
@@ -21,11 +22,15 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_offset
+from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
+from fastlogit._saving import models, pickles
+from fastlogit._saving.container import Writer
 from fastlogit._table import Table
 from fastlogit._types import Floats
 
 _SPARSE_TYPES = (sp.csr_matrix, sp.csr_array, sp.coo_matrix, sp.coo_array, sp.csc_matrix, sp.csc_array)
 _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILITIES, Output.LOG_PROBABILITIES
+_PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_plain", "_has_offset", "_memory")
 _predict_few = _native.predict_few
 
 
@@ -44,12 +49,14 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     _one_versus_rest = False  # whether three or more classes each have a binary model
     _is_plain = False  # whether an array can go straight to the kernel
     _has_offset = False  # whether the fit had one
+    _memory: Any = None
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
         self.coef_, self.intercept_, self.classes_ = np.array(coef[:-1].T, order="C"), coef[-1].copy(), classes
         self._set_columns(schema, one_versus_rest)
         self.n_features_in_ = schema.n_features
+        self.__dict__.update(DEFAULT_ATTRIBUTES)
         if (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
         else:
@@ -57,6 +64,38 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._schema, self._one_versus_rest, self._is_plain = schema, one_versus_rest, schema.encoding is None
+
+    def _as_data(self) -> FittedModel:
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        attributes = {name: public.pop(name) for name in list(public) if FITTED_NAME.fullmatch(name)}
+        private = self._current_schema(), self._one_versus_rest, self._has_offset, self._memory
+        return FittedModel(*private, type(self).__name__, public, attributes)
+
+    def _adopt(self, model: FittedModel) -> Self:
+        """Take the fitted state of a model with these parameters."""
+        self.__dict__.update(model.attributes)
+        self._set_columns(model.schema, model.one_versus_rest)
+        self._has_offset, self._memory = model.has_offset, model.memory
+        return self
+
+    def _to_json(self, writer: Writer) -> dict[str, Any]:
+        _saving.check_savable(self)
+        return models.model_to_json(replace(self._as_data(), parameters=self.get_params(deep=False)), writer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = pickles.without_stand_ins(super().__getstate__())
+        if self._schema is not None:
+            for name in _PRIVATE_STATE:
+                state.pop(name, None)
+            model = FittedModel(self._schema, self._one_versus_rest, self._has_offset, self._memory)
+            state[pickles.FIT] = pickles.model_to_state(model)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = pickles.completed(type(self), state)
+        if (fit := state.pop(pickles.FIT, None)) is not None:
+            self._adopt(pickles.model_from_state(fit))
+        super().__setstate__(DEFAULT_ATTRIBUTES | state if "coef_" in state else state)
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):
@@ -66,14 +105,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return "coef_" in vars(self)
 
     def _coef_rows(self) -> tuple[Floats, Floats]:
-        """`coef_` and `intercept_` in the form that a fit gives them, copied only if they are not in it."""
         self._check_fitted()
-        coef = self.coef_
-        rows = np.atleast_2d(_as_floats("coef_", coef.toarray() if sp.issparse(coef) else coef))
-        intercept = _as_floats("intercept_", self.intercept_).ravel()
-        if rows.ndim != 2 or not rows.size or len(intercept) not in (1, len(rows)):
-            raise ValueError(f"coef_ has shape {rows.shape} and intercept_ {intercept.shape}, which make no model.")
-        return rows, intercept if len(intercept) == len(rows) else intercept.repeat(len(rows))
+        return coef_rows(self.coef_, self.intercept_)
 
     def _stacked_coef(self) -> Floats:
         """The coefficients as solvers and designs take them."""
@@ -111,7 +144,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             if out is not None:
                 return out
         if is_dask(X):
-            return predict_lazily(self, X, offset, output)
+            return predict_lazily(self._as_data(), X, offset, output)
         schema, owner = self._current_schema(), type(self).__name__
         if offset is not None:
             warn_of(reordered({"X": X, "offset": offset}))
@@ -146,14 +179,14 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any, offset: Any = None) -> Any:
         """The likeliest class of each row."""
         if type(X) is not np.ndarray and is_dask(X):
-            return predict_lazily(self, X, offset, None)
+            return predict_lazily(self._as_data(), X, offset, None)
         return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the rows, or of their weight, whose label `predict` gets right."""
         self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
         if is_dask(X):
-            right, total = count_right_in_place(self, batch)
+            right, total = count_right_in_place(self._as_data(), batch)
         else:  # a subclass's `predict` need not take an offset
             right, total = count_right(self.predict(X) if offset is None else self.predict(X, offset), batch)
         if not total:
@@ -184,9 +217,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         ...     load(f"{folder}/model").classes_.tolist()
         ['no', 'yes']
         """
-        from fastlogit._saving import save  # which imports the estimators
-
-        save(self, path)
+        _saving.write(path, self._to_json, models.model_from_json)
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn estimator with the same predictions, which shares no memory with this one.
@@ -205,7 +236,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """
         from fastlogit._estimators.export import to_sklearn  # its imports are slow
 
-        return to_sklearn(self)
+        return to_sklearn(self._as_data())
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller after an L1 fit."""
@@ -224,11 +255,3 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _as_floats(name: str, values: Any) -> Floats:
-    array = np.asarray(values)
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}.")
-    array = np.ascontiguousarray(array, np.float64)
-    return array if array.flags.aligned else array.copy()

@@ -38,7 +38,7 @@ class State:
 
     @classmethod
     def of(cls, model: LogisticRegression) -> State:
-        memory = getattr(model, "_memory", None) or sgd.Memory()
+        memory = model._memory or sgd.Memory()
         classes = np.asarray(model.classes_)
         return cls(model._stacked_coef(), classes, model._current_schema(), model._one_versus_rest, memory)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -64,17 +64,17 @@ class Column:
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, (self.levels, self.order, self.blank)  # without the cache
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self, write: Callable[[Level], Any] = level_to_json) -> dict[str, Any]:
         return {
-            "levels": _levels_to_json(self.levels),
-            "order": _levels_to_json(self.order),
+            "levels": _written(self.levels, write),
+            "order": _written(self.order, write),
             "missing": None in (self.levels or self.blank or ()),
             "blank": self.blank is not None,
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Column:
-        values, order = _levels_from_json(state["levels"]), _levels_from_json(state["order"])
+    def from_state(cls, state: dict[str, Any], read: Callable[[Any], Level] = level_from_json) -> Column:
+        values, order = _read(state["levels"], read), _read(state["order"], read)
         if not (isinstance(state["missing"], bool) and isinstance(state["blank"], bool)):
             raise ValueError("a column's flags must be booleans")
         if order is not None and not set(values or ()) <= set(order):
@@ -110,16 +110,16 @@ def translate(
     lookup.take(codes, out=out, mode="wrap")
 
 
-def _levels_to_json(levels: tuple[Level, ...] | None) -> list[Any] | None:
-    return None if levels is None else [level_to_json(level) for level in levels if level is not None]
+def _written(levels: tuple[Level, ...] | None, write: Callable[[Level], Any]) -> list[Any] | None:
+    return None if levels is None else [write(level) for level in levels if level is not None]
 
 
-def _levels_from_json(items: Any) -> tuple[Level, ...] | None:
+def _read(items: Any, read: Callable[[Any], Level]) -> tuple[Level, ...] | None:
     if items is None:
         return None
     if not isinstance(items, list):
         raise ValueError("levels must be a list")
-    levels = tuple(map(level_from_json, items))
+    levels = tuple(map(read, items))
     if len(set(levels)) < len(levels):
         raise ValueError("a column repeats a level")
     return levels

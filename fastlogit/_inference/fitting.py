@@ -53,9 +53,9 @@ def fit(
             root = sandwich.robust_root(design, layout, coef, estimate.inverse, observations.trials, clusters)
             root *= np.sqrt(factor)
         null_loss = likelihood.null_loss(design, fit_intercept)
-        lr_statistic, profile = max(2 * (null_loss - estimate.loss), 0.0), None
+        lr_statistic, profiled = max(2 * (null_loss - estimate.loss), 0.0), None
         if use_firth:
-            lr_statistic, profile = _profile(design, layout, estimate)
+            lr_statistic, profiled = _profile(design, layout, estimate)
         errors = {"model": "model-based", "cluster": f"cluster-robust ({n_clusters:,} groups)"}.get(cov_type, cov_type)
         return InferenceResult(
             Model(terms, kept, shift, layout, estimate.parameters, root, design.has_offset),
@@ -64,7 +64,7 @@ def fit(
             Likelihoods(estimate.loss, null_loss, observations.saturated_loss, observations.log_orderings),
             Sensitivity.of(design, coef),
             lr_statistic=lr_statistic,
-            profile=profile,
+            profiled=profiled,
             converged=estimate.status is Status.CONVERGED,
             separated=separated,
             method=("Firth's penalised" if use_firth else "Maximum") + f" likelihood; {errors} standard errors",
@@ -82,8 +82,8 @@ def _small_sample_factor(cov_type: str, n_obs: float, size: int, n_clusters: int
     return (n_obs if cov_type == "HC1" else (n_obs - 1) * n_clusters / (n_clusters - 1)) / (n_obs - size)
 
 
-def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> tuple[float, firth.Profile | None]:
-    """The penalised likelihood ratio against the null model, and the profile for the result to keep."""
+def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> tuple[float, Design | None]:
+    """The penalised likelihood ratio against the null model, and the data for the result to profile."""
     profile = firth.Profile(design, layout, estimate.parameters)
     statistic = profile.statistic(np.eye(layout.size)[layout.slopes]) if layout.n_columns else 0.0
     if not firth.can_profile(design, layout):
@@ -94,7 +94,7 @@ def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> t
         warnings.warn(message, stacklevel=4)
         return statistic, None
     # Intervals at any level need the data, which the caller is free to change.
-    return statistic, copy.deepcopy(profile) if isinstance(design, LocalDesign) else profile
+    return statistic, copy.deepcopy(design) if isinstance(design, LocalDesign) else design
 
 
 def _warn_unless_converged(status: Status, separated: list[str], terms: Terms) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr, ndtri
 
+from fastlogit._designs.design import Design
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.firth import Profile
 from fastlogit._inference.formula import FormulaColumns, callers_variables
@@ -76,12 +77,12 @@ class InferenceResult:
         sensitivity: Sensitivity,
         *,
         lr_statistic: float,
-        profile: Profile | None,
+        profiled: Design | None,
         converged: bool,
         separated: list[str],
         method: str,
     ) -> None:
-        self._model, self._sensitivity, self._profile, self._method = model, sensitivity, profile, method
+        self._model, self._sensitivity, self._profiled, self._method = model, sensitivity, profiled, method
         self._limits: dict[float, Floats] = {}
         layout, terms = model.layout, model.terms
         self.classes, self.n_obs, self.converged, self.separated = classes, n_obs, converged, separated
@@ -100,6 +101,19 @@ class InferenceResult:
         df = len(layout.slopes)
         self.lr_test = ChiSquaredTest(lr_statistic, df, float(chdtrc(df, lr_statistic)) if df else np.nan)
 
+    @cached_property
+    def _profile(self) -> Profile:
+        assert self._profiled is not None
+        return Profile(self._profiled, self._model.layout, self._model.parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_profile"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_profiled" not in state:  # 0.1.0 pickled the profile itself
+            self._profiled = getattr(vars(self).pop("_profile"), "design", None)
+
     def _for_classes(self, names: list[str], classes: np.ndarray) -> list[str]:
         return names if len(self.classes) == 2 else [f"{label}: {name}" for label in classes for name in names]
 
@@ -110,7 +124,7 @@ class InferenceResult:
 
     @cached_property
     def p_value(self) -> Floats:
-        if self._profile is None:
+        if self._profiled is None:
             return 2 * ndtr(-np.abs(self.z))
         with np.errstate(all="ignore"):
             statistics = [self._profile.statistic(row[None]) for row in self._combinations()]
@@ -123,7 +137,7 @@ class InferenceResult:
     def conf_int(self, level: float = 0.95) -> Floats:
         """Lower and upper limits, of shape (len(names), 2): Wald's, or from the profile likelihood for Firth's fit."""
         quantiles = _quantiles(level)
-        if self._profile is None:
+        if self._profiled is None:
             return self.coef[:, None] + self.std_err[:, None] * quantiles
         if level not in self._limits:
             with np.errstate(all="ignore"):
@@ -188,7 +202,7 @@ class InferenceResult:
         outcome = self.classes[1] if len(self.classes) == 2 else "each class"
         title = [
             f"Log odds of {outcome} against {self.classes[0]}, from {self.n_obs:,.10g} observations",
-            f"{self._method}; {100 * level:g}% {'Wald' if self._profile is None else 'profile-likelihood'} intervals",
+            f"{self._method}; {100 * level:g}% {'Wald' if self._profiled is None else 'profile-likelihood'} intervals",
         ]
         fit = [
             f"Log-likelihood {self.log_likelihood:,.2f}, deviance {self.deviance:,.2f}, AIC {self.aic:,.2f}, "

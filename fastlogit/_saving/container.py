@@ -9,6 +9,7 @@ import re
 import struct
 import sys
 import zlib
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
@@ -32,6 +33,11 @@ class Refusal(ValueError):
 
 def newer(feature: str) -> Refusal:
     return Refusal(f"comes from a newer fastlogit: this release does not know {feature}. Upgrade to open it")
+
+
+def check_known(what: str, given: Iterable[str], known: Iterable[str]) -> None:
+    if unknown := set(given) - set(known):
+        raise newer(f"the {what} {min(unknown)!r:.80}")
 
 
 def check_size(what: str, n_bytes: int, limit: int) -> None:

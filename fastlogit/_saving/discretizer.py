@@ -1,30 +1,38 @@
-"""A fitted Discretizer as JSON, and back."""
+"""A Discretizer's parameters and plan as JSON, and back."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
-
-from fastlogit._discretizer import Discretizer, Plan, is_cross
 from fastlogit._frames.bins import Bins, Categories, given_edges
 from fastlogit._frames.column import Column
 from fastlogit._frames.names import all_strings
+from fastlogit._frames.plan import Plan, is_cross
 
 
-def discretizer_to_state(discretizer: Discretizer) -> dict[str, Any]:
-    """The parameters and the fit, as strict JSON can hold them. Dicts go as pairs, since keys may be integers."""
-    check_is_fitted(discretizer)
-    discretizer._check_parameters()
-    plan, n_bins, edges, crosses = discretizer._plan, discretizer.n_bins, discretizer.edges, discretizer.crosses
+def parameters_to_state(n_bins: Any, strategy: str, edges: Any, crosses: Any) -> dict[str, Any]:
+    """Dicts go as pairs, since their keys may be integers."""
     return {
-        "parameters": {
-            "n_bins": [[_key(k), int(n)] for k, n in n_bins.items()] if isinstance(n_bins, Mapping) else int(n_bins),
-            "strategy": discretizer.strategy,
-            "edges": None if edges is None else [[_key(k), given_edges(k, cuts)] for k, cuts in edges.items()],
-            "crosses": None if crosses is None else [list(map(_key, keys)) for keys in crosses],
-        },
+        "n_bins": [[_key(k), int(n)] for k, n in n_bins.items()] if isinstance(n_bins, Mapping) else int(n_bins),
+        "strategy": strategy,
+        "edges": None if edges is None else [[_key(k), given_edges(k, cuts)] for k, cuts in edges.items()],
+        "crosses": None if crosses is None else [list(map(_key, keys)) for keys in crosses],
+    }
+
+
+def parameters_from_state(state: dict[str, Any]) -> dict[str, Any]:
+    n_bins, edges, crosses = state["n_bins"], state["edges"], state["crosses"]
+    return {
+        "n_bins": dict(n_bins) if isinstance(n_bins, list) else n_bins,
+        "strategy": state["strategy"],
+        "edges": None if edges is None else dict(edges),
+        "crosses": None if crosses is None else list(map(tuple, crosses)),
+    }
+
+
+def plan_to_state(plan: Plan) -> dict[str, Any]:
+    return {
         "names": list(plan.names),
         "edges": [[at, bins.edges.tolist()] for at, bins in plan.bins.items()],
         "categories": [[at, categories.column.to_state()] for at, categories in plan.categories.items()],
@@ -33,26 +41,7 @@ def discretizer_to_state(discretizer: Discretizer) -> dict[str, Any]:
     }
 
 
-def discretizer_from_state(state: Any) -> Discretizer:
-    """The inverse of `discretizer_to_state`. Raises ValueError on a damaged state."""
-    try:
-        n_bins, strategy, edges, crosses = (
-            state["parameters"][name] for name in ("n_bins", "strategy", "edges", "crosses")
-        )
-        discretizer = Discretizer(
-            dict(n_bins) if isinstance(n_bins, list) else n_bins,
-            strategy=strategy,
-            edges=None if edges is None else dict(edges),
-            crosses=None if crosses is None else list(map(tuple, crosses)),
-        )
-        discretizer._check_parameters()
-        discretizer_to_state(discretizer._adopt(_plan_from_state(state)))  # refuses columns that are no names
-        return discretizer
-    except (LookupError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"The saved Discretizer is invalid ({type(error).__name__}: {error}).") from error
-
-
-def _plan_from_state(state: dict[str, Any]) -> Plan:
+def plan_from_state(state: dict[str, Any]) -> Plan:
     if not all(isinstance(state[part], list) for part in ("names", "edges", "categories", "crosses")):
         raise ValueError("names, edges, categories and crosses must be lists")
     names = tuple(state["names"])

@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastlogit import Discretizer, LogisticRegression
 from fastlogit._frames import Encoding
-from fastlogit._saving.discretizer import discretizer_from_state, discretizer_to_state
+from fastlogit._persistence import discretizer_from_state, discretizer_to_state
 
 each_library = pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
 PEOPLE = {"age": [10, 18, 70, None], "city": ["Oslo", "Rome", None, "Oslo"], "member": [True, False, True, True]}

@@ -20,7 +20,10 @@ TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 # A block that cannot run here is marked `py`.
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MODULES = [importlib.import_module(each.name) for each in pkgutil.walk_packages(fastlogit.__path__, "fastlogit.")]
-DOCTESTS = [test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples]
+# The public classes give the package as their module, so no module's search finds them or their methods.
+CLASSES = [each for each in vars(fastlogit).values() if inspect.isclass(each)]
+FOUND = [doctest.DocTestFinder().find(each, module=False if each in CLASSES else None) for each in MODULES + CLASSES]
+DOCTESTS = [test for tests in FOUND for test in tests if test.examples]
 
 
 @pytest.fixture

@@ -1,0 +1,60 @@
+"""A fitted model as plain data, for whatever predicts with it, exports it or saves it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlogit._designs import prediction
+from fastlogit._inputs.schema import Schema
+from fastlogit._solvers.sgd import Memory
+from fastlogit._types import Floats
+
+FITTED_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*_")
+# What a model has until its fit says otherwise, and so also one from a release that lacked the attribute.
+DEFAULT_ATTRIBUTES = {"gap_": np.nan, "route_": ""}
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """It shares its arrays with the estimator that it came from."""
+
+    schema: Schema
+    one_versus_rest: bool = False  # whether three or more classes each have a binary model
+    has_offset: bool = False
+    memory: Memory | None = None  # what `partial_fit` goes on from
+    kind: str = ""  # the name of the estimator's class
+    parameters: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)  # the public ones, as a user may have set them
+
+    @property
+    def classes(self) -> np.ndarray:
+        return np.array(self.attributes["classes_"])
+
+    def coef_rows(self) -> tuple[Floats, Floats]:
+        return coef_rows(self.attributes["coef_"], self.attributes["intercept_"])
+
+    def stacked_coef(self) -> Floats:
+        """A copy of the coefficients, as solvers and designs take them."""
+        return prediction.stacked(*self.coef_rows())
+
+
+def coef_rows(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
+    """`coef_` and `intercept_` in the form that a fit gives them, copied only if they are not in it."""
+    rows = np.atleast_2d(_as_floats("coef_", coef.toarray() if sp.issparse(coef) else coef))
+    intercept = _as_floats("intercept_", intercept).ravel()
+    if rows.ndim != 2 or not rows.size or len(intercept) not in (1, len(rows)):
+        raise ValueError(f"coef_ has shape {rows.shape} and intercept_ {intercept.shape}, which make no model.")
+    return rows, intercept if len(intercept) == len(rows) else intercept.repeat(len(rows))
+
+
+def _as_floats(name: str, values: Any) -> Floats:
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    array = np.ascontiguousarray(array, np.float64)
+    return array if array.flags.aligned else array.copy()
