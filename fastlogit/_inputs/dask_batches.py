@@ -64,7 +64,11 @@ def _is_dask_frame(X: Any) -> bool:
 
 
 def _are_like_frames(X: Any, vector: Any) -> bool:
-    return _is_dask_frame(X) and _is_dask_frame(vector) and X.npartitions == vector.npartitions
+    """Whether Dask will cut both alike. It fuses the small files of each source in its own way."""
+    if not (_is_dask_frame(X) and _is_dask_frame(vector) and X.npartitions == vector.npartitions):
+        return False
+    own, others = ({step._name for step in each.expr.walk() if not step.dependencies()} for each in (X, vector))
+    return not own.isdisjoint(others)
 
 
 class _Rows:

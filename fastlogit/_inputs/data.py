@@ -26,7 +26,7 @@ class Data:
     @property
     def has_one_class(self) -> bool:
         """Whether all the weight lies in one class."""
-        return bool(np.count_nonzero(self.design.class_totals) < 2)
+        return self.design.class_totals.tolist().count(0) == len(self.classes) - 1
 
 
 def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, allow_one_class: bool = False) -> Data:
@@ -46,8 +46,9 @@ def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, 
     design = LocalDesign(storage, numbers, len(classes), weights, offsets)
     if weights is not None:
         check_weighted_classes(design, classes, allow_one_class)
-    arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-    suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
+    if schema.encoding is not None or weights is not None or offsets is not None:
+        arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
+        suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
     return Data(design, classes, schema)
 
 

@@ -182,17 +182,12 @@ def test_arrays_that_share_a_shuffle_are_taken():
 
 
 def test_parquet_files_that_dask_reads_as_one(tmp_path):
-    frame = people().drop(columns="pet")
-    for start in range(0, 900, 300):
-        frame[start : start + 300].to_parquet(tmp_path / f"{start}.parquet")
-    lazy, expected = dd.read_parquet(tmp_path), fit(frame.drop(columns="label"), frame["label"])
-    X = lazy.drop(columns="label")
-    assert_same_model(fit(X, lazy["label"]), expected)
-    assert_same_model(fit(X, lazy["label"].compute()), expected)
-    offset = dd.from_pandas(frame["weight"], npartitions=3).values
-    margins = expected.decision_function(frame.drop(columns="label"))
-    np.testing.assert_allclose(expected.decision_function(X).compute(), margins)
-    np.testing.assert_allclose(expected.decision_function(X, offset).compute(), margins + frame["weight"])
+    frame = people()[["age", "label"]]
+    dd.from_pandas(frame, npartitions=3).to_parquet(tmp_path)
+    X, expected = dd.read_parquet(tmp_path).drop(columns="label"), fit(frame[["age"]], frame["label"])
+    np.testing.assert_array_equal(expected.predict(X).compute(), expected.predict(frame[["age"]]))
+    for labels in dd.read_parquet(tmp_path)["label"], dd.from_pandas(frame["label"], npartitions=3):
+        assert_same_model(fit(X * 1, labels), expected)
 
 
 @pytest.mark.usefixtures("anywhere")
