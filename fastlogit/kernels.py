@@ -8,11 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from fastlogit import _native, _threads
+from fastlogit import _native
 from fastlogit._designs import prediction as _prediction
 from fastlogit._designs.local import LocalDesign as _LocalDesign
 from fastlogit._inputs import matrix as _matrix
 from fastlogit._inputs import vectors as _vectors
+from fastlogit._losses import loss_for as _loss_for
 from fastlogit._types import Floats
 
 __all__ = ["gradient", "log_loss", "sigmoid", "sparse_dot"]
@@ -43,8 +44,7 @@ def sigmoid(z: ArrayLike, out: np.ndarray | None = None) -> Any:
     direct = out is not None and out.flags.carray and (out is values or not np.may_share_memory(out, values))
     result = out if out is not None and direct else np.empty_like(values)
     source, target = values.reshape(-1), np.asarray(result).reshape(-1)
-    n_parts = _threads.count_parts(len(source), len(source))
-    _threads.over_rows(lambda a, b: _native.sigmoid(source[a:b], target[a:b]), len(source), n_parts)
+    _native.sigmoid(source, target)
     if out is None:
         return result[()] if result.ndim == 0 else result
     if not direct:
@@ -83,7 +83,7 @@ def gradient(
     """
     storage = _matrix.as_storage(X)
     n_rows, n_columns = storage.shape
-    design = _LocalDesign(storage, _targets(y, n_rows), 2, _vectors.as_weights(sample_weight, n_rows))
+    design = _LocalDesign(storage, _targets(y, n_rows), _loss_for(2), _vectors.as_weights(sample_weight, n_rows))
     point = design.evaluate(_stacked(coef, intercept, n_columns))
     if not (np.isfinite(point.loss) and np.isfinite(point.gradient).all()):
         storage.check_finite()

@@ -1,35 +1,4 @@
-# Coordinate descent on a quadratic model plus an L1 penalty and bounds.
-# `limits` holds three rows over the coordinates: L1 strength, lower bound, upper bound.
-
-cdef inline double proximal(double value, double threshold, double lower, double upper) noexcept nogil:
-    return min(max(value - min(max(value, -threshold), threshold), lower), upper)
-
-
-cdef inline double coordinate_move(
-    double x, double slope, double bend, const double[:, ::1] limits, Index j, double* gain,
-) noexcept nogil:
-    """Return the best value of one coordinate, and add the model's decrease to `gain`."""
-    cdef double best = proximal(x - slope / bend, limits[0, j] / bend, limits[1, j], limits[2, j])
-    gain[0] -= (best - x) * (slope + 0.5 * bend * (best - x)) + limits[0, j] * (fabs(best) - fabs(x))
-    return best
-
-
-def gram_sweeps(
-    const double[:, ::1] hessian, const double[:, ::1] limits, double[::1] x, double[::1] gradient, Index n_sweeps,
-):
-    """Sweep with an explicit Hessian, keeping `gradient` that of the model at x. Returns the model's decrease."""
-    cdef Index _sweep, j, size = x.shape[0]
-    cdef double best, gain = 0
-    with nogil:
-        for _sweep in range(n_sweeps):
-            for j in range(size):
-                if hessian[j, j] > 0:
-                    best = coordinate_move(x[j], gradient[j], hessian[j, j], limits, j, &gain)
-                    if best != x[j]:
-                        add_scaled(&gradient[0], best - x[j], &hessian[j, 0], size)
-                        x[j] = best
-    return gain
-
+# Coordinate descent on a quadratic model plus an elastic net with bounds, reading the Hessian from the columns of X.
 
 cdef inline void add_weighted(Row column, double factor, const double* weights, double* total) noexcept nogil:
     cdef Index entry, i
@@ -44,10 +13,10 @@ cdef inline void add_weighted(Row column, double factor, const double* weights, 
 
 def column_sweeps(
     Matrix columns, const double[:, ::1] curvature, const double[::1] weights, double[:, ::1] moved,
-    const double[:, ::1] model, const double[:, ::1] limits, double[::1] x, const Index[::1] order, Index n_sweeps,
+    const double[:, ::1] model, const double[:, ::1] terms, double[::1] x, const Index[::1] order, Index n_sweeps,
     double[::1] gains,
 ):
-    """Sweep the coordinates in `order`, reading the Hessian from the rows of `columns` = [X, 1].T.
+    """Sweep the coordinates in `order`, which go margin by margin. `columns` is [X, 1].T.
 
     `model` holds, for each coordinate, an origin, the gradient there, the Hessian's diagonal and the part of that which
     is not the loss's. `moved` starts as zeros at the origin and then follows x: for one margin it is the curvature
@@ -68,14 +37,14 @@ def column_sweeps(
                     k, column = 0, columns.row(j, space.scratch)
                     slope += row_dot(column, &moved[0, 0])
                 else:
-                    k, column = j % n_classes, columns.row(j // n_classes, space.scratch)
+                    k, column = j // columns.n_rows, columns.row(j % columns.n_rows, space.scratch)
                     for entry in range(column.size):
                         i = column_at(column, entry)
                         slope += (
                             column.values[entry] * (moved[k, i] - curvature[k, i] * moved[n_classes, i])
                             * (1 if row_weights == NULL else row_weights[i])
                         )
-                best = coordinate_move(x[j], slope, model[2, j], limits, j, &gains[j])
+                best = coordinate_move(x[j], slope, model[2, j], (<const Terms*>&terms[0, 0])[j], &gains[j])
                 if best != x[j]:
                     add_weighted(column, best - x[j], &curvature[k, 0], &moved[k, 0])
                     if n_classes > 1:

@@ -13,18 +13,6 @@ cdef struct Scalars:  # one for each line and class
     Index line_stride
     Index class_stride
 
-# A tile's size is the size of a type, which makes it a constant that the C compiler unrolls on.
-cdef struct One:
-    char size[1]
-cdef struct Two:
-    char size[2]
-cdef struct Three:
-    char size[3]
-cdef struct Four:
-    char size[4]
-cdef struct Five:
-    char size[5]
-
 ctypedef fused ClassTile:
     One
     Two
@@ -258,18 +246,50 @@ cdef class Dense(Matrix):
         self.product(block, total, True, 1)
 
 
+cdef void take_line(
+    const real* line, const real* later, Index step, const Index* positions, Index size, real* out,
+) noexcept nogil:
+    cdef Index b
+    if positions == NULL:
+        prefetch_range(later, min(size * <Index>sizeof(real), 16 * CACHE_LINE))
+        for b in range(size):
+            out[b] = line[b * step]
+    else:
+        for b in range(size):
+            prefetch(later + positions[b] * step)
+            out[b] = line[positions[b] * step]
+
+
+cdef class Taking(Job):
+    cdef const char* source
+    cdef char* out
+    cdef const Index[::1] lines
+    cdef const Index* positions
+    cdef Index line_bytes, step, size
+    cdef bint single
+
+    cdef void run(self, Index part, Index thread) noexcept nogil:
+        cdef Index a, n_lines = self.lines.shape[0], ahead = 4 if self.positions == NULL else 1
+        cdef const char* line
+        cdef const char* later
+        for a in range(share(n_lines, part, self.n_parts), share(n_lines, part + 1, self.n_parts)):
+            line = self.source + self.lines[a] * self.line_bytes
+            later = self.source + self.lines[min(a + ahead, n_lines - 1)] * self.line_bytes
+            if self.single:
+                take_line(
+                    <float*>line, <float*>later, self.step, self.positions, self.size, <float*>self.out + a * self.size
+                )
+            else:
+                take_line(
+                    <double*>line, <double*>later, self.step, self.positions, self.size,
+                    <double*>self.out + a * self.size,
+                )
+
+
 def take(const real[:, :] x, const Index[::1] lines, const Index[::1] positions, real[:, ::1] out):
     """out = x[lines][:, positions], fastest when x's rows are contiguous. `positions=None` takes whole rows."""
-    cdef Index a, b, line, later, last = lines.shape[0] - 1
-    cdef bint whole = positions is None
-    with nogil:
-        for a in range(lines.shape[0]):
-            line, later = lines[a], lines[min(a + (4 if whole else 1), last)]
-            if whole:
-                prefetch_range(&x[later, 0], min(out.shape[1] * <Index>sizeof(real), 16 * CACHE_LINE))
-                for b in range(out.shape[1]):
-                    out[a, b] = x[line, b]
-            else:
-                for b in range(out.shape[1]):
-                    prefetch(&x[later, positions[b]])
-                    out[a, b] = x[line, positions[b]]
+    cdef Taking job = Taking()
+    job.source, job.out, job.lines, job.single = <const char*>&x[0, 0], <char*>&out[0, 0], lines, real is float
+    job.line_bytes, job.step, job.size = x.strides[0], x.strides[1] // <Index>sizeof(real), out.shape[1]
+    job.positions = NULL if positions is None else &positions[0]
+    job.start(count_parts(lines.shape[0], 4.0 * lines.shape[0] * job.size))

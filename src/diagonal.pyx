@@ -1,19 +1,13 @@
 # The diagonal preconditioner, in one pass over vectors that can be as large as the data.
 
 def solve_centred(
-    const double[:, ::1] gradient, const double[:, ::1] centre, const double[:, ::1] inverse, bint symmetric,
-    double[:, ::1] step,
+    const double[:, ::1] gradient, const double[:, ::1] centre, const double[:, ::1] inverse, double[:, ::1] step,
 ):
-    """step[j] = (gradient[j] - centre[j] * gradient[-1]) * inverse[j], and step[-1] -= sum_j centre[j] * step[j].
-
-    With `symmetric`, each step[j] then loses its mean over the classes.
-    """
+    """step[j] = (gradient[j] - centre[j] * gradient[-1]) * inverse[j], and step[-1] -= sum_j centre[j] * step[j]."""
     cdef Index j, k, n_columns = centre.shape[0], n_classes = step.shape[1]
-    cdef double[::1] shares = np.full(n_classes, 1.0 / n_classes)
     cdef const double* last = &gradient[n_columns, 0]
     cdef double* intercept = &step[n_columns, 0]
     cdef double* out
-    cdef double value
     with nogil:
         for j in range(n_columns):
             out = &step[j, 0]
@@ -21,7 +15,3 @@ def solve_centred(
                 out[k] = (gradient[j, k] - centre[j, k] * last[k]) * inverse[j, k]
             for k in range(n_classes):
                 intercept[k] -= centre[j, k] * out[k]
-            if symmetric:
-                value = dot(out, &shares[0], n_classes)
-                for k in range(n_classes):
-                    out[k] -= value

@@ -1,189 +1,344 @@
-# Weighted Gram matrices, [X, 1].T @ diag(h) @ [X, 1]: the Hessian of the binary loss.
+# Hessians as weighted Gram matrices of [X, 1].
 #
-# Dense rows are first packed into a panel, centred and scaled so that float32 can hold them. The panel is cut into
-# strips three vectors wide, panel[strip, row, :], and each pair of strips gives one square of the result.
-
-from libc.math cimport sqrt
-
-ctypedef fused vector:
-    vf
-    vd
+# Dense rows are first packed into a panel, which is cut into strips, panel[strip, row, :]. Each pair of strips gives
+# one square of the result.
 
 cdef enum:
     PANEL_DEPTH = 128  # rows summed in the panel's precision before they are added in float64
+    SHARED_PANEL_BYTES = 1 << 20
+    MOST_OWN_SIZE = 128  # of a Hessian that each part sums for itself
+
+cdef struct Selection:  # some columns of [X, 1], in rising order
+    const Index* columns
+    Index count
 
 
-def strip_width(bint single):
-    return 3 * (VF if single else VD)
+cdef class Given(Loss):
+    """Stands for a loss whose second derivatives are the weights."""
+
+    def __cinit__(self):
+        self.n_margins = 1
+
+    cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
+        memcpy(out, targets.weights + start, (stop - start) * sizeof(double))
 
 
-cdef void pack_rows(
-    Matrix matrix, const Index* rows, const double* weights, const double* centre, const double* scale,
-    real[:, :, ::1] panel, Index start, Index stop, Scratch scratch, double* expanded,
+def given_curvature(weights):
+    return Curvature(Given(), weights, weights, weights)
+
+
+cdef void pack_row(
+    const double* x, Index n_columns, Selection chosen, const double* centre, const double* scale, double root,
+    real* out, Index depth,
 ) noexcept nogil:
-    cdef Index width = 3 * (VF if real is float else VD), n_columns = matrix.n_columns, a, j, strip, first, size
-    cdef const double* x
-    cdef real* out
-    cdef double root
-    cdef Row row
-    for a in range(start, stop):
-        matrix.expect(rows[min(a + 4, stop - 1)])
-        row, root = matrix.row(rows[a], scratch), sqrt(weights[a])
-        x = row.values
-        if row.columns != NULL:
-            memset(expanded, 0, n_columns * sizeof(double))
-            row_add(row, 1, expanded)
-            x = expanded
-        for strip in range(panel.shape[0]):
-            first, out = strip * width, &panel[strip, a, 0]
-            size = n_columns - first
-            if size >= width:
-                for j in range(width):
-                    out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-            else:
-                for j in range(size):
-                    out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-                out[size] = <real>root
-
-
-def pack_panel(
-    Matrix matrix, const Index[::1] rows, const double[::1] weights, const double[::1] centre, const double[::1] scale,
-    real[:, :, ::1] panel, Index start, Index stop,
-):
-    """panel[:, a, :] = sqrt(weights[a]) * [(X[rows[a]] - centre) * scale, 1] for a in [start, stop).
-
-    The padding after that must be zero already. `centre` and `scale` have a spare last element.
-    """
-    cdef Workspace space = Workspace(matrix)
-    cdef double[::1] expanded = np.empty(matrix.n_columns + 1)
-    with nogil:
-        pack_rows(matrix, &rows[0], &weights[0], &centre[0], &scale[0], panel, start, stop, space.scratch, &expanded[0])
-
-
-cdef inline void gram_tile(
-    const real* left, const real* right, Index depth, double* out, Index out_stride, vector* kind,
-) noexcept nogil:
-    """out[a, b] += sum_i left[i, a] * right[i, b], for GRAM_TILE columns on the left and a strip on the right."""
-    cdef Index lanes = sizeof(vector) // sizeof(real), _i, a, b
-    cdef vector sums[GRAM_TILE][3]
-    cdef vector entries[3]
-    cdef real results[3 * VF]
-    if real is float and vector is vf or real is double and vector is vd:
-        memset(sums, 0, sizeof(sums))
-        for _i in range(depth):
-            for b in range(3):
-                if real is float:
-                    entries[b] = load_floats(right + b * lanes)
-                else:
-                    entries[b] = load_doubles(right + b * lanes)
-            for a in range(GRAM_TILE):
-                for b in range(3):
-                    sums[a][b] += entries[b] * left[a]
-            left += 3 * lanes
-            right += 3 * lanes
-        for a in range(GRAM_TILE):
-            for b in range(3):
-                if real is float:
-                    store_floats(results + b * lanes, sums[a][b])
-                else:
-                    store(results + b * lanes, sums[a][b])
-            for b in range(3 * lanes):
-                out[a * out_stride + b] += results[b]
+    """One row of a panel. Only all columns together can be standardised, and in float32 they are."""
+    cdef Index width = strip_width(out), first = 0, j, size
+    while first < chosen.count:
+        size = min(width, chosen.count - first)
+        if chosen.columns[first + size - 1] == n_columns:
+            size -= 1
+            out[size] = <real>root
+        if real is float:
+            for j in range(size):
+                out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
+        elif size == width and chosen.count > n_columns:
+            for j in range(strip_width(out)):
+                out[j] = x[first + j] * root
+        else:
+            for j in range(size):
+                out[j] = x[chosen.columns[first + j]] * root
+        first += width
+        out += depth * width
 
 
 cdef void add_squares(
-    real[:, :, ::1] panel, Index n_rows, Index n_columns, double[:, ::1] out, Index first, Index step,
+    const real* left, Index n_left, const real* right, Index n_right, Index depth, Index n_rows, double factor,
+    double* out, Index stride, Index part, Index n_parts,
 ) noexcept nogil:
-    cdef Index width = panel.shape[2], left, right, row, column, depth, square = -1
-    cdef double* target
-    for left in range(panel.shape[0]):
-        for right in range(left + 1):
-            square += 1
-            if square % step != first:
-                continue
-            row = 0
-            while row < n_rows:
-                column, depth = 0, min(<Index>PANEL_DEPTH, n_rows - row)
-                while column < min(width, n_columns - left * width):
-                    target = &out[left * width + column, right * width]
-                    if real is float:
-                        gram_tile[float, vf](
-                            &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
-                        )
-                    else:
-                        gram_tile[double, vd](
-                            &panel[left, row, column], &panel[right, row, 0], depth, target, out.shape[1], NULL
-                        )
-                    column += GRAM_TILE
-                row += depth
+    """A share of out += factor * left.T @ right for two panels; only the lower triangle if they are the same."""
+    cdef Index width = strip_width(left), a, b, row, square = -1
+    for a in range((n_left + width - 1) // width):
+        for b in range(a + 1 if left == right else (n_right + width - 1) // width):
+            square, row = square + 1, 0
+            while row < n_rows and square % n_parts == part:
+                add_strip(
+                    left + (a * depth + row) * width, Grid(1, width), min(width, n_left - a * width),
+                    right + (b * depth + row) * width, min(<Index>PANEL_DEPTH, n_rows - row),
+                    min(width, n_right - b * width), factor, out + (a * stride + b) * width, stride,
+                )
+                row += PANEL_DEPTH
 
 
-def panel_gram(real[:, :, ::1] panel, Index n_rows, Index n_columns, double[:, ::1] out, Index first, Index step):
-    """Add every `step`-th square of the lower triangle of panel.T @ panel to `out`, starting from the `first`."""
-    with nogil:
-        add_squares(panel, n_rows, n_columns, out, first, step)
+cdef struct Panels:
+    double* left
+    double* right
+    double* expanded  # a sparse row as a dense one
+    double* coupling
+    Scratch scratch
 
 
-def rows_gram(
-    Matrix matrix, const Index[::1] rows, const double[::1] weights, const double[::1] centre, const double[::1] scale,
-    real[:, :, ::1] panel, double[:, ::1] out,
-):
-    """`pack_panel` and `panel_gram` in turn, for all the rows on one thread."""
-    cdef Workspace space = Workspace(matrix)
-    cdef double[::1] expanded = np.empty(matrix.n_columns + 1)
-    cdef Index first = 0, count
-    with nogil:
-        while first < rows.shape[0]:
-            count = min(panel.shape[1], rows.shape[0] - first)
-            pack_rows(
-                matrix, &rows[first], &weights[first], &centre[0], &scale[0], panel, 0, count, space.scratch,
-                &expanded[0],
-            )
-            add_squares(panel, count, matrix.n_columns + 1, out, 0, 1)
-            first += count
+cdef enum Stage:
+    BY_ROWS
+    BY_BLOCKS
+    PACKING
+    MULTIPLYING
+    MIRRORING
 
 
-def sparse_gram(
-    Matrix matrix, const double[::1] weights, Index block_start, Index block_stop, double[:, ::1] out,
-    Index start, Index stop,
-):
-    """Add rows [start, stop) of a sparse matrix whose columns [block_start, block_stop) never share a row.
+cdef class DenseHessian(Summation):
+    """The loss's Hessian among some coefficients, which go margin by margin.
 
-    With r other columns, the intercept last among them, out[:r, :r] gets a matrix A such that A + A.T is their Gram
-    matrix. Each later row of `out` belongs to a column of the block: its products with the r others, then its square.
+    Small ones are split by rows, those of several margins by blocks, and the rest share one panel after another.
     """
-    cdef Workspace space = Workspace(matrix), others = Workspace(matrix)
-    cdef double* values = others.scratch.values
-    cdef int* columns = others.scratch.columns
-    cdef Index block_size = block_stop - block_start, intercept = matrix.n_columns - block_size
-    cdef Index i, a, b, size, column, in_block
-    cdef double weight, weighted
-    cdef double* target
-    cdef Row row
+
+    cdef Matrix matrix
+    cdef Loss loss
+    cdef Targets targets
+    cdef Panels* panels
+    cdef Index* columns
+    cdef Index* starts  # for each margin, its first coefficient
+    cdef Index* rows  # of the shared panel
+    cdef const double* centre
+    cdef const double* scale
+    cdef double negligible  # between two margins, a row is left out that has less than this share of the mean coupling
+    cdef Index order, depth, n_packed
+    cdef bint single, is_small
+    cdef Stage stage
+
+    def __cinit__(self, Matrix matrix, Curvature curvature, Index capacity, double n_used_rows, bint single=False):
+        cdef Index thread, widest = round_up(min(capacity, matrix.n_columns + 1), 3 * VF), n_rooms
+        cdef double work = n_used_rows * (capacity + 8) * (4 + capacity / 8.0)
+        self.matrix, self.loss, self.targets, self.single = matrix, curvature.loss, curvature.targets, single
+        self.is_small = capacity <= MOST_OWN_SIZE or work < 16 * PART_WORK
+        self.n_threads, self.depth = threads_for(count_parts(matrix.n_rows, work)), PANEL_DEPTH
+        self.prepare(capacity * capacity, count_parts(matrix.n_rows, work, capacity * capacity) if self.is_small else 1)
+        n_rooms = self.n_threads
+        if not self.is_small and self.loss.n_margins == 1:
+            self.depth = round_up(SHARED_PANEL_BYTES // (4 * widest), PANEL_DEPTH)
+            self.rows, n_rooms = self.arena.indices(self.depth), 1
+        self.columns, self.starts = self.arena.indices(capacity), self.arena.indices(self.loss.n_margins + 1)
+        self.panels = <Panels*>self.arena.take(self.n_threads * sizeof(Panels))
+        for thread in range(self.n_threads):
+            self.panels[thread].scratch = take_room(self.arena, matrix, 1).scratch
+            self.panels[thread].expanded = self.arena.doubles(matrix.n_columns + self.depth + 8 * PANEL_DEPTH)
+            self.panels[thread].coupling = self.panels[thread].expanded + matrix.n_columns
+            if thread < n_rooms:
+                self.panels[thread].left = self.arena.zeros(widest * self.depth * min(self.loss.n_margins, 2))
+                self.panels[thread].right = self.panels[thread].left + widest * self.depth
+
+    cdef inline Selection of_margin(self, Index k) noexcept nogil:
+        return Selection(self.columns + self.starts[k], self.starts[k + 1] - self.starts[k])
+
+    cdef inline const double* dense_row(self, Index i, Panels* own) noexcept nogil:
+        cdef Row row = self.matrix.row(i, own.scratch)
+        if row.columns == NULL:
+            return row.values
+        clear(own.expanded, self.matrix.n_columns)
+        row_add(row, 1, own.expanded)
+        return own.expanded
+
+    cdef inline void pack(self, const double* x, Selection chosen, double root, double* panel, Index at) noexcept nogil:
+        cdef Index n_columns = self.matrix.n_columns
+        if self.single:
+            pack_row(x, n_columns, chosen, self.centre, self.scale, root, <float*>panel + at * 3 * VF, self.depth)
+        else:
+            pack_row(x, n_columns, chosen, NULL, NULL, root, panel + at * 3 * VD, self.depth)
+
+    cdef void multiply(
+        self, Panels* own, Index k, Index other, Index n_rows, double* total, Index part, Index n_parts,
+    ) noexcept nogil:
+        cdef Index n_left = self.of_margin(k).count, n_right = self.of_margin(other).count
+        cdef double* right = own.left if k == other else own.right
+        cdef double* out = total + self.starts[k] * self.order + self.starts[other]
+        cdef double sign = 1 if k == other else -1
+        if self.single:
+            add_squares(
+                <float*>own.left, n_left, <float*>right, n_right, self.depth, n_rows, sign, out, self.order, part, n_parts
+            )
+        else:
+            add_squares(own.left, n_left, right, n_right, self.depth, n_rows, sign, out, self.order, part, n_parts)
+
+    cdef void add_block(self, Panels* own, Index k, Index other, Index start, Index stop, double* total) noexcept nogil:
+        cdef Selection left = self.of_margin(k), right = self.of_margin(other)
+        cdef Index i, size, n_packed = 0
+        cdef double least, root
+        cdef const double* x
+        while start < stop and left.count and right.count:
+            size, least = min(stop - start, 8 * PANEL_DEPTH), 0
+            self.loss.couple(self.targets, k, other, start, start + size, own.coupling)
+            if k != other and self.negligible:
+                least = self.negligible * vector_sum(own.coupling, size) / size
+            for i in range(size):
+                if own.coupling[i] > least:
+                    x, root = self.dense_row(start + i, own), sqrt(own.coupling[i])
+                    self.pack(x, left, root, own.left, n_packed)
+                    if k != other:
+                        self.pack(x, right, root, own.right, n_packed)
+                    n_packed += 1
+                    if n_packed == PANEL_DEPTH:
+                        self.multiply(own, k, other, n_packed, total, 0, 1)
+                        n_packed = 0
+            start += size
+        self.multiply(own, k, other, n_packed, total, 0, 1)
+
+    cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
+        cdef Index k, other, n_rows = self.matrix.n_rows
+        for k in range(self.loss.n_margins):
+            for other in range(k + 1):
+                self.add_block(
+                    &self.panels[thread], k, other, share(n_rows, part, self.n_terms),
+                    share(n_rows, part + 1, self.n_terms), total,
+                )
+
+    cdef void run(self, Index part, Index thread) noexcept nogil:
+        cdef Index a, i, j, k = part // self.loss.n_margins, other = part % self.loss.n_margins
+        cdef Panels* shared = &self.panels[0]
+        if self.stage == BY_ROWS:
+            Summation.run(self, part, thread)
+        elif self.stage == BY_BLOCKS and k + other < self.loss.n_margins:  # the diagonal first, as it takes longest
+            self.add_block(&self.panels[thread], k + other, other, 0, self.matrix.n_rows, self.total)
+        elif self.stage == PACKING:
+            for a in range(share(self.n_packed, part, self.n_parts), share(self.n_packed, part + 1, self.n_parts)):
+                self.matrix.expect(self.rows[min(a + 4, self.n_packed - 1)])
+                self.pack(
+                    self.dense_row(self.rows[a], &self.panels[thread]), self.of_margin(0), sqrt(shared.coupling[a]),
+                    shared.left, a,
+                )
+        elif self.stage == MULTIPLYING:
+            self.multiply(shared, 0, 0, self.n_packed, self.total, part, self.n_parts)
+        elif self.stage == MIRRORING:  # a band of rows at a time, so that each cache line is fetched once
+            for i in range(8 * part + 1, self.order):
+                for j in range(8 * part, min(8 * part + 8, i)):
+                    self.total[j * self.order + i] = self.total[i * self.order + j]
+
+    cdef int share_panels(self) except -1 nogil:
+        cdef double* coupling = self.panels[0].coupling
+        cdef double* waiting = coupling + self.depth
+        cdef Index i, n_rows = self.matrix.n_rows
+        self.n_packed = 0
+        for i in range(n_rows):
+            if i % PANEL_DEPTH == 0:
+                self.loss.couple(self.targets, 0, 0, i, min(i + PANEL_DEPTH, n_rows), waiting)
+            self.rows[self.n_packed], coupling[self.n_packed] = i, waiting[i % PANEL_DEPTH]
+            self.n_packed += waiting[i % PANEL_DEPTH] > 0
+            if self.n_packed == self.depth or i == n_rows - 1:
+                self.stage = PACKING
+                self.launch(self.n_threads)
+                self.stage = MULTIPLYING
+                self.launch(4 * self.n_threads)
+                self.n_packed = 0
+        return 0
+
+    cdef int compute(self, const unsigned char* chosen, double* out) except -1 nogil:
+        """`chosen` marks the coefficients, or is NULL for all. `out` gets a symmetric matrix of their number."""
+        cdef Index k, j, width = self.matrix.n_columns + 1, n_threads = self.n_threads
+        self.order = 0
+        for k in range(self.loss.n_margins):
+            self.starts[k] = self.order
+            for j in range(width):
+                if chosen == NULL or chosen[k * width + j]:
+                    self.columns[self.order] = j
+                    self.order += 1
+        self.starts[self.loss.n_margins], self.size, self.total = self.order, self.order * self.order, out
+        if self.is_small:
+            self.stage, self.n_threads = BY_ROWS, n_threads
+            self.sum_into(out)
+        elif self.loss.n_margins > 1:
+            clear(out, self.size)
+            self.stage = BY_BLOCKS
+            self.launch(self.loss.n_margins * self.loss.n_margins)
+        else:
+            clear(out, self.size)
+            self.share_panels()
+        self.stage, self.n_threads = MIRRORING, n_threads if self.order > MOST_OWN_SIZE else 1
+        self.launch((self.order + 7) // 8)
+        self.n_threads = n_threads
+        return 0
+
+
+def dense_hessian(Matrix matrix, Curvature curvature, const double[::1] centre=None, const double[::1] scale=None):
+    """Given `centre` and `scale`, it is that of (X - centre) * scale, multiplied in float32."""
+    cdef Index size = (matrix.n_columns + 1) * curvature.loss.n_margins
+    cdef Index n_used = matrix.n_rows if curvature.weights is None else np.count_nonzero(curvature.weights)
+    cdef DenseHessian job = DenseHessian(matrix, curvature, size, n_used, scale is not None)
+    cdef double[:, ::1] out = np.empty((size, size))
+    job.centre, job.scale = optional(centre), optional(scale)
     with nogil:
-        for i in range(start, stop):
-            matrix.expect(min(i + ROWS_AHEAD, stop - 1))
-            weight = weights[i]
+        job.compute(NULL, &out[0, 0])
+    return out.base
+
+
+def rescale_gram(double[:, ::1] gram, const double[::1] factors, const double[::1] u, const double[::1] v):
+    """Scale by `factors` on both sides, and add u v.T + v u.T."""
+    cdef Index i, j
+    with nogil:
+        for i in range(gram.shape[0]):
+            for j in range(gram.shape[0]):
+                gram[i, j] = gram[i, j] * (factors[i] * factors[j]) + (u[i] * v[j] + v[i] * u[j])
+
+
+def thinned(const double[::1] influence, const double[::1] weights, double n_sampled):
+    """The weights of a sample of about so many rows, each drawn with a chance in proportion to its influence."""
+    cdef Index i, n_rows = influence.shape[0]
+    cdef double[::1] out = np.empty(n_rows)
+    cdef const double* given = optional(weights)
+    cdef double rate, chance
+    with nogil:
+        rate = n_sampled / max(vector_sum(optional(influence), n_rows), TINY)
+        for i in range(n_rows):
+            chance = min(rate * influence[i], 1.0)
+            out[i] = (1 if given == NULL else given[i]) / chance if uniform(i) < chance else 0
+    return out.base
+
+
+def draw_by_class(const double[::1] y, const double[::1] weights, const double[::1] rates):
+    """Rows, each drawn with its weight times its class's rate; and those chances."""
+    cdef Index i, count = 0
+    cdef Index[::1] rows = np.empty(y.shape[0] + 1, np.intp)
+    cdef double[::1] chances = np.empty(y.shape[0] + 1)
+    with nogil:
+        for i in range(y.shape[0]):
+            rows[count], chances[count] = i, min(rates[<Index>y[i]] * (1 if weights is None else weights[i]), 1.0)
+            count += uniform(~<uint64_t>i) < chances[count]
+    return rows.base[:count].copy(), chances.base[:count].copy()
+
+
+cdef class SparseGram(RowPass):
+    cdef const double* weights
+    cdef Index block_start, block_stop
+    cdef Scratch* others
+
+    cdef void visit(self, Block block, Index thread, double* out) noexcept nogil:
+        cdef double* values = self.others[thread].values
+        cdef int* columns = self.others[thread].columns
+        cdef Index block_size = self.block_stop - self.block_start, intercept = self.matrix.n_columns - block_size
+        cdef Index i, a, b, size, column, in_block, stride = intercept + 2
+        cdef double weight, weighted
+        cdef double* target
+        cdef Row row
+        for i in range(block.start, block.start + block.n_rows):
+            self.matrix.expect(min(i + ROWS_AHEAD, self.matrix.n_rows - 1))
+            weight = self.weights[i]
             if weight == 0:
                 continue
-            row, size, in_block = matrix.row(i, space.scratch), 0, -1
+            row, size, in_block = self.matrix.row(i, self.rooms[thread].scratch), 0, -1
             for a in range(row.size):
                 column = row.columns[a]
-                if block_start <= column < block_stop:
+                if self.block_start <= column < self.block_stop:
                     in_block = a
                 else:
-                    columns[size] = <int>(column - block_size if column >= block_stop else column)
+                    columns[size] = <int>(column - block_size if column >= self.block_stop else column)
                     values[size] = row.values[a]
                     size += 1
             for a in range(size):
-                target, weighted = &out[columns[a], 0], weight * values[a]
+                target, weighted = out + columns[a] * stride, weight * values[a]
                 for b in range(a):
                     target[columns[b]] += weighted * values[b]
                 target[columns[a]] += 0.5 * weighted * values[a]
                 target[intercept] += weighted
-            out[intercept, intercept] += 0.5 * weight
+            out[intercept * stride + intercept] += 0.5 * weight
             if in_block >= 0:
-                target = &out[intercept + 1 + row.columns[in_block] - block_start, 0]
+                target = out + (intercept + 1 + row.columns[in_block] - self.block_start) * stride
                 weighted = weight * row.values[in_block]
                 for b in range(size):
                     target[columns[b]] += weighted * values[b]
@@ -191,17 +346,18 @@ def sparse_gram(
                 target[intercept + 1] += weighted * row.values[in_block]
 
 
-def unpack_gram(
-    const double[:, ::1] lower, const double[::1] factors, const double[::1] u, const double[::1] v, double[:, ::1] out,
-):
-    """out = the symmetric matrix of `lower`, scaled by `factors` on both sides, plus u v.T + v u.T."""
-    cdef Index i, j, band, size = out.shape[0]
-    with nogil:
-        for i in range(size):
-            for j in range(i + 1):
-                out[i, j] = lower[i, j] * factors[i] * factors[j] + (u[i] * v[j] + v[i] * u[j])
-        # Mirrored a band of rows at a time, so that each cache line is fetched once.
-        for band in range(0, size, 8):
-            for i in range(band + 1, size):
-                for j in range(band, min(band + 8, i)):
-                    out[j, i] = out[i, j]
+def sparse_gram(Matrix matrix, const double[::1] weights, Index block_start, Index block_stop):
+    """For a sparse matrix whose columns [block_start, block_stop) never share a row.
+
+    With r other columns, the intercept last among them, the result's [:r, :r] is a matrix A such that A + A.T is their
+    Gram matrix. Each later row belongs to a column of the block: its products with the r others, then its square.
+    """
+    cdef SparseGram job = SparseGram()
+    cdef Index thread, stride = matrix.n_columns - (block_stop - block_start) + 2
+    cdef double work = 2.0 * matrix.n_entries * (1 + matrix.n_entries / max(matrix.n_rows, 1.0))
+    job.weights, job.block_start, job.block_stop = optional(weights), block_start, block_stop
+    job.over(matrix, 1, (matrix.n_columns + 1) * stride, work)
+    job.others = <Scratch*>job.arena.take(job.n_threads * sizeof(Scratch))
+    for thread in range(job.n_threads):
+        job.others[thread] = take_room(job.arena, matrix, 1).scratch
+    return job.result().reshape(-1, stride)

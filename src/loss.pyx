@@ -1,5 +1,39 @@
 # The losses and their derivatives in the margins, a block of rows at a time.
 
+cdef struct Targets:  # of all rows
+    const double* y
+    const double* weights  # NULL if all are one
+    double* state  # a value for each margin and row, from which the loss has its second derivatives
+    Index stride
+
+cdef struct DualMove:
+    double divergence  # at least the weighted Kullback-Leibler divergence of the new probabilities from the old
+    double largest_drop  # the largest share that any probability was asked to lose; more than one is clipped
+
+
+cdef class Loss:
+    """Each method replaces a block's margins, or changes of them, by its result."""
+
+    cdef readonly Index n_margins
+
+    cdef double derive(self, Block block, Targets targets) noexcept nogil:
+        """Return the weighted loss, leave its derivatives, and write the state."""
+        return 0
+
+    cdef void curve(self, Block block, Targets targets) noexcept nogil:
+        """Multiply by the weighted second derivative."""
+
+    cdef void move_dual(self, Block block, Targets targets, DualMove* move) noexcept nogil:
+        """As `curve`, but the change that this makes to the probabilities leaves none of them negative."""
+
+    cdef double conjugate(self, Block block, Targets targets) noexcept nogil:
+        """From `move_dual`'s change to the new probabilities' weighted residuals. Returns their weighted entropy."""
+        return 0
+
+    cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
+        """For some rows, the size of the weighted second derivative by two margins. It is negative if they differ."""
+
+
 cdef inline vd load_weights(const double* weights, Index i, Index count) noexcept nogil:
     """Lanes past `count` get weight zero."""
     cdef double ones[VD]
@@ -11,78 +45,254 @@ cdef inline vd load_weights(const double* weights, Index i, Index count) noexcep
     return splat(1) if count == VD else load_first(&ones[0], count)
 
 
-cdef double binary_loss(
-    const double* z, const double* y, const double* weights, Index n_rows, double* residuals, double* curvature,
+cdef inline vd divergence_bound(vd share) noexcept nogil:
+    """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
+    return splat(0.5) * share * share * (splat(1) + larger(-share, splat(0)))
+
+
+cdef inline vd entropy_term(vd chance) noexcept nogil:
+    """-p log(p)"""
+    return chance * log1p_nonnegative(larger(splat(1) - chance, splat(0)) / larger(chance, splat(1e-300)))
+
+
+cdef double binomial_loss(
+    const double* z, const double* y, const double* weights, Index n_rows, double* residuals, double* state,
 ) noexcept nogil:
-    """Return sum(w * loss) for y in [0, 1], and write w * (p - y) and w * p * (1 - p). `residuals` may be `z`."""
-    cdef vd total = splat(0), margin, target, weight, tail, likelier, rarer, wrong
+    """Return sum(w * loss) for y in [0, 1], and write w * (p - y) and the state. `residuals` may be `z`."""
+    cdef vd total = splat(0), margin, target, weight, tail, rarer, wrong
     cdef Index i = 0, count
     while i < n_rows:
         count = lanes_left(i, n_rows)
         margin, target = load_first(z + i, count), load_first(y + i, count)
         weight = load_weights(weights, i, count)
         tail = exp_nonpositive(-magnitude(margin))
-        likelier = splat(1) / (splat(1) + tail)
-        rarer = tail * likelier
+        rarer = tail / (splat(1) + tail)
         # Working from the rarer outcome keeps relative accuracy however sure the model is.
         wrong = if_less(margin, splat(0), target, splat(1) - target)
         total += weight * (log1p_nonnegative(tail) + wrong * magnitude(margin))
         if residuals != NULL:
             store_first(residuals + i, weight * if_less(margin, splat(0), rarer - wrong, wrong - rarer), count)
-            store_first(curvature + i, weight * rarer * likelier, count)
+            store_first(state + i, with_sign_of(rarer, margin), count)
         i += VD
     return lane_sum(total)
 
 
-cdef double multinomial_loss(
-    double* z, Index stride, Index n_classes, const double* y, const double* weights, Index n_rows,
-    double* probabilities, Index probability_stride,
-) noexcept nogil:
-    """Return sum(w * loss) for class numbers y, write p, and replace the margins by w * (p - [y = k])."""
-    cdef vd total = splat(0), target, weight, own_margin, rest, factor, chance, others, distance
-    cdef Index i = 0, k, count
-    while i < n_rows:
-        count = lanes_left(i, n_rows)
-        target, weight = load_first(y + i, count), load_weights(weights, i, count)
-        subtract_largest(z + i, stride, n_classes)
-        own_margin = splat(0)
-        for k in range(n_classes):
-            own_margin = if_less(magnitude(target - splat(k)), splat(0.5), load(z + k * stride + i), own_margin)
-        rest = exponentiate(z + i, z + i, stride, n_classes)
-        total += weight * (log1p_nonnegative(rest) - own_margin)
-        factor = splat(1) / (splat(1) + rest)
-        # 1 - p for the row's own class, without cancellation.
-        others = if_less(own_margin, splat(0), splat(1) - exp_nonpositive(own_margin) * factor, rest * factor)
-        for k in range(n_classes):
-            chance, distance = load(z + k * stride + i) * factor, magnitude(target - splat(k))
-            store_first(probabilities + k * probability_stride + i, chance, count)
-            store(z + k * stride + i, weight * if_less(distance, splat(0.5), -others, chance))
-        i += VD
-    return lane_sum(total)
+cdef class Binomial(Loss):
+    """The state is the probability of the rarer outcome, with the margin's sign."""
+
+    def __cinit__(self):
+        self.n_margins = 1
+
+    cdef double derive(self, Block block, Targets targets) noexcept nogil:
+        return binomial_loss(
+            block.z, targets.y + block.start, advanced(targets.weights, block.start), block.n_rows, block.z,
+            targets.state + block.start,
+        )
+
+    cdef void curve(self, Block block, Targets targets) noexcept nogil:
+        cdef Index i = 0, count
+        cdef vd rarer, weight
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            rarer = magnitude(load_first(targets.state + block.start + i, count))
+            weight = load_weights(targets.weights, block.start + i, count)
+            store(block.z + i, weight * rarer * (splat(1) - rarer) * load(block.z + i))
+            i += VD
+
+    cdef void move_dual(self, Block block, Targets targets, DualMove* move) noexcept nogil:
+        cdef Index i = 0, count
+        cdef vd divergence = splat(0), drop = splat(0), state, side, rarer, likelier, weight, up, down
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            state = load_first(targets.state + block.start + i, count)
+            weight = load_weights(targets.weights, block.start + i, count)
+            side, rarer = with_sign_of(splat(1), state), magnitude(state)
+            likelier = splat(1) - rarer
+            # The shares by which the rarer outcome grows and the likelier one shrinks.
+            up = if_less(splat(0), weight * rarer, -side * likelier * load(block.z + i), splat(0))
+            down = up * rarer / likelier
+            drop = larger(drop, larger(-up, down))
+            up = larger(up, splat(-1)) / larger(down, splat(1))
+            divergence += weight * (rarer * divergence_bound(up) + likelier * divergence_bound(-up * rarer / likelier))
+            store(block.z + i, -side * weight * rarer * up)
+            i += VD
+        move.divergence += lane_sum(divergence)
+        move.largest_drop = max(move.largest_drop, largest_lane(drop))
+
+    cdef double conjugate(self, Block block, Targets targets) noexcept nogil:
+        cdef Index i = 0, count
+        cdef vd entropy = splat(0), state, side, rarer, weight, target
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            state = load_first(targets.state + block.start + i, count)
+            target = load_first(targets.y + block.start + i, count)
+            weight, side = load_weights(targets.weights, block.start + i, count), with_sign_of(splat(1), state)
+            rarer = magnitude(magnitude(state) - side * load(block.z + i) / larger(weight, splat(1e-300)))
+            entropy += weight * (entropy_term(rarer) + entropy_term(splat(1) - rarer))
+            store(block.z + i, weight * if_less(side, splat(0), rarer - target, (splat(1) - target) - rarer))
+            i += VD
+        return lane_sum(entropy)
+
+    cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
+        cdef Index i
+        for i in range(start, stop):
+            out[i - start] = fabs(targets.state[i]) * (1 - fabs(targets.state[i]))
+        weigh(out, advanced(targets.weights, start), stop - start)
 
 
-cdef void apply_curvature(
-    double* z, Index stride, Index n_classes, const double* curvature, Index curvature_stride, const double* weights,
-    Index n_rows,
-) noexcept nogil:
-    """Multiply changes of the margins by the loss's second derivative, from what the loss kernels wrote."""
-    cdef vd mean, weight
-    cdef Index i = 0, k, count
-    if n_classes == 1:
-        for i in range(n_rows):
-            z[i] *= curvature[i]
-        return
-    while i < n_rows:
-        count = lanes_left(i, n_rows)
-        mean, weight = splat(0), load_weights(weights, i, count)
-        for k in range(n_classes):
-            mean += load_first(curvature + k * curvature_stride + i, count) * load(z + k * stride + i)
-        for k in range(n_classes):
-            store(
-                z + k * stride + i,
-                weight * load_first(curvature + k * curvature_stride + i, count) * (load(z + k * stride + i) - mean),
-            )
-        i += VD
+cdef inline void weigh(double* values, const double* weights, Index size) noexcept nogil:
+    cdef Index i
+    if weights != NULL:
+        for i in range(size):
+            values[i] *= weights[i]
+
+
+cdef inline void centre_changes(Block block, Targets targets, Index i, Index count) noexcept nogil:
+    """Take from one vector of rows their mean change under the probabilities.
+
+    The likeliest class's change goes first: it may be huge, while what is left of it in the end is tiny.
+    """
+    cdef const double* chances = targets.state + block.start + i
+    cdef double* z = block.z + i
+    cdef vd likeliest = splat(0), base = splat(0), mean = splat(0), chance
+    cdef Index k
+    for k in range(block.n_classes):
+        chance = load_first(chances + k * targets.stride, count)
+        base, likeliest = if_less(likeliest, chance, load(z + k * block.stride), base), larger(likeliest, chance)
+    for k in range(block.n_classes):
+        mean += load_first(chances + k * targets.stride, count) * (load(z + k * block.stride) - base)
+    for k in range(block.n_classes):
+        store(z + k * block.stride, (load(z + k * block.stride) - base) - mean)
+
+
+cdef class Multinomial(Loss):
+    """y holds class numbers. The state is the probabilities."""
+
+    def __cinit__(self, Index n_classes):
+        self.n_margins = n_classes
+
+    cdef double derive(self, Block block, Targets targets) noexcept nogil:
+        cdef vd total = splat(0), target, weight, own_margin, rest, factor, chance, others, distance
+        cdef Index i = 0, k, count, stride = block.stride
+        cdef double* z = block.z
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            target = load_first(targets.y + block.start + i, count)
+            weight = load_weights(targets.weights, block.start + i, count)
+            subtract_largest(z + i, stride, block.n_classes)
+            own_margin = splat(0)
+            for k in range(block.n_classes):
+                own_margin = if_less(magnitude(target - splat(k)), splat(0.5), load(z + k * stride + i), own_margin)
+            rest = exponentiate(z + i, z + i, stride, block.n_classes)
+            total += weight * (log1p_nonnegative(rest) - own_margin)
+            factor = splat(1) / (splat(1) + rest)
+            # 1 - p for the row's own class, without cancellation.
+            others = if_less(own_margin, splat(0), splat(1) - exp_nonpositive(own_margin) * factor, rest * factor)
+            for k in range(block.n_classes):
+                chance, distance = load(z + k * stride + i) * factor, magnitude(target - splat(k))
+                store_first(targets.state + k * targets.stride + block.start + i, chance, count)
+                store(z + k * stride + i, weight * if_less(distance, splat(0.5), -others, chance))
+            i += VD
+        return lane_sum(total)
+
+    cdef void curve(self, Block block, Targets targets) noexcept nogil:
+        cdef Index i = 0, k, count
+        cdef vd weight, chance
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            weight = load_weights(targets.weights, block.start + i, count)
+            centre_changes(block, targets, i, count)
+            for k in range(block.n_classes):
+                chance = load_first(targets.state + k * targets.stride + block.start + i, count)
+                store(block.z + k * block.stride + i, weight * chance * load(block.z + k * block.stride + i))
+            i += VD
+
+    cdef void move_dual(self, Block block, Targets targets, DualMove* move) noexcept nogil:
+        cdef Index i = 0, k, count
+        cdef vd divergence = splat(0), drop = splat(0), weight, chance, growth, excess, factor
+        cdef const double* chances
+        cdef double* z
+        while i < block.n_rows:
+            count, z, chances = lanes_left(i, block.n_rows), block.z + i, targets.state + block.start + i
+            weight, excess = load_weights(targets.weights, block.start + i, count), splat(0)
+            centre_changes(block, targets, i, count)
+            for k in range(block.n_classes):
+                chance = load_first(chances + k * targets.stride, count)
+                growth = if_less(splat(0), weight * chance, load(z + k * block.stride), splat(0))
+                drop, excess = larger(drop, -growth), excess + chance * larger(splat(-1) - growth, splat(0))
+                store(z + k * block.stride, larger(growth, splat(-1)))
+            factor = splat(1) / (splat(1) + excess)
+            for k in range(block.n_classes):
+                chance = weight * load_first(chances + k * targets.stride, count)
+                growth = (load(z + k * block.stride) - excess) * factor
+                divergence += chance * divergence_bound(growth)
+                store(z + k * block.stride, chance * growth)
+            i += VD
+        move.divergence += lane_sum(divergence)
+        move.largest_drop = max(move.largest_drop, largest_lane(drop))
+
+    cdef double conjugate(self, Block block, Targets targets) noexcept nogil:
+        cdef Index i = 0, k, count
+        cdef vd entropy = splat(0), weight, inverse, target, chance
+        cdef double* z
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            target = load_first(targets.y + block.start + i, count)
+            weight = load_weights(targets.weights, block.start + i, count)
+            inverse = splat(1) / larger(weight, splat(1e-300))
+            for k in range(block.n_classes):
+                z = block.z + k * block.stride + i
+                chance = load_first(targets.state + k * targets.stride + block.start + i, count) + load(z) * inverse
+                entropy += weight * entropy_term(magnitude(chance))
+                store(z, weight * (chance - if_less(magnitude(target - splat(k)), splat(0.5), splat(1), splat(0))))
+            i += VD
+        return lane_sum(entropy)
+
+    cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
+        cdef const double* state = targets.state + start
+        cdef const double* chances = state + k * targets.stride
+        cdef Index i, rival
+        if k != other:
+            for i in range(stop - start):
+                out[i] = chances[i] * state[other * targets.stride + i]
+        else:
+            for i in range(stop - start):
+                out[i] = chances[i] * (1 - chances[i])
+            for i in range(stop - start):
+                if chances[i] > 1 - 1e-4:  # the subtraction has lost too many digits
+                    out[i] = 0
+                    for rival in range(self.n_margins):
+                        out[i] += chances[i] * state[rival * targets.stride + i] if rival != k else 0
+        weigh(out, advanced(targets.weights, start), stop - start)
+
+
+cdef class Curvature:
+    """A loss with its targets and its state at some point: all that second derivatives need."""
+
+    cdef readonly Loss loss
+    cdef readonly object state
+    cdef readonly Index n_rows
+    cdef Targets targets
+    cdef readonly object y, weights
+
+    def __cinit__(self, Loss loss, y, weights, state=None):
+        """`y` and `weights`, which may be None, are contiguous float64."""
+        cdef cnp.npy_intp shape[2]
+        self.loss, self.y, self.weights, self.n_rows = loss, y, weights, len(y)
+        shape[0], shape[1] = loss.n_margins, self.n_rows
+        self.state = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0) if state is None else state
+        self.targets = Targets(doubles_of(y), doubles_of(weights), doubles_of(self.state), self.n_rows)
+
+    def reweighted(self, weights):
+        return Curvature(self.loss, self.y, weights, self.state)
+
+    def coupling(self, Index k, Index other):
+        """For each row, the size of its weighted second derivative by two margins."""
+        cdef double[::1] out = np.empty(self.n_rows)
+        if self.n_rows:
+            with nogil:
+                self.loss.couple(self.targets, k, other, 0, self.n_rows, &out[0])
+        return out.base
 
 
 def log_loss(const double[::1] z, const double[::1] y, const double[::1] weights):
@@ -90,21 +300,5 @@ def log_loss(const double[::1] z, const double[::1] y, const double[::1] weights
     cdef const double* row_weights = optional(weights)
     cdef double total
     with nogil:
-        total = binary_loss(&z[0], &y[0], row_weights, z.shape[0], NULL, NULL)
+        total = binomial_loss(&z[0], &y[0], row_weights, z.shape[0], NULL, NULL)
     return total
-
-
-def largest_ratio(const double[::1] before, const double[::1] after, double floor):
-    """Return max((before + floor) / (after + floor)), and at least 1: how far any row's curvature has fallen."""
-    cdef vd ratios = splat(1)
-    cdef double lanes[VD]
-    cdef Index i = 0, count, size = before.shape[0]
-    with nogil:
-        while i < size:
-            count = lanes_left(i, size)
-            ratios = larger(
-                ratios, (load_first(&before[i], count) + splat(floor)) / (load_first(&after[i], count) + splat(floor))
-            )
-            i += VD
-        store(lanes, ratios)
-    return max(lanes)

@@ -1,9 +1,5 @@
 # What every kernel needs of X. A new storage format supplies `row`, and may override the two products for speed.
 
-from libc.string cimport memset
-
-import numpy as np
-
 cdef struct Row:
     const double* values
     const int* columns  # NULL when the row holds every column in order
@@ -13,6 +9,7 @@ cdef struct Scratch:
     double* values  # room for the longest row
     int* columns
     double* classes  # room for one value a class, in whole vectors
+    double* panel  # what more the matrix has asked for
 
 cdef struct Block:
     Index start  # first row
@@ -25,6 +22,7 @@ cdef enum:
     BLOCK_ROWS = 256
     BLOCK_MARGINS = 16384
     CACHED_COLUMNS = 65536  # more coefficients than this do not stay in the nearer caches
+    MARGIN_WORK = 16  # the loss of one margin, in multiplications
     ROWS_AHEAD = 12  # how early a kernel that reads row by row asks for one
 
 
@@ -85,7 +83,7 @@ cdef class Matrix:
     cdef readonly Index n_rows, n_columns, n_entries
     cdef readonly bint is_sparse
     cdef readonly Index least_rows  # fewer than this are not worth a part of their own
-    cdef Index longest_row, block_rows
+    cdef Index longest_row, block_rows, panel_size
     cdef bint class_major
 
     @property
@@ -109,6 +107,9 @@ cdef class Matrix:
         """`expect_coefficients` for row i, if they are too many to be in cache. It uses `scratch`."""
         if self.is_sparse and self.n_columns * width > CACHED_COLUMNS and i < self.n_rows:
             expect_coefficients(self.row(i, scratch), coef, width)
+
+    cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
+        """Get ready for the two products with this block."""
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
         """z += X[block] @ coef"""
@@ -140,22 +141,59 @@ cdef class Matrix:
                 add_scaled(total + column_at(row, entry) * n_classes, row.values[entry], scratch.classes, n_classes)
 
 
-cdef class Workspace:
-    """One thread's buffers for one call."""
+cdef struct Room:  # one thread's buffers
+    Block block
+    Scratch scratch
 
+
+cdef Room take_room(Arena arena, Matrix matrix, Index n_classes) except *:
+    cdef Index most_rows = matrix.block_rows if matrix.panel_size else max(1, BLOCK_MARGINS // n_classes)
+    cdef Index stride = round_up(min(matrix.block_rows, most_rows), VD)
+    cdef Index margins = stride * (n_classes + 1), classes = round_up(n_classes, 8)
+    cdef double* memory = arena.doubles(margins + classes + matrix.panel_size + 2 * matrix.longest_row + 2 * CACHE_LINE)
+    cdef double* values = memory + margins + classes + matrix.panel_size
+    clear(memory, margins + classes)  # padding lanes take part in the arithmetic, so they must hold numbers
+    return Room(
+        Block(0, 0, n_classes, memory, stride),
+        Scratch(values, <int*>(values + matrix.longest_row), memory + margins, memory + margins + classes),
+    )
+
+
+cdef class Workspace:
+    """The buffers of a kernel that runs on one thread."""
+
+    cdef Arena arena
     cdef Scratch scratch
-    cdef Block block
-    cdef object memory
 
     def __cinit__(self, Matrix matrix, Index n_classes=1):
-        cdef Index stride = round_up(min(matrix.block_rows, max(1, BLOCK_MARGINS // n_classes)), VD)
-        cdef Index margins = stride * (n_classes + 1), classes = round_up(n_classes, VD)
-        cdef double[::1] memory = np.empty(margins + classes + 2 * matrix.longest_row + 2 * CACHE_LINE)
-        cdef double* aligned = &memory[0] + (-<size_t>&memory[0]) % CACHE_LINE // sizeof(double)
-        # Padding lanes take part in the arithmetic, so they must hold numbers.
-        memset(aligned, 0, (margins + classes) * sizeof(double))
-        self.memory = memory.base
-        self.block = Block(0, 0, n_classes, aligned, stride)
-        self.scratch.classes = aligned + margins
-        self.scratch.values = self.scratch.classes + classes
-        self.scratch.columns = <int*>(self.scratch.values + matrix.longest_row)
+        self.arena = Arena()
+        self.scratch = take_room(self.arena, matrix, n_classes).scratch
+
+
+cdef class RowPass(Summation):
+    """A sum over the blocks of a matrix's rows."""
+
+    cdef Matrix matrix
+    cdef Room* rooms
+
+    cdef void visit(self, Block block, Index thread, double* total) noexcept nogil:
+        pass
+
+    cdef int over(self, Matrix matrix, Index n_classes, Index size, double work=0) except -1:
+        """Prepare a result of this size. `work` is by default that of a product with the matrix."""
+        cdef Index thread
+        work = work or (matrix.n_entries * (4.0 if matrix.is_sparse else 1) + MARGIN_WORK * matrix.n_rows) * n_classes
+        self.prepare(size, count_parts(matrix.n_rows // max(matrix.least_rows, 1), work, size))
+        self.matrix, self.rooms = matrix, <Room*>self.arena.take(self.n_threads * sizeof(Room))
+        for thread in range(self.n_threads):
+            self.rooms[thread] = take_room(self.arena, matrix, n_classes)
+        return 0
+
+    cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
+        cdef Block block = self.rooms[thread].block
+        cdef Index stop = share(self.matrix.n_rows, part + 1, self.n_terms)
+        block.start = share(self.matrix.n_rows, part, self.n_terms)
+        while block.start < stop:
+            block.n_rows = min(block.stride, stop - block.start)
+            self.visit(block, thread, total)
+            block.start += block.n_rows

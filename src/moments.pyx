@@ -1,21 +1,5 @@
 # Sums of squares along columns and rows.
 
-cdef void add_dense_sums(
-    Dense matrix, Block room, const double* weights, double* totals, Index n_sums, Index start, Index stop,
-) noexcept nogil:
-    cdef Index i, which
-    cdef Block block
-    for i in range(room.stride):
-        room.z[i] = 1
-    while start < stop:
-        block = block_at(room, start, stop)
-        if weights != NULL:
-            block.z, block.stride = <double*>weights + start, matrix.n_rows
-        for which in range(n_sums):
-            matrix.product(block, totals + which * block.n_classes * (matrix.n_columns + 1), True, (which + 1) % 3)
-        start += block.n_rows
-
-
 cdef inline void add_row_sums(
     Row row, const double* weight, Index n_classes, double* totals, Index n_sums,
 ) noexcept nogil:
@@ -32,57 +16,80 @@ cdef inline void add_row_sums(
                 target[k * n_sums + 2] += weight[k] * (x != 0)
 
 
-def column_sums(Matrix matrix, const double[:, ::1] weights, double[::1] totals, Index start, Index stop):
-    """totals[j, k] += sum_i w[k, i] * (x, x², [x != 0]) over rows [start, stop); the last only if there is room.
+cdef class ColumnSums(RowPass):
+    cdef const double* weights
+    cdef Index n_sums
+    cdef Dense dense
 
-    `totals` is in the matrix's order, with a spare row as for an intercept.
+    cdef void visit(self, Block block, Index thread, double* totals) noexcept nogil:
+        cdef Index i, k, which, n_classes = block.n_classes, n_rows = self.matrix.n_rows
+        cdef Scratch scratch = self.rooms[thread].scratch
+        cdef double* weight = scratch.classes
+        cdef Row row
+        if self.dense is not None:
+            for i in range(block.stride):
+                block.z[i] = 1
+            if self.weights != NULL:
+                block.z, block.stride = <double*>self.weights + block.start, n_rows
+            for which in range(self.n_sums):
+                self.dense.product(block, totals + which * (self.size // self.n_sums), True, (which + 1) % 3)
+            return
+        for i in range(block.start, block.start + block.n_rows):
+            self.matrix.expect(min(i + ROWS_AHEAD, n_rows - 1))
+            self.matrix.expect_columns(i + 1, totals, n_classes * self.n_sums, scratch)
+            row = self.matrix.row(i, scratch)
+            for k in range(n_classes):
+                weight[k] = 1 if self.weights == NULL else self.weights[k * n_rows + i]
+            if n_classes == 1:  # constants, for the compiler to unroll the usual cases
+                add_row_sums(row, weight, 1, totals, self.n_sums)
+            elif self.n_sums == 2:
+                add_row_sums(row, weight, n_classes, totals, 2)
+            else:
+                add_row_sums(row, weight, n_classes, totals, self.n_sums)
+
+
+def column_sums(Matrix matrix, const double[:, ::1] weights, Index n_sums):
+    """totals[j, k] = the first `n_sums` of sum_i w[k, i] * (x, x², [x != 0]), in the matrix's order.
+
+    It has a spare row, as for an intercept.
     """
-    cdef Index i, k, n_classes = 1 if weights is None else weights.shape[0]
-    cdef Index n_sums = totals.shape[0] // ((matrix.n_columns + 1) * n_classes)
-    cdef Workspace space = Workspace(matrix, n_classes)
-    cdef double* weight = space.scratch.classes
-    cdef const double* given = NULL if weights is None else &weights[0, 0]
-    cdef bint is_dense = isinstance(matrix, Dense)
-    cdef Row row
-    with nogil:
-        if is_dense:
-            add_dense_sums(<Dense>matrix, space.block, given, &totals[0], n_sums, start, stop)
-        else:
-            for i in range(start, stop):
-                matrix.expect(min(i + ROWS_AHEAD, stop - 1))
-                matrix.expect_columns(i + 1, &totals[0], n_classes * n_sums, space.scratch)
-                row = matrix.row(i, space.scratch)
-                for k in range(n_classes):
-                    weight[k] = 1 if given == NULL else given[k * matrix.n_rows + i]
-                if n_classes == 1:  # constants, for the compiler to unroll the usual cases
-                    add_row_sums(row, weight, 1, &totals[0], n_sums)
-                elif n_sums == 2:
-                    add_row_sums(row, weight, n_classes, &totals[0], 2)
-                else:
-                    add_row_sums(row, weight, n_classes, &totals[0], n_sums)
+    cdef Index n_classes = 1 if weights is None else weights.shape[0]
+    cdef ColumnSums job = ColumnSums()
+    job.weights, job.n_sums = NULL if weights is None else &weights[0, 0], n_sums
+    job.dense = matrix if isinstance(matrix, Dense) else None
+    job.over(matrix, n_classes, (matrix.n_columns + 1) * n_classes * n_sums)
+    return job.result()
 
 
-def row_norms(
-    Matrix matrix, const double[::1] centre, const double[::1] factors, double[::1] out, Index start, Index stop,
-):
-    """out[i] = sum_j factors[j] * (x[i, j] - centre[j])² over the stored entries; sparse rows are not centred."""
-    cdef Workspace space = Workspace(matrix)
-    cdef Index i, j, count
-    cdef vd total, distance
-    cdef Row row
-    with nogil:
-        for i in range(start, stop):
-            row = matrix.row(i, space.scratch)
+cdef class RowNorms(RowPass):
+    cdef const double[::1] centre, factors
+    cdef double[::1] out
+
+    cdef void visit(self, Block block, Index thread, double* unused) noexcept nogil:
+        cdef Index i, j, count
+        cdef vd total, distance
+        cdef double sparse_total
+        cdef Row row
+        for i in range(block.start, block.start + block.n_rows):
+            row, j, total, sparse_total = self.matrix.row(i, self.rooms[thread].scratch), 0, splat(0), 0
             if row.columns != NULL:
-                out[i] = 0
                 for j in range(row.size):
-                    out[i] += factors[row.columns[j]] * row.values[j] * row.values[j]
+                    sparse_total += self.factors[row.columns[j]] * row.values[j] * row.values[j]
+                self.out[i] = sparse_total
                 continue
-            matrix.expect(min(i + 4, stop - 1))
-            j, total = 0, splat(0)
+            self.matrix.expect(min(i + 4, self.matrix.n_rows - 1))
             while j < row.size:
                 count = lanes_left(j, row.size)
-                distance = load_first(row.values + j, count) - load_first(&centre[j], count)
-                total += load_first(&factors[j], count) * distance * distance
+                distance = load_first(row.values + j, count) - load_first(&self.centre[j], count)
+                total += load_first(&self.factors[j], count) * distance * distance
                 j += VD
-            out[i] = lane_sum(total)
+            self.out[i] = lane_sum(total)
+
+
+def row_norms(Matrix matrix, const double[::1] centre, const double[::1] factors):
+    """For each row, sum_j factors[j] * (x[j] - centre[j])² over the stored entries; sparse rows are not centred."""
+    cdef RowNorms job = RowNorms()
+    job.centre, job.factors, job.out = centre, factors, np.empty(matrix.n_rows)
+    job.over(matrix, 1, 0)
+    job.result()
+    return job.out.base

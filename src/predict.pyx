@@ -1,10 +1,5 @@
 # Prediction: a threaded pass for batches, and one call with no Python around it for a few rows.
 
-cimport numpy as cnp
-from libc.math cimport NAN
-
-cnp.import_array()
-
 cpdef enum Output:
     MARGINS = 0
     PROBABILITIES = 1
@@ -73,30 +68,36 @@ cdef void margins_by_class(
         matrix.add_margins(single, coef + k * matrix.n_columns, scratch)
 
 
+cdef class Prediction(RowPass):
+    cdef const double* coef
+    cdef const double* intercept
+    cdef const double* offset
+    cdef double[:, ::1] out
+    cdef Output output
+    cdef bint one_versus_rest
+
+    cdef void visit(self, Block block, Index thread, double* n_bad) noexcept nogil:
+        if self.intercept == NULL:
+            compute_margins(self.matrix, block, self.coef, self.offset, self.rooms[thread].scratch)
+        else:
+            margins_by_class(self.matrix, block, self.coef, self.intercept, self.offset, self.rooms[thread].scratch)
+        if not finish_block(block, self.output, self.one_versus_rest, &self.out[block.start, 0]):
+            n_bad[0] += 1
+
+
 def predict(
     Matrix matrix, const double[::1] coef, const double[::1] offset, Output output, double[:, ::1] out,
-    Index start, Index stop, const double[::1] intercept=None, bint one_versus_rest=False,
+    const double[::1] intercept=None, bint one_versus_rest=False,
 ):
-    """Fill rows [start, stop) of `out`; return whether their margins were all finite.
+    """Fill `out`; return whether the margins were all finite.
 
     With `intercept`, `coef` is not in the matrix's order but as in scikit-learn: a row for each class.
     """
-    cdef const double* offsets = optional(offset)
-    cdef const double* intercepts = optional(intercept)
-    cdef Index n_classes = coef.shape[0] // (matrix.n_columns + (intercepts == NULL))
-    cdef Workspace space = Workspace(matrix, n_classes)
-    cdef bint finite = True
-    cdef Block block
-    with nogil:
-        while start < stop:
-            block = block_at(space.block, start, stop)
-            if intercepts == NULL:
-                compute_margins(matrix, block, &coef[0], offsets, space.scratch)
-            else:
-                margins_by_class(matrix, block, &coef[0], intercepts, offsets, space.scratch)
-            finite &= finish_block(block, output, one_versus_rest, &out[start, 0])
-            start += block.n_rows
-    return finite
+    cdef Prediction job = Prediction()
+    job.coef, job.intercept, job.offset = &coef[0], optional(intercept), optional(offset)
+    job.out, job.output, job.one_versus_rest = out, output, one_versus_rest
+    job.over(matrix, coef.shape[0] // (matrix.n_columns + (intercept is None)), 1)
+    return job.result()[0] == 0
 
 
 # The rest reads users' objects directly. Each reader checks all that it relies on, and declines anything else.

@@ -19,7 +19,7 @@ cdef class Shifted(Matrix):
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         cdef Index entry, column, size = self.longest_row - self.inner.longest_row
         # The shifted columns come first, so the inner row is read from further along the same buffers.
-        cdef Row row = self.inner.row(i, Scratch(scratch.values + size, scratch.columns + size, scratch.classes))
+        cdef Row row = self.inner.row(i, Scratch(scratch.values + size, scratch.columns + size, NULL, NULL))
         cdef const double* shift = &self.shift[0]
         if row.columns == NULL:
             for column in range(row.size):

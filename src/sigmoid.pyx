@@ -5,6 +5,10 @@ cdef inline vd sigmoid_of(vd z) noexcept nogil:
     return if_less(z, splat(0), tail, splat(1)) / (splat(1) + tail)
 
 
+cdef inline double scalar_sigmoid(double z) noexcept nogil:
+    return 1 / (1 + exp(-z))
+
+
 cdef inline vd log_sigmoid_of(vd z) noexcept nogil:
     return -(larger(-z, splat(0)) + log1p_nonnegative(exp_nonpositive(-magnitude(z))))
 
@@ -49,17 +53,37 @@ cdef void softmax_block(double* z, Index stride, Index n_classes, Index n_rows, 
         i += VD
 
 
+cdef void sigmoids(const real* z, real* out, Index size) noexcept nogil:
+    cdef Index i = 0, lane
+    cdef double lanes[VD]
+    while i + VD <= size:
+        store(lanes, sigmoid_of(load(z + i)))
+        for lane in range(VD):
+            out[i + lane] = <real>lanes[lane]
+        i += VD
+    if i < size:
+        store(lanes, sigmoid_of(load_first(z + i, size - i)))
+        for lane in range(size - i):
+            out[i + lane] = <real>lanes[lane]
+
+
+cdef class Sigmoids(Job):
+    cdef const void* z
+    cdef void* out
+    cdef Index size
+    cdef bint single
+
+    cdef void run(self, Index part, Index thread) noexcept nogil:
+        cdef Index start = share(self.size, part, self.n_parts), stop = share(self.size, part + 1, self.n_parts)
+        if self.single:
+            sigmoids(<const float*>self.z + start, <float*>self.out + start, stop - start)
+        else:
+            sigmoids(<const double*>self.z + start, <double*>self.out + start, stop - start)
+
+
 def sigmoid(const real[::1] z, real[::1] out):
     """out = 1 / (1 + exp(-z))"""
-    cdef Index i = 0, lane, size = z.shape[0]
-    cdef double lanes[VD]
-    with nogil:
-        while i + VD <= size:
-            store(lanes, sigmoid_of(load(&z[i])))
-            for lane in range(VD):
-                out[i + lane] = <real>lanes[lane]
-            i += VD
-        if i < size:
-            store(lanes, sigmoid_of(load_first(&z[i], size - i)))
-            for lane in range(size - i):
-                out[i + lane] = <real>lanes[lane]
+    cdef Sigmoids job = Sigmoids()
+    if z.shape[0]:
+        job.z, job.out, job.size, job.single = &z[0], &out[0], z.shape[0], real is float
+        job.start(count_parts(job.size, 4.0 * job.size))

@@ -27,6 +27,7 @@ typedef double vd __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 typedef float vf_half __attribute__((vector_size(VECTOR_BYTES / 2)));
 typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vwords __attribute__((vector_size(VECTOR_BYTES)));
 #define WIDEN(v) __builtin_convertvector(v, vd)
 #define BLEND(mask, yes, no) ((vd)(((vbits)(mask) & (vbits)(yes)) | (~(vbits)(mask) & (vbits)(no))))
 #define prefetch(address) __builtin_prefetch(address, 0, 2)
@@ -41,6 +42,7 @@ typedef double vd;
 typedef float vf;
 typedef float vf_half;
 typedef uint64_t vbits;
+typedef uint32_t vwords;
 #define WIDEN(v) ((vd)(v))
 #define BLEND(mask, yes, no) ((mask) ? (yes) : (no))
 #define prefetch(address) ((void)0)
@@ -50,10 +52,10 @@ typedef uint64_t vbits;
 /* Tiles are as large as the register file allows. */
 #if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define CLASS_TILE 5
-#define GRAM_TILE (VF >= 8 ? 8 : VF >= 2 ? 2 : 1)
+#define TILE_ROWS (VF >= 8 ? 8 : VF >= 2 ? 2 : 1)
 #else
 #define CLASS_TILE 2
-#define GRAM_TILE (VF >= 8 ? 4 : VF >= 2 ? 2 : 1)
+#define TILE_ROWS (VF >= 8 ? 4 : VF >= 2 ? 2 : 1)
 #endif
 
 /* Subtracting zero broadcasts, and is exact even for a negative zero. */
@@ -101,6 +103,7 @@ PRIMITIVE vd if_less(vd a, vd b, vd yes, vd no) { return BLEND(a < b, yes, no); 
 PRIMITIVE vbits bits_of(vd v) { vbits b; memcpy(&b, &v, sizeof b); return b; }
 PRIMITIVE vd from_bits(vbits b) { vd v; memcpy(&v, &b, sizeof v); return v; }
 PRIMITIVE vd magnitude(vd v) { return from_bits(bits_of(v) & 0x7fffffffffffffffu); }
+PRIMITIVE vd with_sign_of(vd size, vd sign) { return from_bits(bits_of(size) | (bits_of(sign) & 0x8000000000000000u)); }
 PRIMITIVE vd larger(vd a, vd b) { return if_less(a, b, b, a); } /* NaN in `a` comes through */
 
 /* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2. */
@@ -118,6 +121,47 @@ PRIMITIVE vd exp_nonpositive(vd x) {
     vd series = ((odd * r + even) * r2 + r) + 1.0;
     /* Scaling in two steps lets subnormal results round once. */
     return series * from_bits((bits_of(shifted) + (1023 + 64)) << 52) * 0x1p-64;
+}
+
+/* The few things that the dual method does in float32. */
+#if VECTOR_BYTES == 64
+PRIMITIVE vf larger_floats(vf a, vf b) { return _mm512_max_ps(a, b); }
+PRIMITIVE float floats_sum(vf v) { return _mm512_reduce_add_ps(v); }
+PRIMITIVE float floats_largest(vf v) { return _mm512_reduce_max_ps(v); }
+#elif VECTOR_BYTES == 32
+#define FOLD(v, join) \
+    __m128 s = join(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1)); \
+    s = join(s, _mm_movehl_ps(s, s)); \
+    return join(s, _mm_movehdup_ps(s))[0]
+PRIMITIVE vf larger_floats(vf a, vf b) { return _mm256_max_ps(a, b); }
+PRIMITIVE float floats_sum(vf v) { FOLD(v, _mm_add_ps); }
+PRIMITIVE float floats_largest(vf v) { FOLD(v, _mm_max_ps); }
+#else
+PRIMITIVE vf larger_floats(vf a, vf b) {
+    float x[VF], y[VF];
+    store_floats(x, a), store_floats(y, b);
+    for (int i = 0; i < VF; i++) x[i] = x[i] > y[i] ? x[i] : y[i];
+    return load_floats(x);
+}
+PRIMITIVE float floats_sum(vf v) { float x[VF]; store_floats(x, v); for (int i = 1; i < VF; i++) x[0] += x[i]; return x[0]; }
+PRIMITIVE float floats_largest(vf v) {
+    float x[VF];
+    store_floats(x, v);
+    for (int i = 1; i < VF; i++) x[0] = x[0] > x[i] ? x[0] : x[i];
+    return x[0];
+}
+#endif
+
+/* exp(x) for x <= 0, to six digits. It stops at exp(-40), so that no product of two is subnormal. */
+PRIMITIVE vf exp_floats(vf x) {
+    const float rounder = 0x1.8p23f;
+    x = larger_floats(x, splat_floats(-40.0f));
+    vf shifted = x * 1.44269504f + rounder, r = x - (shifted - rounder) * 0.693147181f, power;
+    vwords bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits + 127) << 23;
+    memcpy(&power, &bits, sizeof power);
+    return (((((r * (1.0f / 120) + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f) * power;
 }
 
 /* log(1 + t) for finite t >= 0, as k ln(2) + 2 atanh(s) with |s| < 0.172. */

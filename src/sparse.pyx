@@ -1,6 +1,5 @@
 # Compressed sparse rows. The sparse dot products themselves are `row_dot` and `row_add`, shared by all formats.
 
-from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport qsort
 
 ctypedef fused integer:
@@ -170,25 +169,34 @@ cdef int compare_columns(const void* a, const void* b) noexcept nogil:
     return (<const int*>a)[0] - (<const int*>b)[0]
 
 
-def next_neighbours(Matrix matrix, int[::1] neighbours, Index start, Index stop):
-    """Lower neighbours[j] to the nearest later column that shares a row with column j."""
-    cdef Workspace space = Workspace(matrix)
-    cdef int* ordered = space.scratch.columns
-    cdef Index i, entry
-    cdef Row row
-    cdef bint rising
-    with nogil:
-        for i in range(start, stop):
-            matrix.expect(min(i + ROWS_AHEAD, stop - 1))
-            row = matrix.row(i, space.scratch)
-            rising = True
+cdef class Neighbours(RowPass):
+    cdef int[:, ::1] nearest  # a row for each thread
+
+    cdef void visit(self, Block block, Index thread, double* unused) noexcept nogil:
+        cdef Scratch scratch = self.rooms[thread].scratch
+        cdef int* nearest = &self.nearest[thread, 0]
+        cdef Index i, entry
+        cdef Row row
+        cdef bint rising
+        for i in range(block.start, block.start + block.n_rows):
+            self.matrix.expect(min(i + ROWS_AHEAD, self.matrix.n_rows - 1))
+            row, rising = self.matrix.row(i, scratch), True
             for entry in range(1, row.size):
                 rising &= row.columns[entry - 1] < row.columns[entry]
             if not rising:
                 for entry in range(row.size):
-                    ordered[entry] = row.columns[entry]
-                qsort(ordered, row.size, sizeof(int), compare_columns)
-                row.columns = ordered
+                    scratch.columns[entry] = row.columns[entry]
+                qsort(scratch.columns, row.size, sizeof(int), compare_columns)
+                row.columns = scratch.columns
             for entry in range(1, row.size):
-                if row.columns[entry] < neighbours[row.columns[entry - 1]]:
-                    neighbours[row.columns[entry - 1]] = row.columns[entry]
+                if row.columns[entry] < nearest[row.columns[entry - 1]]:
+                    nearest[row.columns[entry - 1]] = row.columns[entry]
+
+
+def next_neighbours(Matrix matrix):
+    """For each column, the nearest later one that shares a row with it, or n_columns."""
+    cdef Neighbours job = Neighbours()
+    job.over(matrix, 1, 0)
+    job.nearest = np.full((job.n_threads, matrix.n_columns), matrix.n_columns, np.intc)
+    job.result()
+    return job.nearest.base.min(axis=0)

@@ -1,5 +1,14 @@
 # The primitives of simd.h, and the vector loops that several kernels share.
 
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+cnp.import_array()
+
 ctypedef Py_ssize_t Index
 
 ctypedef fused real:
@@ -10,7 +19,7 @@ cdef extern from "simd.h" nogil:
     # Declared as scalars so that Cython allows arithmetic on them.
     ctypedef double vd
     ctypedef float vf
-    enum: VD, VF, CLASS_TILE, GRAM_TILE
+    enum: VD, VF, CLASS_TILE, TILE_ROWS
     vd splat(double)
     vf splat_floats(float)
     vd load_doubles(const double*)
@@ -25,6 +34,11 @@ cdef extern from "simd.h" nogil:
     vd if_less(vd a, vd b, vd yes, vd no)
     vd magnitude(vd)
     vd larger(vd, vd)
+    vd with_sign_of(vd size, vd sign)
+    vf larger_floats(vf, vf)
+    float floats_sum(vf)
+    float floats_largest(vf)
+    vf exp_floats(vf)
     vd exp_nonpositive(vd)
     vd log1p_nonnegative(vd)
     void prefetch(const void*)
@@ -33,6 +47,46 @@ cdef extern from "simd.h" nogil:
 
 cdef enum:
     CACHE_LINE = 64
+
+
+# A tile's size is the size of a type, which makes it a constant that the C compiler unrolls on.
+cdef struct One:
+    char size[1]
+cdef struct Two:
+    char size[2]
+cdef struct Three:
+    char size[3]
+cdef struct Four:
+    char size[4]
+cdef struct Five:
+    char size[5]
+
+
+cdef class Arena:
+    """Buffers that start on a cache line, and live as long as this does."""
+
+    cdef list arrays
+
+    def __cinit__(self):
+        self.arrays = []
+
+    cdef void* take(self, Index n_bytes) except NULL:
+        cdef cnp.npy_intp size = n_bytes + CACHE_LINE
+        self.arrays.append(array := cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0))
+        return aligned(cnp.PyArray_DATA(array))
+
+    cdef double* doubles(self, Index count) except NULL:
+        return <double*>self.take(count * sizeof(double))
+
+    cdef double* zeros(self, Index count) except NULL:
+        return <double*>memset(self.doubles(count), 0, count * sizeof(double))
+
+    cdef Index* indices(self, Index count) except NULL:
+        return <Index*>self.take(count * sizeof(Index))
+
+
+cdef inline void* aligned(void* address) noexcept nogil:
+    return <char*>address + (-<size_t>address) % CACHE_LINE
 
 
 def cpu_level():
@@ -63,7 +117,7 @@ cdef inline Index round_up(Index count, Index multiple) noexcept nogil:
 
 
 cdef inline const double* optional(const double[::1] values) noexcept nogil:
-    if values is None:
+    if values is None or values.shape[0] == 0:
         return NULL
     return &values[0]
 
@@ -101,3 +155,62 @@ cdef inline void add_scaled(double* total, double factor, const double* x, Index
         i += VD
     if i < size:
         store_first(total + i, load_first(total + i, size - i) + splat(factor) * load_first(x + i, size - i), size - i)
+
+
+cdef inline void clear(double* values, Index size) noexcept nogil:
+    memset(values, 0, size * sizeof(double))
+
+
+cdef inline double largest_lane(vd values) noexcept nogil:
+    cdef double lanes[VD]
+    cdef Index lane
+    store(lanes, values)
+    for lane in range(1, VD):
+        lanes[0] = max(lanes[0], lanes[lane])
+    return lanes[0]
+
+
+cdef inline double uniform(uint64_t number) noexcept nogil:
+    """A draw from (0, 1) that depends on `number` alone, by SplitMix64's mixing."""
+    number = (number + 1) * 0x9e3779b97f4a7c15ULL
+    number = (number ^ (number >> 30)) * 0xbf58476d1ce4e5b9ULL
+    number = (number ^ (number >> 27)) * 0x94d049bb133111ebULL
+    return (<int64_t>(number >> 12) + 0.5) * (1.0 / 4503599627370496.0)
+
+
+cdef inline double vector_sum(const double* values, Index size) noexcept nogil:
+    cdef vd total = splat(0)
+    cdef Index i = 0
+    while i + VD <= size:
+        total += load(values + i)
+        i += VD
+    return lane_sum(total + load_first(values + i, size - i) if i < size else total)
+
+
+cdef double* doubles_of(object array) except? NULL:
+    """The values of a contiguous float64 array, much sooner than through a memoryview. None gives NULL."""
+    if array is None:
+        return NULL
+    if not (cnp.PyArray_ISCARRAY_RO(<cnp.ndarray?>array) and cnp.PyArray_TYPE(array) == cnp.NPY_DOUBLE):
+        raise ValueError("The array is not contiguous float64.")
+    return <double*>cnp.PyArray_DATA(array)
+
+
+def centre_rows(double[:, ::1] values):
+    """Take from each row its mean."""
+    cdef Index i, k, width = values.shape[1]
+    cdef double mean
+    with nogil:
+        for i in range(values.shape[0]):
+            mean = vector_sum(&values[i, 0], width) / width
+            for k in range(width):
+                values[i, k] -= mean
+
+
+def add_multiple(total, double factor, values):
+    """total += factor * values, for contiguous arrays of one shape."""
+    cdef double* target = doubles_of(total)
+    cdef const double* source = doubles_of(values)
+    cdef Index size = min(cnp.PyArray_SIZE(total), cnp.PyArray_SIZE(values))
+    with nogil:
+        add_scaled(target, factor, source, size)

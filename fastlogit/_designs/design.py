@@ -1,27 +1,28 @@
 """The interface between solvers and data.
 
-Coefficients are (n_columns + 1) x n_margins arrays with the intercepts in the last row. A binary problem has one
-margin a row, and a multinomial one has one for each class. Below, X includes its column of ones.
+Coefficients are (n_columns + 1) x n_margins arrays with the intercepts in the last row. A Hessian lists them margin by
+margin. Below, X includes its column of ones.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._designs.gram import Gram, GramPlan
-from fastlogit._types import Floats, Indices, Mask
+from fastlogit._losses import Loss, loss_for
+from fastlogit._types import Floats, Indices
 
 if TYPE_CHECKING:
     from fastlogit._designs.local import LocalDesign
 
 Sum = TypeVar("Sum")
-ClassPairs = Sequence[tuple[int, int]]
 
 
 @dataclass
@@ -58,16 +59,34 @@ class Moments:
         return np.maximum(self.squares - self.sums * self.mean, 1e-15 * self.squares)
 
 
+@dataclass(frozen=True)
+class DualChange:
+    """What a step does to the rows' probabilities, to first order and within [0, 1], as sums over the rows."""
+
+    gradient: Floats  # the change of X.T @ (w (p - y))
+    divergence: float  # at least Σ w KL(new, old)
+    largest_drop: float  # the largest share that any probability was asked to lose
+
+    def __add__(self, other: DualChange) -> DualChange:
+        drop = max(self.largest_drop, other.largest_drop)
+        return DualChange(self.gradient + other.gradient, self.divergence + other.divergence, drop)
+
+
 class Design(ABC):
+    loss: Loss
     n_rows: int
     n_columns: int
-    n_margins: int
     n_entries: int  # stored values of X
     is_sparse: bool
     has_offset: bool
     class_totals: Floats  # the weight in each class
     least_weight: float  # of the rows that have any
-    gram_is_free = False  # whether `grams` needs no pass of its own after its first call
+    reading_cost = 0.0  # what a pass costs beside its arithmetic, in nanoseconds
+    in_memory: LocalDesign | None = None  # the design with random access to its rows, if there is such a thing
+
+    @property
+    def n_margins(self) -> int:
+        return self.loss.n_margins
 
     @abstractmethod
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
@@ -78,24 +97,36 @@ class Design(ABC):
         """The design whose parts are changed so. `facts` are the attributes that this alters."""
 
     @abstractmethod
-    def evaluate(self, coef: Floats) -> Point:
-        """Σ w loss(X @ coef + offset) and its gradient, in one pass."""
+    def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
+        """Σ w loss(X @ coef + offset) and its gradient, in one pass. `plan` announces a call of `hessian` there."""
 
     @abstractmethod
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
         """H @ direction, for the Hessian of the loss at `point`."""
 
     @abstractmethod
-    def grams(self, point: Point, plan: GramPlan, pairs: ClassPairs = ((0, 0),)) -> list[Gram]:
-        """X.T @ diag(h) @ X for each pair (k, l): h = w p[k] (1 - p[k]) if k = l, else w p[k] p[l]."""
+    def hessian(self, point: Point, plan: GramPlan, columns: Indices | None = None) -> Gram:
+        """H itself, or its part among some columns and the intercepts. It must not be written to."""
+
+    @abstractmethod
+    def margin_blocks(self, point: Point, plan: GramPlan) -> list[Gram]:
+        """Each margin's own block of H."""
 
     @abstractmethod
     def curvature_moments(self, point: Point) -> Moments:
-        """The columns' moments under the weights w p[k] (1 - p[k]): the Hessian's diagonal and intercept rows."""
+        """The columns' moments under each margin's curvature: H's diagonal, and its blocks' intercept rows."""
 
     @abstractmethod
-    def drift(self, before: Point, after: Point, floor: float) -> float:
-        """The largest factor by which any row's curvature, plus `floor` times its weight, fell between two points."""
+    def dual_change(self, point: Point, step: Floats) -> DualChange: ...
+
+    def gradient_magnitudes(self, coef: Floats) -> Floats:
+        """The gradient with each row's term taken as positive."""
+        return self.total(lambda part: part.gradient_magnitudes(coef))
+
+    def advantages(self, direction: Floats) -> Floats:
+        """How far a direction moves the rows toward their own classes: see the kernel of this name."""
+        larger: Callable[[Floats, Floats], Floats] = np.maximum
+        return self.total(lambda part: part.advantages(direction), larger)
 
     @cached_property
     def moments(self) -> Moments:
@@ -114,15 +145,17 @@ class Design(ABC):
     def diagonal_block(self) -> slice:
         """The longest range of a sparse design's columns of which no two share a row, such as a one-hot variable."""
         nearer: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.minimum
-        neighbours = self.total(lambda part: part.next_neighbours(), nearer)
+        neighbours = self.total(lambda part: _native.next_neighbours(part.matrix), nearer)
         stops = np.minimum.accumulate(neighbours[::-1])[::-1]
         start = int((stops - np.arange(self.n_columns, dtype=stops.dtype)).argmax())
         return slice(start, int(stops[start]))
 
     def columns(self, columns: Indices) -> Design:
-        """The design of some columns, in rising order."""
+        """The design of some columns, in rising order. There may be none."""
+        if len(columns) == self.n_columns:
+            return self
         subset = self.derived(
-            lambda part: part.with_storage(part.storage.columns(columns)),
+            lambda part: part.with_columns(columns),
             n_columns=len(columns),
             n_entries=self.n_entries * len(columns) // self.n_columns,
         )
@@ -137,10 +170,4 @@ class Design(ABC):
     def one_versus_rest(self, k: int) -> Design:
         """The binary design of class k against the others."""
         totals = np.array([np.delete(self.class_totals, k).sum(), self.class_totals[k]])
-        return self.derived(lambda part: part.against_rest(k), n_margins=1, class_totals=totals)
-
-    def classes(self, kept: Mask) -> Design:
-        """The design of two or more classes. The others must have no weight."""
-        n_margins = 1 if kept.sum() == 2 else int(kept.sum())
-        totals = self.class_totals[kept]
-        return self.derived(lambda part: part.with_classes(kept), n_margins=n_margins, class_totals=totals)
+        return self.derived(lambda part: part.against_rest(k), loss=loss_for(2), class_totals=totals)

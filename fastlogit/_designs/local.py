@@ -1,48 +1,51 @@
-"""The design of data in this process's memory."""
+"""The design of data in this process's memory, which alone can also give single rows and columns."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastlogit import _native, _threads
-from fastlogit._designs.design import ClassPairs, Design, Moments, Point, Sum
-from fastlogit._designs.gram import Gram, GramPlan, dense_gram, sparse_gram
-from fastlogit._designs.storage import ShiftedStorage, Storage
-from fastlogit._types import Floats, Indices, Mask
+from fastlogit._designs.design import Design, DualChange, Moments, Point, Sum
+from fastlogit._designs.gram import Gram, GramPlan, dense_gram, from_pairs, sparse_gram
+from fastlogit._designs.storage import DenseStorage, ShiftedStorage, Storage
+from fastlogit._losses import Loss, loss_for
+from fastlogit._types import Floats, Indices
 
-_ROW_WORK = 8  # the loss of one margin, in multiplications
+LEAST_TILED_MARGINS = 16  # from here on, matrix products beat the kernels that stream X
 
 
 class LocalDesign(Design):
-    """X with its targets. All vectors are contiguous float64.
-
-    `y` holds class numbers, or for two classes any share in [0, 1]. `offset` is n_margins x n_rows.
-    """
+    """X with its targets. All vectors are contiguous float64, and `offset` is n_margins x n_rows."""
 
     def __init__(
-        self, storage: Storage, y: Floats, n_classes: int, weights: Floats | None = None, offset: Floats | None = None
+        self, storage: Storage, y: Floats, loss: Loss, weights: Floats | None = None, offset: Floats | None = None
     ) -> None:
-        self.storage, self.y, self.n_classes, self.weights, self.offset = storage, y, n_classes, weights, offset
+        if isinstance(loss, int):
+            loss = loss_for(loss)
+        self.storage, self.y, self.loss, self.weights, self.offset = storage, y, loss, weights, offset
         self.matrix = matrix = storage.matrix
         self.n_rows, self.n_columns, self.n_entries = matrix.n_rows, matrix.n_columns, matrix.n_entries
-        self.n_margins = 1 if n_classes == 2 else n_classes
         self.is_sparse, self.has_offset = matrix.is_sparse, offset is not None
+        self.flat_offset = None if offset is None else offset.ravel()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LocalDesign, (self.storage, self.y, self.n_classes, self.weights, self.offset)
+        return LocalDesign, (self.storage, self.y, self.loss, self.weights, self.offset)
+
+    @property
+    def in_memory(self) -> LocalDesign:  # type: ignore[override]
+        return self
+
+    @property
+    def n_classes(self) -> int:
+        return self.loss.n_classes
 
     @cached_property
     def class_totals(self) -> Floats:  # type: ignore[override]
-        if self.n_classes > 2:
-            return np.bincount(self.y.astype(np.intp), self.weights, self.n_classes).astype(float)
-        if self.weights is None:
-            positive = self.y.sum()
-            return np.array([self.n_rows - positive, positive])
-        return np.array([(self.weights * (1 - self.y)).sum(), (self.weights * self.y).sum()])
+        return self.loss.class_totals(self.y, self.weights)
 
     @cached_property
     def least_weight(self) -> float:  # type: ignore[override]
@@ -55,101 +58,139 @@ class LocalDesign(Design):
         return change(self)
 
     def with_storage(self, storage: Storage) -> LocalDesign:
-        return LocalDesign(storage, self.y, self.n_classes, self.weights, self.offset)
+        return LocalDesign(storage, self.y, self.loss, self.weights, self.offset)
+
+    def with_array(self, array: np.ndarray) -> LocalDesign:
+        return self.with_storage(DenseStorage(array))
+
+    def with_columns(self, columns: Indices) -> LocalDesign:
+        return self if len(columns) == self.n_columns else self.with_storage(self.storage.subset(columns))
 
     def with_shift(self, shift: Floats) -> LocalDesign:
         return self.with_storage(ShiftedStorage(self.storage, shift))
 
     def with_weights(self, weights: Floats) -> LocalDesign:
-        return LocalDesign(self.storage, self.y, self.n_classes, weights, self.offset)
+        return LocalDesign(self.storage, self.y, self.loss, weights, self.offset)
+
+    def in_single_precision(self) -> LocalDesign:
+        """The same dense design, whose passes multiply in float32."""
+        rough = self.with_storage(self.storage)
+        rough._operand = _native.Tiled(self.matrix, self.n_margins, True)
+        return rough
 
     def against_rest(self, k: int) -> LocalDesign:
         offset = None if self.offset is None else self.offset[k : k + 1]
-        return LocalDesign(self.storage, (self.y == k).astype(float), 2, self.weights, offset)
-
-    def with_classes(self, kept: Mask) -> LocalDesign:
-        y = np.maximum(np.cumsum(kept) - 1.0, 0)[self.y.astype(np.intp)]
-        offset = None if self.offset is None else self.offset[kept]
-        if offset is not None and len(offset) == 2:
-            offset = np.diff(offset, axis=0)
-        return LocalDesign(self.storage, y, int(kept.sum()), self.weights, offset)
+        return LocalDesign(self.storage, (self.y == k).astype(float), loss_for(2), self.weights, offset)
 
     def rows(self, rows: Indices, factors: Floats | None = None) -> LocalDesign:
         """A copy of some rows, with their weights multiplied by `factors`."""
         weights = factors if self.weights is None else self.weights[rows] * (1.0 if factors is None else factors)
         offset = None if self.offset is None else self.offset.take(rows, axis=1)
-        return LocalDesign(self.storage.rows(rows), self.y[rows], self.n_classes, weights, offset)
+        return LocalDesign(self.storage.rows(rows), self.y[rows], self.loss, weights, offset)
 
-    def _summed(self, kernel: Callable[..., None], size: int, n_margins: int) -> Floats:
-        """Add up `kernel(total, start, stop)` over the rows."""
+    def draw_by_class(self, n_rows: float) -> tuple[Indices, Floats]:
+        """About so many rows, with as many of each class as may be; and the chance that each had."""
+        return _native.draw_by_class(self.y, self.weights, n_rows / self.n_classes / self.class_totals)
 
-        def add(start: int, stop: int) -> Floats:
-            total = np.zeros(size)
-            kernel(total, start, stop)
-            return total
-
-        work = (self.n_entries * (4 if self.is_sparse else 1) + _ROW_WORK * self.n_rows) * n_margins
-        n_parts = _threads.count_parts(self.n_rows // max(self.matrix.least_rows, 1), work, size)
-        return _threads.sum_over_rows(add, self.n_rows, n_parts)
-
-    def _flat(self, coef: Floats) -> Floats:
-        return coef.ravel(self.matrix.order)
-
-    def _shaped(self, flat: Floats) -> Floats:
-        return np.ascontiguousarray(flat.reshape((self.n_columns + 1, -1), order=self.matrix.order))
-
-    def _pass(self, coef: Floats, n_slopes: int) -> tuple[Floats, Floats]:
-        curvature = np.empty((self.n_margins, self.n_rows))
-        offset = None if self.offset is None else self.offset.ravel()
-        kernel = partial(
-            _native.loss_and_gradient, self.matrix, self._flat(coef), self.y, self.weights, offset, curvature
+    def projected(self, basis: Floats, centre: Floats) -> LocalDesign:
+        """The design of a dense (X - centre) @ basis, to float32's accuracy."""
+        coef, out = np.vstack([basis, -_native.product(centre[None], basis)]), np.empty((self.n_rows, basis.shape[1]))
+        _native.predict(
+            _native.Tiled(self.matrix, basis.shape[1], True), coef.ravel(), None, _native.Output.MARGINS, out
         )
-        return self._summed(kernel, n_slopes + 1, self.n_margins), curvature
+        return self.with_array(out)
 
-    def evaluate(self, coef: Floats) -> Point:
-        total, curvature = self._pass(coef, coef.size)
-        return Point(coef, float(total[-1]), self._shaped(total[:-1]), curvature)
+    def _operand_for(self, n_margins: int) -> _native.Matrix:
+        is_tiled = n_margins >= LEAST_TILED_MARGINS and not self.is_sparse and self.n_columns
+        return _native.Tiled(self.matrix, n_margins, False) if is_tiled else self.matrix
 
-    def loss(self, coef: Floats) -> float:
-        return float(self._pass(coef, 0)[0][0])
+    @cached_property
+    def _operand(self) -> _native.Matrix:
+        return self._operand_for(self.n_margins)
+
+    def _pass(self, job: _native.LossPass, coef: Floats, offset: Floats | None = None) -> tuple[Floats, float]:
+        sums = job.at(coef.ravel(job.order), offset)
+        return np.ascontiguousarray(sums[:-1].reshape(coef.shape, order=job.order)), float(sums[-1])
+
+    def new_curvature(self) -> _native.Curvature:
+        return _native.Curvature(self.loss.kernel, self.y, self.weights)
+
+    def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
+        curvature = self.new_curvature()
+        gradient, loss = self._pass(_native.LossPass(self._operand, curvature), coef, self.flat_offset)
+        return Point(coef, loss, gradient, curvature)
+
+    def value(self, coef: Floats) -> float:
+        """The loss alone, which takes half the work."""
+        job = _native.LossPass(self._operand, self.new_curvature(), False)
+        return float(job.at(coef.ravel(job.order), self.flat_offset)[0])
+
+    def residuals(self, coef: Floats) -> Floats:
+        """The loss's derivatives by the margins, with a row for each margin."""
+        job = _native.ResidualPass(self._operand, curvature := self.new_curvature(), False)
+        job.at(coef.ravel(job.order), self.flat_offset)
+        return curvature.state
 
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
-        arguments = self.matrix, self._flat(direction), self.weights, point.curvature
-        return self._shaped(
-            self._summed(lambda *part: _native.hessian_product(*arguments, *part), direction.size, self.n_margins)
-        )
+        return self._pass(_native.HessianPass(self._operand, point.curvature), direction)[0]
+
+    def dual_change(self, point: Point, step: Floats) -> DualChange:
+        job = _native.DualPass(self._operand, point.curvature)
+        return DualChange(*self._pass(job, step), job.largest_drop)
+
+    def minorant(self, curvature: _native.Curvature, intercepts: Floats) -> tuple[Floats, float]:
+        """The gradient and the value at zero of the linear function under the loss that some probabilities give.
+
+        They are those of `curvature`, moved as by these changes of the intercepts.
+        """
+        job = _native.ConjugatePass(self._operand, curvature)
+        sums = job.at(intercepts, self.flat_offset)
+        return np.ascontiguousarray(sums[:-1].reshape((-1, self.n_margins), order=job.order)), float(sums[-1])
+
+    def gradient_magnitudes(self, coef: Floats) -> Floats:
+        return self._pass(_native.MagnitudePass(self.matrix, self.new_curvature()), coef, self.flat_offset)[0]
+
+    def advantages(self, direction: Floats) -> Floats:
+        return _native.advantages(self.matrix, self.new_curvature(), direction)
+
+    def margins(self, coef: Floats) -> Floats:
+        """[X, 1] @ coef"""
+        out, matrix = np.empty((self.n_rows, coef.shape[1])), self._operand_for(coef.shape[1])
+        _native.predict(matrix, coef.ravel(matrix.order), None, _native.Output.MARGINS, out)
+        return out
 
     def transposed_product(self, values: Floats) -> Floats:
         """[X, 1].T @ values.T, for C-ordered values with one column a row."""
-        size = (self.n_columns + 1) * len(values)
-        return self._shaped(
-            self._summed(lambda *part: _native.transposed_product(self.matrix, values, *part), size, len(values))
-        )
+        matrix = self._operand_for(len(values))
+        flat = _native.transposed_product(matrix, values)
+        return np.ascontiguousarray(flat.reshape((self.n_columns + 1, -1), order=matrix.order))
 
-    def row_curvature(self, point: Point, first: int = 0, second: int = 0) -> Floats:
-        """The weights h of `grams`."""
+    def hessian(self, point: Point, plan: GramPlan, columns: Indices | None = None) -> Gram:
+        curvature, design = point.curvature, self if columns is None else self.with_columns(columns)
+        if not design.n_columns:
+            return Gram.of(self.loss.intercept_hessian(curvature))
         if self.n_margins == 1:
-            return point.curvature[0]
-        chance = point.curvature[first]
-        product = chance * (1 - chance if first == second else point.curvature[second])
-        return product if self.weights is None else product * self.weights
+            return design.weighted_gram(curvature.coupling(0, 0), plan)
+        if plan.sparse_block is not None:
+            grams = (design.weighted_gram(curvature.coupling(*pair), plan) for pair in self.loss.pairs)
+            return from_pairs(grams, self.loss.pairs, design.n_columns + 1, self.n_margins)
+        if plan.n_sampled is not None:
+            influence = self._couplings(point).sum(axis=0) * design._row_norms
+            curvature = curvature.reweighted(_native.thinned(influence, self.weights, plan.n_sampled))
+        return Gram.of(_native.dense_hessian(design.matrix, curvature))
 
-    def grams(self, point: Point, plan: GramPlan, pairs: ClassPairs = ((0, 0),)) -> list[Gram]:
-        return [self.weighted_gram(self.row_curvature(point, *pair), plan) for pair in pairs]
+    def margin_blocks(self, point: Point, plan: GramPlan) -> list[Gram]:
+        if plan.n_sampled is not None:
+            self._row_norms  # noqa: B018  # once, before the threads ask for it
+        return _threads.run(lambda k: self.weighted_gram(point.curvature.coupling(k, k), plan), self.n_margins)
 
     def weighted_gram(self, weights: Floats, plan: GramPlan) -> Gram:
         """[X, 1].T @ diag(weights) @ [X, 1], for weights that are not negative."""
-        if plan.sparse_block is not None:
+        if plan.sparse_block is not None and self.is_sparse:
             return sparse_gram(self.matrix, weights, plan.sparse_block)
-        if plan.n_sampled is None:
-            rows = np.flatnonzero(weights)
-            weights = weights[rows]
-        else:
-            influence = weights * self._row_norms
-            chances = np.minimum(influence * (plan.n_sampled / (influence.sum() or 1)), 1, out=influence)
-            rows = np.flatnonzero(self._draws < chances)
-            weights = weights[rows] / chances[rows]
-        return dense_gram(self.matrix, rows, weights, self._standard if plan.single else None)
+        if plan.n_sampled is not None:
+            weights = _native.thinned(weights * self._row_norms, weights, plan.n_sampled)
+        return dense_gram(self.matrix, weights, self._standard if plan.single else None)
 
     @cached_property
     def _standard(self) -> tuple[Floats, Floats]:
@@ -160,25 +201,14 @@ class LocalDesign(Design):
     @cached_property
     def _row_norms(self) -> Floats:
         """Squared lengths of the standardised rows, the intercept included."""
-        (centre, scale), norms = self._standard, np.empty(self.n_rows)
-        factors = scale**2
-        _threads.over_rows(
-            lambda start, stop: _native.row_norms(self.matrix, centre, factors, norms, start, stop),
-            self.n_rows,
-            _threads.count_parts(self.n_rows, self.n_entries),
-        )
+        norms = _native.row_norms(self.matrix, self._standard[0], self._standard[1] ** 2)
         return np.minimum(norms, 1e100, out=norms) + 1
-
-    @cached_property
-    def _draws(self) -> np.ndarray:
-        return np.random.default_rng(0).random(self.n_rows, np.float32) + np.float32(2**-25)
 
     def _column_sums(self, weights: Floats | None, n_sums: int = 2) -> Floats:
         n_margins = 1 if weights is None else len(weights)
         if self.n_columns == 0 or self.n_rows == 0:
             return np.zeros((n_sums, self.n_columns, n_margins))
-        size = (self.n_columns + 1) * n_margins * n_sums
-        flat = self._summed(lambda *part: _native.column_sums(self.matrix, weights, *part), size, n_margins)
+        flat = _native.column_sums(self.matrix, weights, n_sums)
         sums = flat.reshape((-1, n_margins, n_sums), order=self.matrix.order)[:-1]
         return np.ascontiguousarray(sums.transpose(2, 0, 1))
 
@@ -192,30 +222,9 @@ class LocalDesign(Design):
         self.moments = Moments(self.class_totals.sum(keepdims=True), *sums[:2])  # they come with the same pass
         return sums[2, :, 0]
 
+    def _couplings(self, point: Point) -> Floats:
+        return np.array([point.curvature.coupling(k, k) for k in range(self.n_margins)])
+
     def curvature_moments(self, point: Point) -> Moments:
-        weights = point.curvature
-        if self.n_margins > 1:
-            weights = 1 - weights
-            weights *= point.curvature
-            if self.weights is not None:
-                weights *= self.weights
+        weights = self._couplings(point)
         return Moments(weights.sum(axis=1), *self._column_sums(weights))
-
-    def drift(self, before: Point, after: Point, floor: float) -> float:
-        if self.n_margins == 1:
-            floor *= self.class_totals.sum() / max(self.n_rows, 1)
-        rows = slice(None) if self.n_margins == 1 or self.weights is None else self.weights > 0
-        return _native.largest_ratio(
-            before.curvature[:, rows].ravel(), after.curvature[:, rows].ravel(), max(floor, 1e-300)
-        )
-
-    def next_neighbours(self) -> np.ndarray:
-        """For each column, the nearest later one that shares a row with it, or n_columns."""
-
-        def search(start: int, stop: int) -> np.ndarray:
-            neighbours = np.full(self.n_columns, self.n_columns, np.intc)
-            _native.next_neighbours(self.matrix, neighbours, start, stop)
-            return neighbours
-
-        n_parts = _threads.count_parts(self.n_rows, self.n_entries, self.n_columns)
-        return np.minimum.reduce(_threads.over_rows(search, self.n_rows, n_parts))

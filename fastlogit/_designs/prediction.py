@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from fastlogit import _native, _threads
+from fastlogit import _native
 from fastlogit._designs.storage import Storage
 from fastlogit._types import Floats
 
@@ -39,12 +39,7 @@ def predict_by_class(
         coef, separate = rows.ravel(), intercept.ravel()
     out = np.empty((matrix.n_rows, n_margins if output == Output.MARGINS else max(n_margins, 2)))
     offsets = None if offset is None else offset.ravel()
-
-    def fill(start: int, stop: int) -> bool:
-        return _native.predict(matrix, coef, offsets, output, out, start, stop, separate, one_versus_rest)
-
-    n_parts = _threads.count_parts(matrix.n_rows, (matrix.n_entries + 8 * matrix.n_rows) * n_margins)
-    if not all(_threads.over_rows(fill, matrix.n_rows, n_parts)):
+    if not _native.predict(matrix, coef, offsets, output, out, separate, one_versus_rest):
         storage.check_finite()
         if not (np.isfinite(rows).all() and np.isfinite(intercept).all()):
             raise ValueError("The coefficients contain NaN or infinity.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit import _native, _threads
+from fastlogit import _native
 from fastlogit._errors import ColumnError
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 from fastlogit._types import Floats, Indices
@@ -40,6 +40,12 @@ class Storage(ABC):
     @abstractmethod
     def find_non_finite(self) -> tuple[int, int, float] | None:
         """The row, column and value of the first NaN or infinity."""
+
+    def subset(self, columns: Indices) -> Storage:
+        """As `columns`, which may also be all or none."""
+        if len(columns) == self.shape[1]:
+            return self
+        return self.columns(columns) if len(columns) else DenseStorage(np.empty((self.shape[0], 0)))
 
     def check_finite(self) -> None:
         if found := self.find_non_finite():
@@ -82,11 +88,7 @@ class DenseStorage(Storage):
         lines = np.arange(len(source)) if chosen is None else chosen
         out = np.empty((len(lines), source.shape[1] if positions is None else len(positions)), source.dtype)
         if out.size:
-            _threads.over_rows(
-                lambda start, stop: _native.take(source, lines[start:stop], positions, out[start:stop]),
-                len(lines),
-                _threads.count_parts(len(lines), 4 * out.size),
-            )
+            _native.take(source, lines, positions, out)
         return DenseStorage(out if by_rows else out.T)
 
     def to_array(self) -> np.ndarray:

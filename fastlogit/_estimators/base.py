@@ -6,7 +6,7 @@ import numpy as np
 
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._inputs.data import Data
-from fastlogit._solvers import sgd
+from fastlogit._solvers.online import sgd
 from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 

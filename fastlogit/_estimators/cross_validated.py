@@ -167,7 +167,7 @@ class LogisticRegressionCV(Estimator):
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
-        with _threads.using(self.n_jobs), _threads.serial_blas():
+        with _threads.using(self.n_jobs):
             data = read_data(X, y, sample_weight, offset, allow_one_class=True)
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from fastlogit._estimators import reporting
 from fastlogit._estimators.model import LogisticModel
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data
-from fastlogit._solvers import sgd
-from fastlogit._solvers.descent import Settings
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.one_versus_rest import fit_each_class
+from fastlogit._solvers.online import sgd
+from fastlogit._solvers.online.descent import Settings
+from fastlogit._solvers.paths.extrapolation import Fit
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.solve import solve
 from fastlogit._types import Floats
@@ -61,36 +64,10 @@ class FittingModel(LogisticModel):
             int(check_random_state(self.random_state).randint(2**31)) << 31,
         )
 
-    def _solve(
-        self, design: Design, penalty: Penalty, start: Floats | None = None, report: Any = None
-    ) -> tuple[Solution, list[Progress]]:
-        """Fit one model, with this estimator's solver and limits. One-versus-rest has a `Progress` for each class."""
-        if self._goes_one_versus_rest(len(design.class_totals)):
-            return self._solve_each_class(design, penalty, start, report)
-        progress = Progress(self.tol, self.max_iter, report)
+    def _solve(self, design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
         if self.solver == "sgd":
-            return sgd.fit(design, penalty, progress, self._sgd_settings(), start), [progress]
-        return solve(design, penalty, progress, start), [progress]
-
-    def _solve_each_class(
-        self, design: Design, penalty: Penalty, start: Floats | None, report: Any
-    ) -> tuple[Solution, list[Progress]]:
-        solutions, progresses = [], []
-        for k in range(design.n_margins):
-            own = np.array([k])
-            solution, progress = self._solve(
-                design.one_versus_rest(k), penalty.margins(own), None if start is None else start[:, own], report
-            )
-            solutions.append(solution)
-            progresses += progress
-        return self._side_by_side(solutions), progresses
-
-    @staticmethod
-    def _side_by_side(solutions: list[Solution]) -> Solution:
-        """Each class's own solution, as one with the worst status."""
-        worst = max(solutions, key=lambda solution: solution.status.value)
-        coef = np.hstack([solution.coef for solution in solutions])
-        return replace(worst, coef=coef, loss=sum(solution.loss for solution in solutions))
+            return sgd.fit(design, penalty, progress, self._sgd_settings(), start)
+        return solve(design, penalty, progress, start)
 
     def _has_failed(self, solution: Solution) -> bool:
         # SGD with tol=0 asks for a number of epochs, and has had them.
@@ -99,13 +76,21 @@ class FittingModel(LogisticModel):
 
     def _fit_penalty(self, data: Data, penalty: Penalty, start: Floats | None = None, quiet: bool = False) -> None:
         """Fit, warn if need be, and only then set the attributes."""
+        progresses: list[Progress] = []
+
+        def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
+            progresses.append(progress := Progress(self.tol, self.max_iter, report))
+            return [(self._solve(design, penalty, progress, start), progress.n_iter)]
+
+        problem, one_versus_rest = (data.design, penalty, start), self._goes_one_versus_rest(len(data.classes))
         with reporting.progress_bar() if self.verbose and not quiet else nullcontext() as report:
-            solution, progresses = self._solve(data.design, penalty, start, report)
+            [(solution, _)] = fit_each_class(fit, *problem) if one_versus_rest else fit(*problem)
         if self._has_failed(solution):
             reporting.warn_unless_converged(solution, data, self.max_iter, stacklevel=5)
-        self._set_model(solution.coef, data.classes, data.schema, len(progresses) > 1)
+        self._set_model(solution.coef, data.classes, data.schema, one_versus_rest)
         self.solver_ = "sgd" if self.solver == "sgd" else "newton"
-        self.converged_ = solution.status is Status.CONVERGED
+        self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
         self.n_iter_ = np.array([progress.n_iter for progress in progresses], np.int32)
-        self.history_ = replace(progresses[0], steps=[step for part in progresses for step in part.steps]).history()
-        self._memory = sgd.Memory(float(data.design.class_totals.sum()))
+        whole = reduce(add, progresses)
+        self.history_, self.route_ = whole.history(), str(whole.work)
+        self._memory = sgd.Memory(sum(data.design.class_totals.tolist()))

@@ -17,8 +17,8 @@ from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
 from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.suspicions import warn_of
-from fastlogit._solvers.path import solve_path
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.paths.path import solve_path
 from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 

@@ -19,9 +19,9 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns
-from fastlogit._solvers import sgd
-from fastlogit._solvers.penalty import Penalty
-from fastlogit._solvers.solve import ABSENT_MARGIN
+from fastlogit._losses import ABSENT_MARGIN
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.online import sgd
 from fastlogit._types import Floats, Mask
 
 if TYPE_CHECKING:

@@ -15,10 +15,11 @@ from fastlogit._errors import NamingColumns
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data, read_data, with_class_weight
-from fastlogit._solvers import path
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import solve
+from fastlogit._solvers.paths import path
+from fastlogit._solvers.paths.extrapolation import NewProgress
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.trail import NewProgress
 from fastlogit._types import Floats, Mask
 
 RIDGE_AS_L1_RATIO = 1e-3  # no strength keeps a ridge's columns out, so its path starts where this mix's would
@@ -113,7 +114,7 @@ def logistic_path(
     """
     parameters.check_parameters("logistic_path", locals(), _RULES)
     given = None if alphas is None else parameters.numbers("alphas", alphas, parameters.number(0))
-    with _threads.using(n_jobs), _threads.serial_blas():
+    with _threads.using(n_jobs):
         data = read_data(X, y, sample_weight, offset)
         design = data.design
         parameters.check_path_size(n_alphas if given is None else len(given), design.n_margins, design.n_columns)
@@ -136,7 +137,7 @@ def logistic_path(
 
             unit, limits = shape.at(1, l1_ratio), partial(Progress, tol, max_iter)
             solutions = _solutions(data.design, unit, given[order], strongest, entry, limits)
-            null_loss = path.null_loss(data.design, fit_intercept)
+            null_loss = solve.null_loss(data.design, fit_intercept)
             result, failure = _collect(solutions, data, given, order, null_loss, verbose)
     if failure is not None:
         reporting.warn_unless_converged(failure, data, max_iter, stacklevel=3)
@@ -147,13 +148,13 @@ def _solutions(
     design: Design, unit: Penalty, alphas: Floats, strongest: Solution, entry: float, new_progress: NewProgress
 ) -> Iterator[Solution]:
     """The fits at falling strengths, which are `strongest` until a penalised column enters."""
-    n_empty = 0 if unit.l1 is None else np.count_nonzero((alphas >= entry) & (alphas > 0))
+    n_empty = np.count_nonzero((alphas >= entry) & (alphas > 0)) if unit.makes_zeros else 0
     n_empty = len(alphas) if strongest.status is Status.SEPARATED else n_empty
     yield from [strongest] * n_empty
     for solution, _ in path.solve_path(design, unit, alphas[n_empty:], new_progress, strongest.coef):
         # No strength restrains the free columns, though a fit that starts far out may not see them run away.
-        if strongest.runaway is not None and solution.status is Status.CONVERGED:
-            solution = replace(solution, status=strongest.status, runaway=strongest.runaway)
+        if strongest.ray is not None and solution.status is Status.CONVERGED:
+            solution = replace(solution, status=strongest.status, ray=strongest.ray, culprits=strongest.culprits)
         yield solution
 
 

@@ -11,8 +11,8 @@ from fastlogit._designs.design import Design
 from fastlogit._errors import ParameterError
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
-from fastlogit._solvers import columns
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.elastic_net import ElasticNet
+from fastlogit._solvers import conditioning
 from fastlogit._types import Floats
 
 
@@ -37,7 +37,7 @@ def l1_share(penalty: str | None, l1_ratio: float | None) -> float:
 
 @dataclass(frozen=True)
 class PenaltyShape:
-    """Everything about a penalty but its strength and its mix. The arrays are as in `Penalty`."""
+    """Everything about a penalty but its strength and its mix. The arrays are as in `ElasticNet`."""
 
     l2_factors: Floats
     l1_factors: Floats
@@ -74,15 +74,15 @@ class PenaltyShape:
             l1, l2 = l1 * scales, l1 * scales**2
         return cls(l2, l1, _bounds(lower_bounds, upper_bounds, data), bool(fit_intercept))
 
-    def at(self, alpha: float, l1_ratio: float) -> Penalty:
+    def at(self, alpha: float, l1_ratio: float) -> ElasticNet:
         l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
-        return Penalty((alpha * (1 - l1_ratio)) * self.l2_factors, l1, self.bounds, self.fit_intercept)
+        return ElasticNet((alpha * (1 - l1_ratio)) * self.l2_factors, l1, self.bounds, self.fit_intercept)
 
 
 def _deviations(design: Design) -> Floats:
     """Weighted standard deviations, with 1 for a constant column."""
     with np.errstate(all="ignore"):
-        moments = columns.conditioned(design, Penalty.none(design.n_columns))[0].moments
+        moments = conditioning.conditioned(design, ElasticNet.none(design.n_columns))[0].moments
     deviations = np.sqrt(moments.spread / moments.total)
     return np.where(deviations > 0, deviations, 1)
 

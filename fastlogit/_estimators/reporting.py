@@ -40,19 +40,10 @@ def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[[], object]]:
         yield bar.update
 
 
-def separating_columns(solution: Solution, data: Data) -> list[str]:
-    """The columns that carry a separated fit's direction of escape, the strongest first."""
-    if solution.runaway is None:
-        return []
-    with np.errstate(all="ignore"):
-        moves = np.abs(solution.runaway[:-1]).max(axis=1) * np.sqrt(data.design.moments.spread[:, 0])
-    names = data.schema.coef_names()
-    return [names[at] for at in np.argsort(-moves, kind="stable") if moves[at] > 1e-3 * moves.max()]
-
-
 def warn_unless_converged(solution: Solution, data: Data, max_iter: int, stacklevel: int = 4) -> None:
     if solution.status in (Status.SEPARATED, Status.QUASI_SEPARATED):
-        names = separating_columns(solution, data)
+        all_names = data.schema.coef_names()
+        names = [all_names[at] for at in solution.culprits()] if solution.culprits else []
         listed = ", ".join(map(repr, names[:MOST_NAMES])) + (", ..." if len(names) > MOST_NAMES else "")
         rows = "every row" if solution.status is Status.SEPARATED else "some rows"
         message = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +15,15 @@ from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.scoring import Judge
 from fastlogit._estimators.splits import Split, training_part
-from fastlogit._solvers import costs, folds
-from fastlogit._solvers.path import solve_path
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import costs
+from fastlogit._solvers.one_versus_rest import fit_each_class
+from fastlogit._solvers.paths.extrapolation import Fit
+from fastlogit._solvers.paths.path import solve_path
 from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.trail import Fit
 from fastlogit._types import Floats, Indices
 
-LEAST_THREADED_PASS = 3 * costs.CALL  # below it, folds on several threads would only take turns at the interpreter
-MOST_THREADED_ENTRIES = 1 << 25  # since each thread copies its working set
+MOST_SIDE_BY_SIDE_PASS = 100 * costs.CALL  # up to here, threads gain more from a fold each than from sharing passes
 TIE = 1e-12  # relative: equal counts of right rows, spread differently over the folds, have means that round apart
 
 
@@ -41,86 +40,50 @@ class Search:
         self.scores, self.n_iter = np.empty(shape), np.empty(shape, np.int32)
         self.trained = np.empty((len(splits), design.n_classes), bool)  # whether a fold saw a class
         self._failures: dict[tuple[int, int, int], Solution] = {}
-        self._is_abandoned = False
+        self._errors: list[BaseException] = []
+        paths = [(fold, mix) for fold in range(len(splits)) for mix in range(len(ratios))]
         with reporting.counting_bar(self.scores.size, model.verbose) as self._advance:
-            for first in range(0, len(splits), folds.MOST_TOGETHER):
-                group = range(first, min(first + folds.MOST_TOGETHER, len(splits)))
-                parts = [training_part(design, splits[fold][0], fold) for fold in group]
-                shapes = [model._penalty_shape(replace(judge.data, design=part)) for part in parts]
-                self.trained[group] = [part.class_totals > 0 for part in parts]
-                for mix, ratio in enumerate(ratios.tolist()):
-                    self._fit_group(group, mix, parts, [shape.at(1, ratio) for shape in shapes])
-                    for fold in group:
-                        self.scores[fold, mix] = judge.scores(splits[fold][1], self.coefs[fold, mix], alphas, ratio)
+            if model.solver != "sgd" and costs.one_pass(design) <= MOST_SIDE_BY_SIDE_PASS:
+                _threads.run(lambda at: self._fit_path(*paths[at], ratios), len(paths), self._errors)
+            else:
+                for fold, mix in paths:
+                    self._fit_path(fold, mix, ratios)
+        for fold, mix in paths:
+            self.scores[fold, mix] = judge.scores(splits[fold][1], self.coefs[fold, mix], alphas, float(ratios[mix]))
 
     @property
     def failure(self) -> Solution | None:
         """The first fit that did not converge."""
         return self._failures[min(self._failures)] if self._failures else None
 
-    def _fit_group(self, group: range, mix: int, parts: list[LocalDesign], units: list[Penalty]) -> None:
-        design, alphas, is_newton = self.design, self.alphas[self.order], self.model.solver != "sgd"
+    def _fit_path(self, fold: int, mix: int, ratios: Floats) -> None:
+        model, part = self.model, training_part(self.design, self.splits[fold][0], fold)
+        unit = model._penalty_shape(replace(self.judge.data, design=part)).at(1, float(ratios[mix]))
+        self.trained[fold] = part.class_totals > 0
+        one_versus_rest = model._goes_one_versus_rest(part.n_classes)
+        fits = fit_each_class(self._fits, part, unit) if one_versus_rest else self._fits(part, unit, None)
+        for step, (solution, n_iter) in zip(self.order, fits, strict=True):
+            self.coefs[fold, mix, step], self.n_iter[fold, mix, step] = solution.coef, n_iter
+            if model._has_failed(solution):
+                self._failures[fold, mix, step] = solution
+            self._advance()
 
-        def fit_fold(k: int) -> None:
-            with self._abandoning_on_error():
-                for step, fit in zip(self.order, self._path(parts[k], units[k], alphas), strict=True):
-                    self._keep((group[k], mix, step), *fit)
-
-        is_midsize = costs.one_pass(design) >= LEAST_THREADED_PASS and design.n_entries <= MOST_THREADED_ENTRIES
-        if is_newton and folds.suit(design, parts):
-            together = folds.solve_folds(design, parts, units, alphas, self._new_progress)
-            for step, fits in zip(self.order, together, strict=True):
-                for fold, fit in zip(group, fits, strict=True):
-                    self._keep((fold, mix, step), *fit)
-        elif is_newton and is_midsize and not units[0].is_smooth:
-            with self._abandoning_on_error():
-                _threads.run(fit_fold, len(parts))  # since coordinate descent has only one thread
-        else:
-            for k in range(len(parts)):
-                fit_fold(k)
-
-    @contextmanager
-    def _abandoning_on_error(self) -> Iterator[None]:
-        """After Ctrl-C or an error on one thread, the others stop at their next step."""
-        try:
-            yield
-        except CancelledError:
-            return  # the cause is raised where it arose
-        except BaseException:
-            self._is_abandoned = True
-            raise
+    def _fits(self, design: Design, unit: Penalty, start: Floats | None) -> Iterator[Fit]:
+        alphas = self.alphas[self.order]
+        if self.model.solver != "sgd" or np.count_nonzero(design.class_totals) < 2:
+            yield from solve_path(design, unit, alphas, self._new_progress)
+            return
+        for alpha in alphas:
+            solution = self.model._solve(design, unit.scaled(alpha), progress := self._new_progress(), start)
+            start = solution.coef
+            yield solution, progress.n_iter
 
     def _new_progress(self) -> Progress:
-        def stop_if_abandoned(*_: float) -> None:
-            if self._is_abandoned:
+        def stop_after_an_error(*_: float) -> None:
+            if self._errors:  # Ctrl-C, or one on another thread
                 raise CancelledError
 
-        return Progress(self.model.tol, self.model.max_iter, stop_if_abandoned)
-
-    def _keep(self, at: tuple[int, int, int], solution: Solution, n_iter: int) -> None:
-        self.coefs[at], self.n_iter[at] = solution.coef, n_iter
-        if self.model._has_failed(solution):
-            self._failures[at] = solution
-        self._advance()
-
-    def _path(self, design: Design, unit: Penalty, alphas: Floats) -> Iterator[Fit]:
-        model = self.model
-        if model._goes_one_versus_rest(len(design.class_totals)):
-            # One class after another, since a path under way holds a Hessian.
-            paths = [
-                list(self._path(design.one_versus_rest(k), unit.margins(np.array([k])), alphas))
-                for k in range(design.n_margins)
-            ]
-            for fits in zip(*paths, strict=True):
-                yield model._side_by_side([solution for solution, _ in fits]), max(n_iter for _, n_iter in fits)
-        elif model.solver == "sgd" and np.count_nonzero(design.class_totals) > 1:
-            start = None
-            for alpha in alphas:
-                solution, (progress,) = model._solve(design, unit.scaled(alpha), start)
-                start = solution.coef
-                yield solution, progress.n_iter
-        else:
-            yield from solve_path(design, unit, alphas, self._new_progress)
+        return Progress(self.model.tol, self.model.max_iter, stop_after_an_error)
 
     def mean_coef(self, chosen: tuple[Indices, Indices, Indices]) -> Floats:
         """The mean of some fits. A fold has no say about a class that it never saw, if another fold did."""

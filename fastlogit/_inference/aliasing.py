@@ -10,11 +10,11 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.gram import Gram, GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
-from fastlogit._inference.information import Whitening, exact_plan
+from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.subsets import with_columns
-from fastlogit._solvers import columns
-from fastlogit._solvers.penalty import Penalty
+from fastlogit._penalties.elastic_net import ElasticNet
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import conditioning, costs
 from fastlogit._types import Floats, Indices, Mask
 
 ALIASED = 1e-7  # the share of a column's length that the earlier columns must leave unexplained
@@ -26,17 +26,17 @@ _DIRECTIONS_A_PASS = 16
 
 def identified(design: Design, fit_intercept: bool) -> tuple[Design, Indices, Floats | None]:
     """The design of X[:, kept] - shift, which has full rank, with `kept` and `shift`."""
-    everything, penalty = np.arange(design.n_columns), Penalty.none(design.n_columns, fit_intercept)
+    everything, penalty = np.arange(design.n_columns), ElasticNet.none(design.n_columns, fit_intercept)
     if not design.n_columns or _sample_is_sound(design, penalty):
         return design, everything, None
-    columns.check_range(design, penalty)
+    conditioning.check_range(design, penalty)
     shift = np.zeros(design.n_columns)
     if fit_intercept and (far := _far_from_zero(design)).any():
         shift[far] = design.moments.mean[far, 0]
         shift[far] += design.shifted(shift).moments.mean[far, 0]  # so that a constant becomes exactly zero
         design = design.shifted(shift)
     kept = np.flatnonzero(~_aliased(design, Layout(design.n_columns, 1, fit_intercept), shift))
-    return with_columns(design, kept), kept, shift[kept] if shift[kept].any() else None
+    return design.columns(kept), kept, shift[kept] if shift[kept].any() else None
 
 
 def _far_from_zero(design: Design) -> Mask:
@@ -46,17 +46,17 @@ def _far_from_zero(design: Design) -> Mask:
 def _sample_is_sound(design: Design, penalty: Penalty) -> bool:
     """Columns that are independent in some rows are so in all, which spares a tall design a Gram matrix."""
     stride = design.n_rows // (20 * design.n_columns + 2000)
-    if stride < 4 or design.is_sparse or not isinstance(design, LocalDesign):
+    if stride < 4 or design.is_sparse or not design.in_memory:
         return False
-    sample = design.rows(np.arange(0, design.n_rows, stride))
-    if not columns.are_ordinary(sample.moments, penalty) or _far_from_zero(sample).any():
+    sample = design.in_memory.rows(np.arange(0, design.n_rows, stride))
+    if not conditioning.are_ordinary(sample.moments, penalty) or _far_from_zero(sample).any():
         return False
     return not len(Whitening.of(_gram(sample, GramPlan()).to_array(), damped=True).weak)
 
 
 def _aliased(design: Design, layout: Layout, shift: Floats) -> Mask:
     """The columns that are combinations of the intercept and the columns before them."""
-    gram = design.total(partial(_gram, plan=exact_plan(design))).to_array()[np.ix_(layout.rows, layout.rows)]
+    gram = design.total(partial(_gram, plan=costs.exact_plan(design))).to_array()[np.ix_(layout.rows, layout.rows)]
     aliased, basis = gram.diagonal() == 0, Whitening.of(gram, damped=True)
     least = np.maximum(
         ALIASED**2 * gram.diagonal(), (ROUNDING * np.append(shift, 0)[layout.rows]) ** 2 * design.class_totals.sum()

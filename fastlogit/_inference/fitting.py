@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import copy
 import warnings
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlogit import _threads
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import NamingColumns, SeparationWarning
@@ -20,11 +18,9 @@ from fastlogit._inference.layout import Layout
 from fastlogit._inference.model import Model
 from fastlogit._inference.observations import Observations, read_clusters
 from fastlogit._inference.result import InferenceResult, Likelihoods, listed
-from fastlogit._inference.subsets import with_columns
 from fastlogit._inference.terms import Terms
+from fastlogit._solvers import solve
 from fastlogit._solvers.progress import Status
-
-THREADED_FACTOR = 500  # columns from which the factorisations gain more from BLAS's threads than the kernels lose
 
 
 def fit(
@@ -34,9 +30,8 @@ def fit(
     clusters, n_clusters = (
         read_clusters(groups, design) if groups is not None and isinstance(design, LocalDesign) else (None, 0)
     )
-    design = with_columns(design, terms.columns)
-    is_narrow = design.n_columns * design.n_margins < THREADED_FACTOR
-    with np.errstate(all="ignore"), _threads.serial_blas() if is_narrow else nullcontext():
+    design = design.columns(terms.columns)
+    with np.errstate(all="ignore"):
         with NamingColumns(lambda: terms.names):
             design, kept, shift = aliasing.identified(design, fit_intercept)
         names, layout = [terms.names[at] for at in kept], Layout(len(kept), design.n_margins, fit_intercept)
@@ -52,7 +47,7 @@ def fit(
         if cov_type != "model":
             root = sandwich.robust_root(design, layout, coef, estimate.inverse, observations.trials, clusters)
             root *= np.sqrt(factor)
-        null_loss = likelihood.null_loss(design, fit_intercept)
+        null_loss = solve.null_loss(design, fit_intercept)
         lr_statistic, profiled = max(2 * (null_loss - estimate.loss), 0.0), None
         if use_firth:
             lr_statistic, profiled = _profile(design, layout, estimate)

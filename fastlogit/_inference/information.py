@@ -14,11 +14,12 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastlogit._designs.design import Design, Point
-from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference.layout import Layout
 from fastlogit._solvers import costs
-from fastlogit._solvers.factors import TINY, class_pairs, full_hessian
+from fastlogit._solvers.directions.direction import Direction, Step
+from fastlogit._solvers.hessians.held import TINY
+from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._types import Floats, Indices
 
 WEAK = 1e6  # the factor by which a direction may magnify a Gram matrix's rounding error
@@ -68,20 +69,40 @@ class Whitening:
             self.log_determinant += 2 * np.log(lower.diagonal()).sum()
 
 
-def exact_plan(design: Design) -> GramPlan:
-    return GramPlan(sparse_block=slice(0, 0) if costs.prefers_sparse_gram(design) else None)
-
-
 def inverse_information(design: Design, layout: Layout, point: Point) -> Whitening:
-    hessian = full_hessian(design.grams(point, exact_plan(design), class_pairs(design.n_margins)), design.n_margins)
+    hessian = design.hessian(point, costs.exact_plan(design)).to_array()
     hessian = hessian[np.ix_(layout.positions, layout.positions)]
     inverse = Whitening.of(hessian)
     if len(inverse.weak):
-        inverse.refine(lambda directions: design.total(partial(_hessian_product, layout, point.coef, directions)))
+
+        def product(directions: Floats) -> Floats:
+            return design.total(partial(_hessian_products, layout, point.coef, directions))
+
+        inverse.refine(product)
     return inverse
 
 
-def _hessian_product(layout: Layout, coef: Floats, directions: Floats, part: LocalDesign) -> Floats:
-    """Part by part, since a partitioned design would answer from its Gram matrices."""
+def _hessian_products(layout: Layout, coef: Floats, directions: Floats, part: LocalDesign) -> Floats:
+    """Part by part, so that all directions share one pass."""
     point = part.evaluate(coef)
     return np.column_stack([layout.pick(part.hessian_product(point, layout.to_coef(d))) for d in directions.T])
+
+
+class InformationNewton(Direction):
+    """Newton's steps by the exact information, whose last inverse it keeps."""
+
+    inverse: Whitening
+
+    def __init__(self, design: Design, layout: Layout) -> None:
+        self.layout, self.plan = layout, None if design.in_memory else costs.exact_plan(design)
+
+    def is_spent(self, objective: Objective, at: Iterate) -> bool:
+        return True
+
+    def renew(self, objective: Objective, at: Iterate) -> None:
+        self.inverse = inverse_information(objective.design, self.layout, at.point)
+
+    def step(self, objective: Objective, at: Iterate) -> Step:
+        whitened = self.layout.pick(at.gradient) @ self.inverse.root
+        change = self.layout.to_coef(-self.inverse.root @ whitened)
+        return Step(change, 0.5 * float(whitened @ whitened), may_expand=True, is_exact=True)

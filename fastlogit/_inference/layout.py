@@ -29,9 +29,9 @@ class Layout:
 
     @cached_property
     def positions(self) -> Indices:
-        """Each parameter's place in a flattened coefficient array."""
+        """Each parameter's place among the coefficients, margin by margin."""
         margins = np.arange(self.n_margins)[-self.n_logits :]
-        return (margins[:, None] + self.rows * self.n_margins).ravel()
+        return (margins[:, None] * (self.n_columns + 1) + self.rows).ravel()
 
     @property
     def size(self) -> int:
@@ -45,14 +45,14 @@ class Layout:
     def to_coef(self, parameters: Floats) -> Floats:
         coef = np.zeros((self.n_columns + 1) * self.n_margins)
         coef[self.positions] = parameters
-        return coef.reshape(-1, self.n_margins)
+        return np.ascontiguousarray(coef.reshape(self.n_margins, -1).T)
 
     def from_coef(self, coef: Floats) -> Floats:
         return self.pick(coef if self.n_margins == 1 else coef - coef[:, :1])
 
     def pick(self, gradient: Floats) -> Floats:
         """The parameters' entries of an array with a column for each margin."""
-        return gradient.ravel()[self.positions]
+        return gradient.ravel("F")[self.positions]
 
     def stack(self, sums: Floats) -> Floats:
         """The parameters' entries of an array with a column for each class but the reference."""

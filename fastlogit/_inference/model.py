@@ -13,7 +13,6 @@ from fastlogit._designs.prediction import Output
 from fastlogit._designs.storage import ShiftedStorage, Storage
 from fastlogit._inference import rows
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.subsets import storage_with_columns
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_offset
@@ -75,5 +74,5 @@ class Model:
         return [np.exp(logs), expit(log_odds - quantile * errors), expit(log_odds + quantile * errors)]
 
     def _read(self, X: Any, context: Mapping[str, Any]) -> Storage:
-        storage = storage_with_columns(self.terms.read(X, context), self.terms.columns[self.kept])
+        storage = self.terms.read(X, context).subset(self.terms.columns[self.kept])
         return storage if self.shift is None else ShiftedStorage(storage, self.shift)

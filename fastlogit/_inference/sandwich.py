@@ -14,8 +14,9 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
-from fastlogit._inference.information import Whitening, exact_plan
+from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
+from fastlogit._solvers.costs import exact_plan
 from fastlogit._types import Floats, Indices
 
 

@@ -15,7 +15,7 @@ from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import Reader, Writer, check_known
 from fastlogit._saving.values import from_json, to_json
-from fastlogit._solvers.sgd import Memory, Seen
+from fastlogit._solvers.online.sgd import Memory, Seen
 
 _FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online", "offset")
 

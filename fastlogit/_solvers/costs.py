@@ -1,52 +1,71 @@
-"""Rough costs of a design's operations, from its shape alone, so that the same data always takes the same route.
+"""Rough costs of a design's operations, in nanoseconds. Only their ratios matter.
 
-The unit is about a nanosecond of one core; only ratios matter.
+They depend on the shape alone, so the same data takes the same route, to the same bits, on any number of threads. Work
+that threads share is divided by a fixed, typical number of them.
 """
 
 from __future__ import annotations
 
+import math
+
 from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 
-CALL = 30_000.0  # the Python around any operation
+THREADS = 4
+CALL = 8_000.0  # the Python around any operation, on one thread
 MOST_FACTOR_SIZE = 6000  # 290 MB, and about a second
-MOST_FACTOR_ELEMENTS = MOST_FACTOR_SIZE**2
 
 
 def one_pass(design: Design) -> float:
     n_margins = design.n_margins
-    entry = 1.2 + 0.5 * (n_margins - 1) if design.is_sparse else 0.3 + 0.05 * n_margins
-    return CALL + design.n_entries * entry + n_margins * (4 * design.n_rows + 6 * design.n_columns)
+    entry = 1.2 + 0.5 * (n_margins - 1) if design.is_sparse else 0.3 + 0.06 * n_margins
+    shared = design.n_entries * entry + n_margins * (4 * design.n_rows + 6 * design.n_columns)
+    return CALL + design.reading_cost + shared / THREADS
 
 
-def dense_gram_row(design: Design, single: bool) -> float:
-    padded = design.n_columns + 24
-    return padded * (0.7 + padded * (0.005 if single else 0.01))
+def dense_gram_row(n_columns: int, single: bool) -> float:
+    padded = n_columns + 12
+    return padded * (0.7 + padded * (0.0075 if single else 0.015)) / THREADS
 
 
 def sparse_gram(design: Design) -> float:
-    return 0.8 * design.n_entries * (3 + design.n_entries / max(design.n_rows, 1))
+    return 0.8 * design.n_entries * (3 + design.n_entries / max(design.n_rows, 1)) / THREADS
 
 
-def prefers_sparse_gram(design: Design) -> bool:
-    return design.is_sparse and sparse_gram(design) < design.n_rows * dense_gram_row(design, False)
+def exact_plan(design: Design, with_block: bool = False) -> GramPlan:
+    """The quicker kernel. `with_block` looks for columns that never share a row, if a factor without them is slow."""
+    if not design.is_sparse or sparse_gram(design) > design.n_rows * dense_gram_row(design.n_columns, False):
+        return GramPlan()
+    is_worth_looking = with_block and design.n_margins == 1 and factor(design.n_columns) > one_pass(design)
+    return GramPlan(design.diagonal_block if is_worth_looking else slice(0, 0))
 
 
 def gram(design: Design, plan: GramPlan) -> float:
+    """Of one margin."""
+    size = design.n_columns + 1
     if plan.sparse_block is not None:
-        size = design.n_columns + 1
-        return CALL + sparse_gram(design) + 3 * size * (size - plan.sparse_block.stop + plan.sparse_block.start)
-    rows = design.n_rows if plan.n_sampled is None else min(design.n_rows, plan.n_sampled)
-    return 3 * CALL + rows * dense_gram_row(design, plan.single) + 6 * design.n_rows + 3 * design.n_columns**2
-
-
-def row_products(design: Design) -> float:
-    return design.n_entries * (1.5 + 0.012 * design.n_rows)
-
-
-def secant_update(design: Design, n_pairs: int) -> float:
-    return 1.5 * n_pairs * design.n_columns * design.n_margins
+        return CALL + sparse_gram(design) + size * (size - plan.sparse_block.stop + plan.sparse_block.start)
+    rows = min(design.n_rows, plan.n_sampled or design.n_rows)
+    return 2 * CALL + rows * dense_gram_row(design.n_columns, plan.single) + 2 * design.n_rows + size**2
 
 
 def factor(size: int, eliminated: int = 0) -> float:
-    return CALL + size**2 * (4 + size / 80 + eliminated / 40)
+    if size * (size + eliminated) > MOST_FACTOR_SIZE**2:
+        return math.inf
+    return CALL + size**2 * (1 + (size / 100 + eliminated / 30) / THREADS)
+
+
+def held_hessian(design: Design, plan: GramPlan) -> float:
+    """The whole Hessian and its factor."""
+    block, n_margins = plan.sparse_block or slice(0, 0), design.n_margins
+    eliminated = block.stop - block.start
+    return gram(design, plan) * n_margins**2 + factor((design.n_columns + 1) * n_margins - eliminated, eliminated)
+
+
+def exact_hessian(design: Design, n_columns: int) -> float:
+    """The same for some of the columns, at most."""
+    if n_columns == design.n_columns:
+        return held_hessian(design, exact_plan(design, with_block=sparse_gram(design) < 30 * one_pass(design)))
+    dense = design.n_rows * dense_gram_row(n_columns, False)
+    grams = min(dense, sparse_gram(design)) if design.is_sparse else dense
+    return grams * design.n_margins**2 + factor((n_columns + 1) * design.n_margins)

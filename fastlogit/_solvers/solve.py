@@ -1,154 +1,131 @@
-"""The one entry to the Newton family: it prepares the design, finds a start and picks the method."""
+"""The way in to the Newton family: it conditions the design, takes a route, and runs the outer loop."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from fastlogit import _native, _threads
-from fastlogit._designs.design import Design
-from fastlogit._designs.local import LocalDesign
-from fastlogit._solvers import columns, row_space, starts
-from fastlogit._solvers.curvature import Ladder
-from fastlogit._solvers.dual import dual_ascent
-from fastlogit._solvers.factors import Factor, without_common_part
-from fastlogit._solvers.newton import Newton
-from fastlogit._solvers.objective import Objective, least_loss
-from fastlogit._solvers.penalty import Penalty
+from fastlogit import _native
+from fastlogit._designs.design import Design, Point
+from fastlogit._penalties.elastic_net import ElasticNet
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import conditioning, routes, separation
+from fastlogit._solvers.directions.working_set import WorkingSet
+from fastlogit._solvers.loop import minimise
+from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.proximal import working_set_newton
-from fastlogit._types import Floats
+from fastlogit._solvers.starts import small
+from fastlogit._solvers.starts.start import Start
+from fastlogit._solvers.stopping import StoppingRule
+from fastlogit._types import Floats, Indices
 
-SMALL_WORK = 6_000_000  # rows x padded columns²: up to here, one compiled call beats the general solver
-SAMPLE_WORK = 25_000_000  # for a rough fit it does so further, as it then takes only a few steps
-MOST_SMALL_STEPS = 30
-ABSENT_MARGIN = -1000.0  # the intercept of a class that has no rows
-SAMPLE_TOL = 0.01
-DUAL_WIDTH = 1 / 3  # columns for each row: with fewer, the rows overlap too much to be solved one by one
+
+class Solver:
+    """Fits of one design, which share their work. Their penalties may differ only in strength, from `weakest` up.
+
+    `point`, for a working set, is its start, already evaluated. Its columns need no conditioning.
+    """
+
+    def __init__(self, design: Design, weakest: Penalty, point: Point | None = None) -> None:
+        self.given, self.design, self.weakest, self.point, self.is_subset = design, design, weakest, point, bool(point)
+        self.shift: Floats | None = None
+        self.is_conditioned, self.kept = self.is_subset, Start()
+        self.small: _native.SmallFit | None = design.in_memory and small.prepare(design.in_memory, weakest)
+
+    def solve(self, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
+        """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
+        found: Solution | Floats | None = start
+        if self.small and self.given.in_memory:
+            found = small.solve(self.small, self.given.in_memory, penalty, progress, start)
+        if not isinstance(found, Solution):
+            with np.errstate(all="ignore"):
+                try:
+                    found = self._solve_in_general(penalty, progress, found)
+                except OverflowError:
+                    conditioning.check_range(self.given, penalty)
+                    raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
+        found.coef = self.given.loss.canonical(found.coef, penalty.unrestrained, self.given.class_totals)
+        if found.ray is not None:
+            found.culprits = partial(culprits, self.given, penalty, found.ray, found.status)
+        return found
+
+    def _condition(self) -> None:
+        if not self.is_conditioned:
+            self.is_conditioned, (self.design, self.shift) = True, conditioning.conditioned(self.given, self.weakest)
+
+    def _start(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Start | Solution:
+        route = routes.start_for(self.given, penalty) if coef is None else None
+        if route is None or route.needs_conditioning:
+            if self.kept.moments is None:
+                self._condition()
+            coef = None if coef is None else conditioning.with_intercept_moved(coef, self.shift, 1)
+        if route is None:
+            if coef is not None and penalty.is_smooth:
+                coef = self.design.loss.identified(coef.copy())
+            return replace(self.kept, coef=coef, lower_bound=-np.inf)
+        assert self.design.in_memory
+        start = route.start(self.design.in_memory, penalty, progress, solve)
+        if isinstance(start, Start) and start.moments is None and not self.is_conditioned:
+            self._condition()
+            start.coef = None if start.coef is None else conditioning.with_intercept_moved(start.coef, self.shift, 1)
+        return start
+
+    def _solve_in_general(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Solution:
+        is_evaluated = self.point is not None and coef is not None and np.array_equal(coef, self._last_coef)
+        start = self._start(penalty, progress, coef)
+        if isinstance(start, Solution):
+            return start
+        objective = Objective(self.design, penalty, progress.work, start.moments)
+        direction = start.direction or routes.direction_for(
+            self.design, penalty, progress, None if self.is_subset else _solve_subset
+        )
+        if start.direction is None or start.direction is self.kept.direction:
+            direction.restart(objective, progress.target)
+        at = (
+            objective.of(self.point)
+            if self.point and is_evaluated
+            else objective.start_at(start.coef, direction.plan)[0]
+        )
+        self.point = None
+        rule = StoppingRule(objective, progress, start.lower_bound, start.witness)
+        solution, at = minimise(objective, direction, at, progress, rule)
+        is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
+        self.kept, self.point = replace(start, direction=direction if is_reusable else None, is_reusable=True), at.point
+        if solution.ray is not None:
+            solution.ray = conditioning.with_intercept_moved(solution.ray, self.shift, -1)
+        solution.coef = self._last_coef = conditioning.with_intercept_moved(solution.coef.copy(), self.shift, -1)
+        return solution
+
+    @cached_property
+    def _last_coef(self) -> Floats | None:
+        """What the caller has of `point`'s coefficients."""
+        return self.point and self.point.coef
 
 
 def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
-    """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
-    if solution := _solve_small(design, penalty, progress, start):
-        return solution
-    with np.errstate(all="ignore"), _threads.serial_blas():
-        try:
-            if design.n_margins > 1 and penalty.has_free_intercept and not design.class_totals.all():
-                return _solve_without_absent_classes(design, penalty, progress, start)
-            return _solve_general(design, penalty, progress, start)
-        except OverflowError:
-            columns.check_range(design, penalty)
-            raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
+    return Solver(design, penalty).solve(penalty, progress, start)
 
 
-def _solve_small(
-    design: Design, penalty: Penalty, progress: Progress, start: Floats | None, most_work: int = SMALL_WORK
-) -> Solution | None:
-    if design.n_margins > 1 or not penalty.is_smooth or not isinstance(design, LocalDesign):
-        return None
-    if (design.n_rows + design.n_columns) * (design.n_columns + 12) ** 2 > most_work or not design.n_columns:
-        return None
-    coef = np.zeros((design.n_columns + 1, 1)) if start is None else penalty.feasible(start)
-    history = np.empty((min(progress.max_iter - progress.n_iter, MOST_SMALL_STEPS), 4))
-    n_steps = _native.small_newton(
-        design.matrix,
-        design.y,
-        design.weights,
-        None if design.offset is None else design.offset[0],
-        penalty.l2[:, 0],
-        coef[: design.n_columns + penalty.fit_intercept, 0],
-        max(progress.target, 1e-20),
-        0.0 if penalty.l2[0, 0] else least_loss(design, penalty),
-        history,
-    )
-    loss = 0.0
-    for objective, gap, clock, loss in history[:n_steps].tolist():  # noqa: B007
-        progress.n_iter += 1
-        progress.record(objective, gap, clock)
-    return Solution(coef, loss, Status.CONVERGED) if n_steps else None
+def _solve_subset(design: Design, penalty: Penalty, progress: Progress, point: Point) -> Solution:
+    return Solver(design, penalty, point).solve(penalty, progress, point.coef)
 
 
-def _solve_general(design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
-    if start is not None and design.n_margins > 1 and penalty.is_smooth:
-        start = without_common_part(start.copy())
-    if start is None and penalty.is_smooth:
-        if isinstance(found := _solve_wide(design, penalty, progress), Solution):
-            return found
-        start = found
-    sample = starts.stratified_sample(design) if start is None and penalty.is_smooth else None
-    if sample is not None and sample.class_totals.all() and columns.are_ordinary(sample.moments, penalty):
-        # The sample's moments spare a pass over all rows.
-        shift, objective = None, Objective(design, penalty, sample.moments)
-        start, factor = _fit_sample(sample, penalty)
-    else:
-        design, shift = columns.conditioned(design, penalty)
-        objective, factor = Objective(design, penalty, design.moments), None
-        if start is not None:
-            start = columns.with_intercept_moved(start, shift, 1)
-    del sample
-    at, taken = starts.best_start(objective, start)
-    if penalty.is_smooth:
-        solution = Newton(objective, at, progress).run(factor if taken else None)
-    else:
-        solution = working_set_newton(objective, at, progress)
-    if design.n_margins > 1:
-        solution.coef = symmetric(solution.coef, penalty)
-    if solution.runaway is not None:
-        solution.runaway = columns.with_intercept_moved(solution.runaway, shift, -1)
-    return replace(solution, coef=columns.with_intercept_moved(solution.coef, shift, -1))
+def null_loss(design: Design, fit_intercept: bool) -> float:
+    """The least loss of the intercepts and the offset alone."""
+    if fit_intercept and not design.has_offset:
+        return design.loss.null_value(design.class_totals)
+    return solve(design.columns(np.arange(0)), ElasticNet.none(0, fit_intercept), Progress(0.0)).loss
 
 
-def _solve_wide(design: Design, penalty: Penalty, progress: Progress) -> Solution | Floats | None:
-    """The solution or a start, by a method that works on the rows, if there are few enough for one to pay."""
-    if not isinstance(design, LocalDesign):
-        return None
-    if row_space.suits(design, penalty):
-        tight = Progress(0.1 * progress.tol)
-        return row_space.start(design, penalty, lambda square, unit: solve(square, unit, tight).coef)
-    is_wide = design.is_sparse and design.n_columns >= DUAL_WIDTH * design.n_rows
-    if is_wide and not Ladder(Objective(design, penalty)).starts_whole():
-        return dual_ascent(design, penalty, progress)
-    return None
-
-
-def _fit_sample(sample: LocalDesign, penalty: Penalty) -> tuple[Floats | None, Factor | None]:
-    """The sample's optimum, and its Hessian there."""
-    objective = Objective(sample, penalty, sample.moments)
-    progress = Progress(SAMPLE_TOL, max_iter=15)
-    compiled = _solve_small(sample, penalty, progress, None, SAMPLE_WORK)
-    newton = Newton(objective, starts.best_start(objective, compiled.coef if compiled else None)[0], progress)
-    if not compiled and newton.run().status is not Status.CONVERGED:
-        return None, None
-    newton.ladder.use_all_rows()
-    model = newton.ladder.build(newton.at)
-    return newton.at.coef, model.factor if model.is_whole else None
-
-
-def symmetric(coef: Floats, penalty: Penalty) -> Floats:
-    """Where nothing decides the part that all classes share, make it zero, as scikit-learn does."""
-    free = np.append(penalty.unpenalised, penalty.has_free_intercept)
-    if penalty.bounds is not None:
-        free &= np.isinf(penalty.bounds).all(axis=(0, 2))
-    return coef - free[:, None] * coef.mean(axis=1, keepdims=True)
-
-
-def _solve_without_absent_classes(
-    design: Design, penalty: Penalty, progress: Progress, start: Floats | None
-) -> Solution:
-    """A class without weight has probability zero, which its intercept would only approach."""
-    present = design.class_totals > 0
-    if not penalty.is_smooth:
-        lower, upper = penalty.limits(design.n_margins)[1:]
-        lower[-1, ~present] = upper[-1, ~present] = ABSENT_MARGIN
-        return _solve_general(design, replace(penalty, bounds=(lower, upper)), progress, start)
-    coef = np.zeros((design.n_columns + 1, design.n_margins))
-    coef[-1] = ABSENT_MARGIN
-    if present.sum() > 2:
-        solution = solve(design.classes(present), penalty, progress, None if start is None else start[:, present])
-        coef[:, present] = solution.coef
-    else:
-        # Two classes share one margin, the difference of theirs, and each takes half of it.
-        solution = solve(design.classes(present), penalty.scaled(0.5), progress)
-        coef[:, present] = solution.coef * [-0.5, 0.5]
-    return Solution(coef, solution.loss, solution.status)
+def culprits(design: Design, penalty: Penalty, ray: Floats, status: Status) -> Indices:
+    """Once every row is on its own side, any column may join the ray. Find how few of its strongest are enough."""
+    ranked = separation.strongest_columns(design, penalty, ray)
+    too_few, enough = 0, len(ranked)
+    while status is Status.SEPARATED and enough - too_few > 1:
+        count = min(2 * too_few + 1, (too_few + enough) // 2)
+        columns = np.sort(ranked[:count])
+        fit = solve(design.columns(columns), penalty.columns(columns), Progress(wants_proof=False))
+        too_few, enough = (too_few, count) if fit.status is Status.SEPARATED else (count, enough)
+    return ranked[:enough]

@@ -1,57 +1,139 @@
-"""When a small Newton decrement really means a small gap.
+"""The stopping rule: the estimate of the gap must be small, and a duality gap must confirm it.
 
-The decrement measures the gap of the quadratic model, which is the objective's only while the curvature holds. A row
-with a huge entry, or one that a free column separates, can dominate the Hessian as its loss vanishes. The decrement
-is then tiny, though much may be gained once that row is out of the way. The sign of it is that each step, however
-little it gains, still cuts some row's curvature to a fraction.
+The estimate is the decrease that a step promises. It can be far too small: the model of the Hessian may be rough, and
+a row with a huge entry can dominate even the true one while its loss vanishes.
 """
 
 from __future__ import annotations
 
 import math
 
+from fastlogit._designs.local import LocalDesign
+from fastlogit._solvers import costs, separation
+from fastlogit._solvers.directions.direction import Direction, Step
+from fastlogit._solvers.duality import Certificate, Dual
 from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._solvers.progress import ROUNDING_GAP, Solution, Status
+from fastlogit._solvers.progress import PROMISED_GAP, Progress, Status
+from fastlogit._types import Floats
 
-STEADY_DRIFT = 1.5  # Newton's step down an exponential tail gives e
-MOST_RUNAWAY_STEPS = 12
+ROUNDING_GAP = 1e-12  # from here down, an estimate that stops falling has met rounding error
+TAIL_GAP = 1e-3  # a step that promises less, and yet goes further than it aimed, is on an exponential tail
+TAIL_DROP = 0.5  # as is one that takes this share of a probability
+WITHIN_REACH, MOST_WAITS = 300, 6  # a gradient whose gap is within this factor of the goal may take a few more steps
+MOST_IDLE_PROOFS = 8
 
 
-class Referee:
-    """Watches the iterates whose decrement is small."""
+class StoppingRule:
+    """`witness`, if given, is a part of the rows that is enough to move the dual point."""
 
-    def __init__(self, objective: Objective, target: float) -> None:
-        self.objective, self.target = objective, target
-        self.first_small: Iterate | None = None  # since when the decrement has been small
-        self.n_small = 0
-        self._gaps: list[float] = []
-
-    def is_small(self, gap: float) -> bool:
-        """Whether a relative gap has met the target, or rounding error."""
-        self._gaps.append(gap)
-        return gap <= self.target or (gap <= ROUNDING_GAP and len(self._gaps) > 3 and gap > 0.5 * self._gaps[-4])
-
-    def is_steady(self, before: Iterate, after: Iterate, shortened: float = 1.0) -> bool:
-        """Whether a step left all curvature about as it was. It may be `shortened` times less than Newton's own."""
-        return math.log(self.objective.drift(before, after)) * shortened <= math.log(STEADY_DRIFT)
-
-    def gives_up(self, after: Iterate) -> bool:
-        """Note a step that promised little and was not steady. True once so many have gained nothing that none will."""
-        if self.first_small is None or after.value < self.first_small.value * (1 - 100 * max(self.target, 1e-12)):
-            self.first_small, self.n_small = after, 0
-        self.n_small += 1
-        return self.n_small > MOST_RUNAWAY_STEPS
+    def __init__(
+        self,
+        objective: Objective,
+        progress: Progress,
+        lower_bound: float = -math.inf,
+        witness: LocalDesign | None = None,
+        may_separate: bool = True,
+    ) -> None:
+        self.objective, self.progress, self.lower_bound, self.witness = objective, progress, lower_bound, witness
+        self.dual, self.has_free_columns = Dual(objective), may_separate and bool(objective.penalty.unpenalised.any())
+        self.takes_last_step = costs.one_pass(objective.design) < 10 * costs.CALL  # it doubles the correct digits
+        self.ray: Floats | None = None
+        self.estimates = [math.inf] * 3
+        self.n_waits = self.n_failures = self.n_idle = 0
+        self.best = math.inf, math.inf  # the least objective and gap that a failed proof has met
+        self.vanishing_loss = separation.VANISHED_LOSS * objective.design.least_weight * self.has_free_columns
 
     @property
-    def suspects_runaway(self) -> bool:
-        """Ordinary convergence settles within a step or two."""
-        return self.n_small > 2
+    def estimate(self) -> float:
+        return self.estimates[-1] if len(self.estimates) > 3 else 0.0
 
-    def solution(self, at: Iterate) -> Solution:
-        first, free = self.first_small, self.objective.penalty.unpenalised
-        if first is None or not self.suspects_runaway or at.value < first.value * (1 - 100 * max(self.target, 1e-12)):
-            return Solution(at.coef, at.point.loss, Status.CONVERGED)
-        if not free.any() or self.objective.drift(first, at) < 1e3:
-            return Solution(at.coef, at.point.loss, Status.CONVERGED)
-        # The long way gained nothing, so the first, moderate coefficients are as good.
-        return Solution(first.coef, first.point.loss, Status.QUASI_SEPARATED, at.coef - first.coef)
+    def has_no_loss(self, at: Iterate) -> bool:
+        return at.point.loss <= self.vanishing_loss or at.value < 1e-290
+
+    def check_point(self, at: Iterate, direction: Direction) -> Status | None:
+        """Whether the fit has ended without a further step."""
+        if self.has_no_loss(at):
+            self.ray = separation.find_ray(self.objective, at.coef)
+            if self.ray is not None or at.value < 1e-290:
+                return Status.SEPARATED
+            self.vanishing_loss = 1e-3 * at.point.loss
+        if inner := direction.inner_solution(self.objective, at):
+            self.lower_bound, self.ray = inner.lower_bound, inner.ray
+            return inner.status
+        return Status.CONVERGED if self.lower_bound >= (1 - self.progress.proof_target) * at.value else None
+
+    def check_step(self, at: Iterate, step: Step, direction: Direction) -> tuple[Status | None, Step]:
+        """Whether the fit has ended, and the step to take, which may be a better one."""
+        if not math.isfinite(estimate := step.decrease / at.value):
+            raise OverflowError
+        self.estimates.append(estimate)
+        is_rounding = 0.5 * self.estimates[-4] < estimate < ROUNDING_GAP
+        if step.is_final or (
+            estimate > max(self.progress.target, TAIL_GAP**3 * (self.ray is not None)) and not is_rounding
+        ):
+            return None, step
+        if self.ray is not None:
+            return Status.QUASI_SEPARATED, step
+        if self.progress.target > PROMISED_GAP and not self.progress.wants_proof:
+            return Status.CONVERGED, step
+        goal = self.progress.proof_target * at.value
+        is_direct = step.is_exact and not self.n_failures
+        forecast = math.inf if is_direct or self.n_failures else self.dual.forecast(at) / goal
+        if 0.7 < forecast < WITHIN_REACH and self.n_waits < MOST_WAITS and not (self.witness or is_rounding):
+            self.n_waits += 1
+            return None, step
+        if not self.progress.wants_proof:
+            return Status.CONVERGED, step
+        if self.witness and not is_direct and self._is_witnessed(at, direction, goal):
+            return Status.CONVERGED, step
+        if forecast <= 0.7 and not self.has_free_columns:
+            certificate = self.dual.certify(at, None, goal)
+        else:
+            if not is_direct:
+                step = direction.exact_step(self.objective, at, self.dual.test(at, goal, strict=self.n_failures > 0))
+            certificate = self.dual.certify(at, step, goal)
+        return self._verdict(at, certificate, goal, direction), step
+
+    def _is_witnessed(self, at: Iterate, direction: Direction, goal: float) -> bool:
+        witness, self.witness = self.witness, None
+        assert witness is not None
+        dual = Dual(Objective(witness, self.objective.penalty))
+        seen = dual.standing_in(at)
+        step = direction.exact_step(dual.objective, seen, dual.test(seen, goal, most_products=8))
+        certificate = dual.certify(seen, step, goal)
+        if is_proven := certificate.gap <= goal and not self._is_on_tail(certificate):
+            self.lower_bound = at.value - certificate.gap
+        return is_proven
+
+    def _is_on_tail(self, certificate: Certificate) -> bool:
+        return self.has_free_columns and certificate.largest_drop > TAIL_DROP
+
+    def _verdict(self, at: Iterate, certificate: Certificate, goal: float, direction: Direction) -> Status | None:
+        if certificate.is_proof:
+            self.lower_bound = max(self.lower_bound, at.value - certificate.gap)
+        if is_on_tail := self._is_on_tail(certificate):
+            self.ray = separation.find_ray(self.objective, certificate.step)
+            if self.ray is not None:
+                return Status.QUASI_SEPARATED
+        if certificate.gap <= goal and not (is_on_tail and self.n_failures < 3):
+            return Status.CONVERGED
+        value, gap = self.best
+        is_idle = at.value > value * (1 - 1e-3 * PROMISED_GAP) and not certificate.gap < 0.5 * gap
+        self.n_failures, self.n_idle = self.n_failures + 1, (self.n_idle + 1) * is_idle
+        self.best = at.value, min(gap, certificate.gap)
+        direction.distrust()
+        if self.n_idle and self._last_word(at) is Status.CONVERGED:
+            return Status.CONVERGED
+        return Status.STALLED if self.n_idle >= MOST_IDLE_PROOFS else None
+
+    def _last_word(self, at: Iterate) -> Status:
+        """Rounding error may keep a fit from a target that is tighter than the promise."""
+        if self.ray is not None:
+            return Status.QUASI_SEPARATED
+        return Status.CONVERGED if self.lower_bound >= (1 - PROMISED_GAP) * at.value else Status.STALLED
+
+    def check_move(self, start: Iterate, at: Iterate, step: Step, length: float, has_more: bool) -> Status | None:
+        """Whether the fit has ended with a line search. `has_more` tells whether a failed one can be helped."""
+        if self.has_free_columns and self.ray is None and length > 2 and step.decrease < TAIL_GAP * start.value:
+            self.ray = separation.find_ray(self.objective, step.change)  # before rounding error hides these rows
+        return None if length or has_more or self.estimate < ROUNDING_GAP else self._last_word(at)

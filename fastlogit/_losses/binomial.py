@@ -1,0 +1,35 @@
+"""Two classes, with one margin a row. A target may be any share in [0, 1]."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastlogit import _native
+from fastlogit._losses.loss import ABSENT_MARGIN, Loss
+from fastlogit._types import Floats
+
+
+class Binomial(Loss):
+    n_classes, n_margins, kernel = 2, 1, _native.Binomial()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Binomial, ()
+
+    def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
+        if weights is None:
+            positive = y.sum()
+            return np.array([len(y) - positive, positive])
+        return np.array([_native.inner(weights, 1 - y), _native.inner(weights, y)])
+
+    def null_intercepts(self, totals: Floats) -> Floats:
+        negative, positive = (math.log(total) if total else ABSENT_MARGIN for total in totals.tolist())
+        return np.array([positive - negative])
+
+    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
+        return curvature.coupling(0, 0).sum().reshape(1, 1)
+
+    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, None]:
+        return curvature.coupling(0, 0)[None], None

@@ -1,0 +1,51 @@
+"""The interface of a loss. Its value, derivatives and conjugate on blocks of rows are in its kernel."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from scipy.special import xlogy
+
+from fastlogit import _native
+from fastlogit._types import Floats, Mask
+
+ABSENT_MARGIN = -1000.0  # the intercept of a class that has no rows
+
+
+class Loss(ABC):
+    n_classes: int
+    n_margins: int  # of each row
+    kernel: _native.Loss
+
+    @abstractmethod
+    def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
+        """The weight in each class."""
+
+    @abstractmethod
+    def null_intercepts(self, totals: Floats) -> Floats:
+        """The best intercepts, for no columns and no offset."""
+
+    def null_value(self, totals: Floats) -> float:
+        """The loss there."""
+        return float(-xlogy(totals, totals / totals.sum()).sum())
+
+    @abstractmethod
+    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
+        """The second derivatives by the margins, summed over the rows."""
+
+    @abstractmethod
+    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, Floats | None]:
+        """The second derivatives as coordinate descent takes them: a value for each margin and row, and weights."""
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The pairs of margins whose couplings make up the second derivative."""
+        return [(0, 0)]
+
+    def identified(self, step: Floats) -> Floats:
+        """Remove, in place, any part of a step that changes no probability."""
+        return step
+
+    def canonical(self, coef: Floats, free: Mask, totals: Floats) -> Floats:
+        """Of the coefficients that are as good, the usual ones. `free` marks the rows that no penalty decides."""
+        return coef

@@ -1,0 +1,1 @@
+"""Penalties: functions of the coefficients. They never see X or the loss."""

@@ -1,0 +1,99 @@
+"""The interface of a penalty: a ridge, plus a convex term that need not be smooth.
+
+Coefficients have a row for each column of X and a last for the intercepts, and a column for each margin.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+from fastlogit import _native
+from fastlogit._types import Floats, Indices, Mask
+
+
+class Face(NamedTuple):
+    """The region around a point in which the term is smooth."""
+
+    mask: Mask  # the coefficients that can move in it
+    slope: Floats  # of the term
+    lower: Floats
+    upper: Floats
+
+
+class Penalty(ABC):
+    fit_intercept: bool  # if not, the intercepts stay at zero
+    has_free_intercept: bool
+    is_smooth: bool  # whether the ridge is all
+    makes_zeros: bool
+    unpenalised: Mask  # the columns that nothing but a bound restrains
+    unrestrained: Mask  # the rows of the coefficients that nothing at all does
+    stiffness: Floats  # the ridge's curvature, in one column; infinite for an intercept that may not move
+    kernel: _native.ElasticNet | None = None  # for the compiled methods, which go one coefficient at a time
+
+    @abstractmethod
+    def value(self, coef: Floats) -> float: ...
+
+    @abstractmethod
+    def ridge_gradient(self, coef: Floats) -> Floats:
+        """As a new array. It is also the ridge's Hessian times `coef`."""
+
+    @abstractmethod
+    def term_change(self, coef: Floats, step: Floats) -> float:
+        """How much the other term grows over a step."""
+
+    @abstractmethod
+    def term_slope(self, coef: Floats, direction: Floats) -> float:
+        """Its derivative along `direction`, on arriving at `coef`."""
+
+    @abstractmethod
+    def proximal(self, aim: Floats, steps: Floats) -> Floats:
+        """Minimise the term plus Σ (coef - aim)² / (2 steps)."""
+
+    @abstractmethod
+    def face(self, coef: Floats) -> Face: ...
+
+    @abstractmethod
+    def feasible(self, coef: Floats) -> Floats:
+        """The nearest coefficients that are allowed, as a new array."""
+
+    @abstractmethod
+    def recession(self, direction: Floats) -> Floats:
+        """The part of a direction that can be followed for ever at no cost."""
+
+    @abstractmethod
+    def violations(self, coef: Floats, gradient: Floats) -> Floats:
+        """For each column at zero, how far the loss's gradient exceeds what holds it there; infinite for the others."""
+
+    @abstractmethod
+    def entry_strength(self, coef: Floats, gradient: Floats) -> float:
+        """The least multiple of the penalty that keeps the penalised coefficients where they are."""
+
+    @abstractmethod
+    def gap(self, coef: Floats, gradient: Floats, tolerance: Floats, loss: float, divergence: float) -> float:
+        """The duality gap at `coef`, by the penalty's conjugate.
+
+        The dual point has this gradient, give or take `tolerance`, and this divergence from `coef`'s probabilities.
+        """
+
+    def box(self, n_margins: int) -> Floats | None:
+        """For stochastic steps: the lower and upper bound of each coefficient, or None if the penalty is smooth."""
+        raise NotImplementedError
+
+    def write_shrinkage(self, rates: Floats, out: Floats) -> None:
+        """For stochastic steps at these rates: the share that each column decays by, and any threshold."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def scaled(self, factor: float) -> Self: ...
+
+    @abstractmethod
+    def pinned(self, coef: Floats) -> Penalty:
+        """No penalty, but bounds that hold the penalised coefficients as they are in `coef`."""
+
+    @abstractmethod
+    def columns(self, columns: Indices) -> Self:
+        """The penalty of some columns and the intercepts."""
+
+    @abstractmethod
+    def margins(self, kept: Indices) -> Self: ...

@@ -1,0 +1,1 @@
+"""Ways to find the next step, for the one outer loop."""

@@ -1,0 +1,157 @@
+"""Proximal Newton's step (Lee, Sun and Saunders, 2014), for a penalty that is not smooth."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.gram import GramPlan
+from fastlogit._designs.storage import Storage
+from fastlogit._solvers import costs
+from fastlogit._solvers.directions.direction import Age, Direction, Step, Test
+from fastlogit._solvers.directions.subproblem import Subproblem, Sweeper
+from fastlogit._solvers.hessians.choice import first_plan, improved, whole_plan
+from fastlogit._solvers.hessians.held import HeldHessian
+from fastlogit._solvers.hessians.sweepers import ColumnSweeper, DiagonalSweeper, HeldSweeper
+from fastlogit._solvers.objective import Iterate, Objective
+from fastlogit._types import Floats
+
+FIRST_DAMPING, MOST_DAMPING = 0.02, 100
+HELD_BUDGET = 15  # passes that an easy subproblem takes without a Hessian in memory
+GOOD_RATE = 0.05  # of the gap in one step: a Hessian that achieves it serves again
+MOST_PRODUCTS = 300
+
+
+class ProximalNewton(Direction):
+    """The model is damped after a step that had to be cut (Levenberg and Marquardt).
+
+    A rare column whose rows have lost their curvature would else take a huge step, and the cut stalls all others.
+    `damping` counts in the curvature of one more typical row for each column.
+    """
+
+    age: Age
+    sweeper: Sweeper
+
+    def __init__(self, design: Design, hessian: HeldHessian | None = None) -> None:
+        self.design, self.hessian, self.own_plan = design, hessian, first_plan(design, single=False)
+        self.is_new, self.is_exact, self.n_doubts, self.damping, self.target, self.gap = True, False, 0, 0.0, 0.0, 1.0
+        self._announce()
+
+    def restart(self, objective: Objective, target: float) -> None:
+        self.is_new, self.n_doubts, self.damping, self.target = True, 0, 0.0, target
+
+    @property
+    def _cost(self) -> float:
+        """Of a Hessian in memory and a few factors of it, in passes."""
+        design, plan = self.design, whole_plan(self.own_plan, self.design)
+        size = (design.n_columns + 1) * design.n_margins
+        return (costs.held_hessian(design, plan) + costs.factor(size)) / costs.one_pass(design)
+
+    def _announce(self) -> None:
+        self.plan = whole_plan(self.own_plan, self.design) if not self.design.in_memory and self._cost < 2 else None
+
+    @cached_property
+    def _columns(self) -> Storage | None:
+        return self.design.in_memory and self.design.in_memory.storage.transposed_with_ones()
+
+    def _damping(self, objective: Objective) -> Floats | float:
+        if not self.damping:
+            return 0.0
+        if "_typical_squares" not in vars(self):
+            design, moments = self.design, objective.moments
+            squares = moments.spread[:, 0] / (design.nonzero_weights() + 1e-300 if design.is_sparse else moments.total)
+            self._typical_squares = np.append(squares, 1)[:, None] * np.full(
+                design.n_margins, moments.total / design.n_rows
+            )
+        return self.damping * self._typical_squares
+
+    def is_spent(self, objective: Objective, at: Iterate) -> bool:
+        if self.is_new or self.hessian is None or self.n_doubts or self.age.is_spent(at):
+            return True
+        gaps = self.age.gaps
+        return self.age.length < 0.5 or (
+            len(gaps) > 1 and gaps[-1] > GOOD_RATE ** (1 / max(self.age.cost / 3, 1)) * gaps[-2]
+        )
+
+    def renew(self, objective: Objective, at: Iterate) -> None:
+        cost, plan = self._cost, whole_plan(self.own_plan, self.design)
+        is_cheap = bool(self.plan) or cost * costs.one_pass(self.design) < 60 * costs.CALL
+        is_kept = self.is_new and self.hessian is not None and not is_cheap
+        # The passes spent on subproblems without a Hessian show how hard they are.
+        if not is_kept and objective.penalty.kernel and (self.hessian or cost <= HELD_BUDGET + objective.n_passes):
+            self.hessian = None  # frees the old one first
+            self.hessian = HeldHessian(self.design.hessian(at.point, plan), objective.penalty.stiffness)
+            objective.work.n_hessians += 1
+        self.is_exact = not is_kept and plan == GramPlan(plan.sparse_block)
+        self.age, self.is_new = Age(at, 0 if is_cheap else cost / 2, self.target), False
+
+    def _build_sweeper(self, objective: Objective, at: Iterate) -> None:
+        damping = self._damping(objective)
+        if self.hessian is not None:
+            self.sweeper = HeldSweeper(objective, self.hessian, damping)
+            objective.work.note("proximal Newton" + " on a sampled Hessian" * (self.own_plan.n_sampled is not None))
+        elif objective.penalty.kernel and self._columns:
+            self.sweeper = ColumnSweeper(objective, at, damping, self._columns)
+            objective.work.note("proximal Newton by coordinate descent")
+        else:
+            self.sweeper = DiagonalSweeper(objective, at, damping)
+            objective.work.note("proximal Newton-CG")
+
+    def step(self, objective: Objective, at: Iterate) -> Step:
+        self._build_sweeper(objective, at)
+        accuracy, enough = min(0.1, max(self.gap**0.5, 0.03)), 0.1 * self.target * at.value
+        is_exact = self.is_exact and not self.age.gaps and not self.damping and self.gap < 1e-3
+        if isinstance(self.sweeper, HeldSweeper) and self.n_doubts < 2:
+            aim = self.sweeper.sweep(at.coef, at.gradient, *((0, 0) if is_exact else (0.1 * accuracy, enough)))[0]
+            change, decrease = aim - at.coef, self.sweeper.gain
+        else:
+            subproblem, is_exact = Subproblem(objective, at, self.sweeper), False
+            subproblem.minimise(accuracy, enough, MOST_PRODUCTS)
+            change, decrease = subproblem.step, subproblem.decrease
+        if not math.isfinite(decrease) and self.damping <= MOST_DAMPING:  # a coefficient has lost all its curvature
+            self.damping = max(10 * self.damping, FIRST_DAMPING)
+            return self.step(objective, at)
+        self.gap = decrease / at.value
+        self.age.gaps.append(self.gap)
+        return Step(
+            change, decrease, may_expand=len(self.age.gaps) == 1 and (self.gap > 0.01 or is_exact), is_exact=is_exact
+        )
+
+    def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
+        sweeper = self.sweeper
+        if self.damping or (objective.design is not self.design and self.hessian is None):
+            sweeper = (
+                DiagonalSweeper(objective, at, 0.0)
+                if objective.design is not self.design
+                else self._undamped(objective, at)
+            )
+        subproblem = Subproblem(objective, at, sweeper)
+        subproblem.minimise(0.01, 0.1 * test.goal, min(test.most_products, MOST_PRODUCTS), test.excess)
+        return Step(subproblem.step, subproblem.decrease, may_expand=True, is_exact=True, gradient=subproblem.gradient)
+
+    def _undamped(self, objective: Objective, at: Iterate) -> Sweeper:
+        self.damping = 0.0
+        self._build_sweeper(objective, at)
+        return self.sweeper
+
+    def observe(self, length: float) -> bool:
+        self.age.length, was_rough = length, len(self.age.gaps) > 1 or not self.is_exact
+        if length < 0.5 and self.hessian is not None and len(self.age.gaps) == 1:
+            self._improve()
+        if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:
+            self.damping = max(10 * self.damping, FIRST_DAMPING)
+        else:
+            self.damping = 0.0 if self.gap < 100 * self.target or self.damping < 1e-5 else self.damping / 4
+        return 0 < self.damping <= MOST_DAMPING or (was_rough and self.hessian is not None)
+
+    def _improve(self) -> None:
+        self.own_plan = improved(self.own_plan, self.design)
+        self._announce()
+
+    def distrust(self) -> None:
+        self.n_doubts, self.damping = self.n_doubts + 1, 0.0
+        if self.n_doubts > 1:
+            self._improve()

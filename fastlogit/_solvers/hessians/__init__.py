@@ -1,0 +1,1 @@
+"""Models of the Hessian that are quick to solve with."""

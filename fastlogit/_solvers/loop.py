@@ -1,0 +1,37 @@
+"""The outer loop of every Newton-like fit: a step, the stopping rule, a line search."""
+
+from __future__ import annotations
+
+from fastlogit._solvers.directions.direction import Direction
+from fastlogit._solvers.objective import Iterate, Objective
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.stopping import StoppingRule
+
+
+def minimise(
+    objective: Objective, direction: Direction, at: Iterate, progress: Progress, rule: StoppingRule | None = None
+) -> tuple[Solution, Iterate]:
+    """The solution, and the iterate at it."""
+    rule = rule or StoppingRule(objective, progress)
+    while not (status := rule.check_point(at, direction)):
+        if direction.is_spent(objective, at):
+            if not progress.next_iteration():
+                status = Status.OUT_OF_ITERATIONS
+                break
+            direction.renew(objective, at)
+        status, step = rule.check_step(at, direction.step(objective, at), direction)
+        if status and not rule.takes_last_step:
+            break
+        start = at
+        if step.is_final:
+            at, length = objective.at(objective.penalty.feasible(start.coef + step.change)), 1.0
+        else:
+            plan = None if status else direction.plan
+            at, length = objective.search(start, step.change, step.may_expand and not status, plan, rule.has_no_loss)
+        progress.record(at.value, step.decrease / start.value)
+        has_more = direction.observe(length)
+        if status := status or rule.check_move(start, at, step, length, has_more):
+            break
+    if not progress.steps and status is Status.CONVERGED:
+        progress.record(at.value, rule.estimate)
+    return Solution(at.coef, at.point.loss, status, at.value, rule.lower_bound, rule.ray), at

@@ -1,0 +1,31 @@
+"""A binary fit of each class against the rest, put side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.paths.extrapolation import Fit
+from fastlogit._solvers.progress import Solution
+from fastlogit._types import Floats
+
+Fits = Callable[[Design, Penalty, Floats | None], Iterable[Fit]]  # one, or those of a path
+
+
+def fit_each_class(fits: Fits, design: Design, penalty: Penalty, start: Floats | None = None) -> list[Fit]:
+    """One class after another, since a path under way holds a Hessian."""
+    by_class = [
+        list(fits(design.one_versus_rest(k), penalty.margins(np.array([k])), None if start is None else start[:, [k]]))
+        for k in range(design.n_margins)
+    ]
+    return [_side_by_side(*zip(*own, strict=True)) for own in zip(*by_class, strict=True)]
+
+
+def _side_by_side(solutions: tuple[Solution, ...], n_iters: tuple[int, ...]) -> Fit:
+    worst = max(solutions, key=lambda solution: solution.status.value)
+    coef = np.hstack([solution.coef for solution in solutions])
+    loss, value, bound = np.sum([(each.loss, each.value, each.lower_bound) for each in solutions], axis=0).tolist()
+    return Solution(coef, loss, worst.status, value, bound, worst.ray, worst.culprits), max(n_iters)

@@ -1,0 +1,1 @@
+"""First-order methods, which need no Hessian and prove nothing."""

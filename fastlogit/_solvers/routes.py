@@ -1,0 +1,46 @@
+"""The table of routes: which start and which direction a problem gets. Each method's own limits are beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.directions.direction import Direction
+from fastlogit._solvers.directions.proximal import ProximalNewton
+from fastlogit._solvers.directions.smooth import SmoothNewton
+from fastlogit._solvers.directions.working_set import FIRST_SET, InnerSolver, WorkingSet
+from fastlogit._solvers.progress import Progress, Solution
+from fastlogit._solvers.starts import dual, row_space, sample, single
+from fastlogit._solvers.starts.start import Solve, Start
+
+
+class StartRoute(NamedTuple):
+    suits: Callable[[LocalDesign, Penalty], bool]
+    start: Callable[[LocalDesign, Penalty, Progress, Solve], Start | Solution]
+    needs_conditioning: bool  # which takes a pass
+
+
+# The first that suits is taken, by a fit of data in memory that is neither small nor given a start.
+STARTS = (
+    StartRoute(sample.suits, sample.start, False),
+    StartRoute(dual.suits, dual.start, False),
+    StartRoute(row_space.suits, row_space.start, True),
+    StartRoute(single.suits, single.start, True),
+)
+
+
+def start_for(design: Design, penalty: Penalty) -> StartRoute | None:
+    local = design.in_memory
+    return local and next((route for route in STARTS if route.suits(local, penalty)), None)
+
+
+def direction_for(design: Design, penalty: Penalty, progress: Progress, solve_subset: InnerSolver | None) -> Direction:
+    """Without `solve_subset`, the design is already a working set."""
+    if penalty.is_smooth:
+        return SmoothNewton(design)
+    if solve_subset and design.n_columns > 1.5 * FIRST_SET:
+        return WorkingSet(solve_subset, progress)
+    return ProximalNewton(design)

@@ -1,0 +1,99 @@
+"""A start and a model of the Hessian for wide, dense data under a ridge.
+
+The optimum is a combination of the rows. So a square matrix with the same products between its rows poses the same
+problem in far fewer columns. Columns that are free, or so large that they would swamp those products, stay as they are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from fastlogit import _native
+from fastlogit._designs.local import LocalDesign
+from fastlogit._penalties.elastic_net import ElasticNet
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import costs
+from fastlogit._solvers.directions.smooth import SmoothNewton
+from fastlogit._solvers.hessians.choice import Choice, Inverse, Model
+from fastlogit._solvers.objective import Iterate, Objective
+from fastlogit._solvers.progress import Progress
+from fastlogit._solvers.starts.start import Solve, Start
+from fastlogit._types import Floats
+
+LEAST_WIDTH = 2  # columns for each row
+MOST_PASSES = 25  # that the products may cost: an easy problem takes about as many without them
+SWAMPING = 1e5  # times the squared length of the n-th longest column, for n rows
+
+
+def suits(design: LocalDesign, penalty: Penalty) -> bool:
+    if design.is_sparse or not penalty.is_smooth or design.n_columns < LEAST_WIDTH * design.n_rows:
+        return False
+    products = design.n_columns * costs.dense_gram_row(design.n_rows, False)
+    return products <= MOST_PASSES * costs.one_pass(design) and penalty.unpenalised.sum() < design.n_rows
+
+
+class RowSpace:
+    """The reduced problem, and the linear map from its coefficients to the design's."""
+
+    def __init__(self, design: LocalDesign, penalty: Penalty) -> None:
+        ridge, X = penalty.stiffness[:-1, 0], design.storage.to_array()
+        lengths = np.where(ridge > 0, design.moments.squares[:, 0] / ridge, np.inf)
+        is_kept = lengths > SWAMPING * np.partition(lengths, -design.n_rows)[-design.n_rows]
+        self.design, self.rows, self.shares = (
+            design,
+            np.append(np.flatnonzero(is_kept), -1),
+            np.where(is_kept, 0, 1 / ridge),
+        )
+        products = _native.dense_hessian(_native.Dense(X.T), _native.given_curvature(self.shares))[:-1, :-1].copy()
+        self.whitening = _native.Cholesky.of(products, np.zeros(len(X))).solve(np.eye(len(X)), half=True)
+        self.reduced = design.with_array(np.hstack([_native.product(products, self.whitening.T), X[:, is_kept]]))
+        stiffness = np.vstack([np.ones((len(X), 1)), penalty.stiffness[self.rows]])
+        self.penalty = ElasticNet(np.where(stiffness < np.inf, stiffness, 0), fit_intercept=penalty.fit_intercept)
+
+    def expanded(self, coef: Floats) -> Floats:
+        n_rows = self.design.n_rows
+        full = self.design.transposed_product(_native.product(coef[:n_rows].T, self.whitening))
+        full[:-1] *= self.shares[:, None]
+        full[self.rows] = coef[n_rows:]
+        return full
+
+    def restricted(self, gradient: Floats) -> Floats:
+        """The transpose of `expanded`."""
+        margins = self.design.margins(gradient * np.append(self.shares, 0)[:, None])
+        return np.vstack([_native.product(self.whitening, margins), gradient[self.rows]])
+
+
+class _Expanded:
+    def __init__(self, space: RowSpace, inverse: Inverse) -> None:
+        self.space, self.inverse = space, inverse
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.space.expanded(self.inverse.solve(self.space.restricted(gradient)))
+
+
+class _ReducedChoice(Choice):
+    """Models of the reduced problem's Hessian, which has the same curvature in each row."""
+
+    def __init__(self, space: RowSpace) -> None:
+        super().__init__(space.reduced)
+        self.space = space
+
+    def build(self, objective: Objective, at: Iterate) -> Model:
+        reduced = Objective(self.space.reduced, self.space.penalty, objective.work)
+        reduced.n_passes = objective.n_passes
+        model = super().build(reduced, at)
+        return replace(model, inverse=_Expanded(self.space, model.inverse), is_exact=False)
+
+    def budget(self, n_passes: int) -> float:
+        return super().budget(n_passes) * (1 + n_passes)  # each of the design's passes is worth many of these
+
+
+def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start:
+    space = RowSpace(design, penalty)
+    found = solve(space.reduced, space.penalty, Progress(0.1 * progress.tol, wants_proof=False))
+    progress.work.note("the span of the rows")
+    direction = SmoothNewton(design, _ReducedChoice(space))
+    direction.restart(Objective(design, penalty), progress.target)
+    return Start(space.expanded(found.coef), direction=direction, is_reusable=False)

@@ -1,0 +1,1 @@
+# FTRL-Proximal (McMahan and others, 2013).

@@ -1,0 +1,1 @@
+# Hashes of a table's cells.

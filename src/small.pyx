@@ -1,0 +1,285 @@
+# Newton's method for small problems in one call, where the Python around each step would be most of the time.
+# It takes the ordinary case only, and leaves whatever needs a decision to the general loop.
+
+cdef double GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes
+
+cdef enum:
+    LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
+    MOST_REFINEMENTS = 4
+
+
+cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
+    return ((<const double*>a)[0] < (<const double*>b)[0]) - ((<const double*>a)[0] > (<const double*>b)[0])
+
+
+cdef class SmallFit(Job):
+    """Fits of a centred, dense copy of X. Vectors hold the coefficients margin by margin."""
+
+    cdef Arena arena
+    cdef Curvature curvature
+    cdef ElasticNet penalty
+    cdef LossPass evaluation
+    cdef DualPass dual
+    cdef MagnitudePass magnitudes
+    cdef DenseHessian hessian
+    cdef Quadratic quadratic
+    cdef LineSearch search
+    cdef const double[::1] offset
+    cdef Index width, n_margins, size, capacity, n_chosen
+    cdef double* centre
+    cdef double* norms
+    cdef double* coef
+    cdef double* gradient  # and after it, the loss
+    cdef double* trial
+    cdef double* step
+    cdef double* sums
+    cdef double* tolerance
+    cdef double* matrix
+    cdef Index* members
+    cdef unsigned char* chosen
+    cdef double value
+    cdef readonly double lower_bound
+    cdef readonly Index n_passes, n_hessians
+    cdef readonly bint is_usable
+
+    def __cinit__(self, Matrix matrix, Curvature curvature, const double[::1] offset, bint centred, Index capacity):
+        """At most `capacity` coefficients can be away from zero."""
+        self.arena, self.curvature, self.offset, self.search = Arena(), curvature, offset, LineSearch()
+        self.width, self.n_margins = matrix.n_columns + 1, curvature.loss.n_margins
+        self.size = self.width * self.n_margins
+        self.capacity = capacity = min(capacity, self.size)
+        cdef Index spacing = self.size + 1
+        self.centre = self.arena.zeros(9 * spacing + 7 * capacity)
+        self.norms, self.coef, self.gradient = self.centre + spacing, self.centre + 2 * spacing, self.centre + 3 * spacing
+        self.trial, self.step, self.sums = self.centre + 4 * spacing, self.centre + 5 * spacing, self.centre + 6 * spacing
+        self.tolerance, self.chosen = self.centre + 7 * spacing, <unsigned char*>(self.centre + 8 * spacing)
+        self.quadratic, self.matrix = Quadratic(capacity), self.arena.doubles(capacity * capacity)
+        self.quadratic.x = self.centre + 9 * spacing
+        self.quadratic.gradient, self.members = self.quadratic.x + capacity, <Index*>(self.quadratic.x + 2 * capacity)
+        self.quadratic.terms = <Terms*>(self.quadratic.x + 3 * capacity)
+        matrix = self.copy(matrix, centred)
+        self.evaluation, self.dual = LossPass(matrix, curvature), DualPass(matrix, curvature)
+        self.magnitudes, self.hessian = MagnitudePass(matrix, curvature), DenseHessian(matrix, curvature, capacity, matrix.n_rows)
+        self.evaluation.offset = self.magnitudes.offset = optional(offset)
+        self.dual.coef, self.magnitudes.coef = self.step, self.coef
+
+    cdef Dense copy(self, Matrix matrix, bint centred):
+        cdef cnp.npy_intp shape[2]
+        cdef Index i, j, n_rows = matrix.n_rows, n_columns = matrix.n_columns
+        shape[0], shape[1] = n_rows, n_columns
+        array = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
+        cdef double* rows = <double*>cnp.PyArray_DATA(array)
+        cdef Scratch scratch = take_room(self.arena, matrix, 1).scratch
+        cdef double* x
+        with nogil:
+            for i in range(n_rows):
+                x = rows + i * n_columns
+                clear(x, n_columns)
+                row_add(matrix.row(i, scratch), 1, x)
+                if centred:  # about the first row, so that a constant becomes exactly zero
+                    for j in range(n_columns):
+                        self.centre[j] += x[j] - rows[j]
+            for j in range(n_columns * centred):
+                self.centre[j] = rows[j] + self.centre[j] / n_rows
+            for i in range(n_rows):
+                x = rows + i * n_columns
+                for j in range(n_columns):
+                    x[j] -= self.centre[j]
+                    self.norms[j] += x[j] * x[j]
+            self.is_usable, self.norms[n_columns] = True, n_rows
+            for j in range(n_columns):
+                self.is_usable &= self.norms[j] < 1e100 and (self.norms[j] > 1e-100 or self.is_blank(rows + j, n_rows))
+                self.norms[j] = sqrt(self.norms[j]) + TINY
+        return Dense(array)
+
+    cdef bint is_blank(self, const double* column, Index n_rows) noexcept nogil:
+        cdef Index i
+        for i in range(n_rows):
+            if column[i * (self.width - 1)] != 0:
+                return False
+        return True
+
+    cdef inline Terms terms(self, Index at) noexcept nogil:
+        return self.penalty.terms(at % self.width, at // self.width)
+
+    cdef double evaluate(self, const double* coef, double* slope) except? -1 nogil:
+        """Returns the objective, and leaves the gradient and the slope on arriving along the step."""
+        cdef double value
+        cdef Index at
+        cdef Terms terms
+        self.evaluation.coef, self.n_passes = coef, self.n_passes + 1
+        self.evaluation.sum_into(self.gradient)
+        value, slope[0] = self.gradient[self.size], 0
+        for at in range(self.size):
+            if coef[at] != 0 or self.step[at] != 0:
+                terms = self.terms(at)
+                value += (0.5 * terms.l2 * fabs(coef[at]) + terms.l1) * fabs(coef[at])
+                slope[0] += self.step[at] * (
+                    self.gradient[at] + terms.l2 * coef[at] + smooth_piece(coef[at] or -self.step[at], terms).l1
+                )
+        return value
+
+    cdef bint choose(self) noexcept nogil:
+        """The working set: the coefficients in use, and those that most want to be. False if it is too large."""
+        cdef Index at, n_used = 0, n_waiting = 0, n_new
+        cdef double least = 0
+        cdef Terms terms
+        for at in range(self.size):
+            terms = self.terms(at)
+            self.chosen[at] = self.coef[at] != 0 or is_inside(0, terms)
+            # One that is nearly ready to leave zero often does so once the others have moved.
+            self.trial[at] = (violation(0, self.gradient[at], terms) + 0.05 * terms.l1) / self.norms[at % self.width]
+            if self.chosen[at]:
+                n_used += 1
+            elif self.trial[at] > 0:
+                self.sums[n_waiting], n_waiting = self.trial[at], n_waiting + 1
+        n_new = min(max(n_used, <Index>LEAST_NEWCOMERS), self.capacity - n_used)
+        if n_new < min(n_waiting, <Index>LEAST_NEWCOMERS // 2):
+            return False
+        if n_waiting > n_new:
+            qsort(self.sums, n_waiting, sizeof(double), compare_doubles)
+            least = self.sums[n_new - 1]
+        self.n_chosen = 0
+        for at in range(self.size):
+            if not self.chosen[at] and n_new and self.trial[at] > 0 and self.trial[at] >= least:
+                self.chosen[at], n_new = True, n_new - 1
+            if self.chosen[at]:
+                self.members[self.n_chosen], self.n_chosen = at, self.n_chosen + 1
+        return True
+
+    cdef int build_model(self, double negligible) except -1 nogil:
+        cdef Index place, at
+        self.hessian.negligible, self.n_hessians = negligible, self.n_hessians + 1
+        self.hessian.compute(self.chosen, self.matrix)
+        self.quadratic.hold(self.matrix, self.n_chosen)
+        for place in range(self.n_chosen):
+            at = self.members[place]
+            self.quadratic.terms[place], self.quadratic.x[place] = self.terms(at), self.coef[at]
+            self.quadratic.ridge[place] = self.quadratic.terms[place].l2
+            self.quadratic.gradient[place] = self.gradient[at] + self.quadratic.ridge[place] * self.coef[at]
+        return 0
+
+    cdef double take_step(self) noexcept nogil:
+        """Set the step from the model's minimum, and return the objective's slope along it, as the model has it."""
+        cdef Index place, at
+        cdef double slope = 0, aim
+        clear(self.step, self.size)
+        for place in range(self.n_chosen):
+            at, aim = self.members[place], self.quadratic.x[place]
+            self.step[at] = aim - self.coef[at]
+            slope += self.step[at] * (self.gradient[at] + self.quadratic.ridge[place] * self.coef[at])
+            slope += self.quadratic.terms[place].l1 * (fabs(aim) - fabs(self.coef[at]))
+        return slope
+
+    cdef inline double gap(self) noexcept nogil:
+        cdef Grid grid = Grid(1, self.width)
+        return self.penalty.gap_at(
+            Layout(self.coef, grid), Layout(self.sums, grid), Layout(self.tolerance, grid), self.n_margins,
+            self.gradient[self.size], self.sums[self.size],
+        )
+
+    cdef int prove(self, double goal, bint has_free_columns) except -1 nogil:
+        """Whether the dual point that the step gives, refined if need be, has a gap under `goal`."""
+        cdef Index at, place, attempt
+        cdef double gap
+        clear(self.tolerance, self.size)
+        for at in range(self.n_margins):
+            self.tolerance[(at + 1) * self.width - 1] = 2 * GRADIENT_ERROR * self.gradient[self.size]
+        for attempt in range(MOST_REFINEMENTS):
+            self.dual.sum_into(self.sums)
+            add_scaled(self.sums, 1, self.gradient, self.size)
+            self.n_passes, gap = self.n_passes + 1, self.gap()
+            if self.dual.take_largest_drop() > 0.5 and has_free_columns:
+                return False  # they may separate some rows
+            if not gap <= goal and attempt == (not has_free_columns):
+                self.magnitudes.sum_into(self.trial)
+                clear(self.tolerance, self.size)
+                add_scaled(self.tolerance, GRADIENT_ERROR, self.trial, self.size)
+                self.n_passes, gap = self.n_passes + 1, self.gap()
+            if gap <= goal:
+                self.lower_bound = self.value - gap
+                return True
+            for place in range(self.n_chosen):
+                self.trial[place] = self.sums[self.members[place]] + self.quadratic.ridge[place] * self.quadratic.x[place]
+                self.trial[place] += smooth_piece(self.quadratic.x[place], self.quadratic.terms[place]).l1
+            self.quadratic.mark_face()
+            if not self.quadratic.divide(self.trial):
+                return False
+            for place in range(self.n_chosen):
+                self.step[self.members[place]] -= self.trial[place]
+        return False
+
+    cdef double move(self, double slope, bint may_expand) except -1 nogil:
+        """Search along the step. Returns the length taken, or zero."""
+        cdef double length, value, best = 0, arrival
+        cdef Index at
+        cdef Terms terms
+        self.search.begin(self.value, slope, may_expand, 0.1)
+        while True:
+            length = best if self.search.is_over else self.search.length
+            for at in range(self.size):
+                self.trial[at] = self.coef[at]
+                if self.step[at] != 0:
+                    terms = self.terms(at)
+                    self.trial[at] = clipped(self.coef[at] + length * self.step[at], terms.lower, terms.upper)
+            value = self.evaluate(self.trial, &arrival)
+            if not self.search.is_over and self.search.judge(value, arrival):
+                best = length
+            if self.search.is_over and best == length:
+                memcpy(self.coef, self.trial, self.size * sizeof(double))
+                self.value = value
+                return length
+
+    cdef int iterate(self, double target, double proven, double* history, Index most_steps) except? -1 nogil:
+        """Returns the number of steps, and minus that if the working set outgrew its room; 0 for any other failure."""
+        cdef bint has_free_columns = False, is_smooth = True, is_proven
+        cdef double estimate = 1, gain, slope, length
+        cdef Index at, count
+        cdef Terms terms
+        for at in range(self.size):
+            terms = self.terms(at)
+            if at % self.width < self.width - 1:
+                has_free_columns |= terms.l1 == 0 and terms.l2 == 0
+                is_smooth &= terms.l1 == 0 and is_inside(0, terms)
+        clear(self.step, self.size)
+        self.value = self.evaluate(self.coef, &slope)
+        for count in range(most_steps):
+            if not self.choose():
+                return -count - 2
+            self.build_model(0 if is_smooth else min(0.1, sqrt(estimate)))
+            gain = self.quadratic.descend(0.01 if estimate > 1e-4 else 0, 0)
+            if gain <= target * self.value and estimate > 1e-4:
+                gain += self.quadratic.descend(0, 0)
+            estimate = gain / self.value
+            if not estimate < INFINITY:
+                return 0
+            self.take_step()
+            is_proven = estimate <= target and (proven == INFINITY or self.prove(proven * self.value, has_free_columns))
+            length = self.move(self.take_step(), not is_proven)
+            history[3 * count], history[3 * count + 1], history[3 * count + 2] = self.value, estimate, perf_counter()
+            if is_proven:
+                return count + 1
+            if length == 0 or has_free_columns and (length > 2 and estimate < TAIL_SLOPE or self.value < 1e-30):
+                return 0
+            self.heed_signals()
+        return 0
+
+    def fit(self, ElasticNet penalty, double[:, ::1] coef, double target, double proven, double[:, ::1] history):
+        """Improve `coef` until the estimated relative gap is under `target` and the duality gap under `proven`.
+
+        Returns the number of steps, each with its objective, estimated gap and clock time in `history`, and the loss.
+        With no steps, the problem is not an ordinary one, and `coef` is as it was or better.
+        """
+        cdef Index j, k, n_steps, last = self.width - 1
+        self.penalty, self.n_passes, self.n_hessians, self.lower_bound = penalty, 0, 0, -INFINITY
+        with nogil:
+            for k in range(self.n_margins):
+                for j in range(self.width):
+                    self.coef[k * self.width + j] = coef[j, k]
+                self.coef[k * self.width + last] += dot(self.centre, self.coef + k * self.width, last)
+            n_steps = self.iterate(target, proven, &history[0, 0], history.shape[0])
+            for k in range(self.n_margins if n_steps else 0):
+                for j in range(self.width):
+                    coef[j, k] = self.coef[k * self.width + j]
+                coef[last, k] -= dot(self.centre, self.coef + k * self.width, last)
+        return max(n_steps, 0), self.gradient[self.size], n_steps != 0

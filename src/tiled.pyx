@@ -1,0 +1,69 @@
+# Dense rows times many classes, where a pass is bound by arithmetic and no longer by memory.
+
+cdef enum:
+    TILED_ROWS = 120  # not a power of two, so that the classes' margins do not share cache sets
+
+
+cdef void stage_rows(Matrix matrix, Block block, Scratch scratch, real* panel, Index stride) noexcept nogil:
+    cdef Index i, j
+    cdef const double* x
+    for i in range(block.n_rows):
+        matrix.expect(min(block.start + i + 2, matrix.n_rows - 1))
+        x = matrix.row(block.start + i, scratch).values
+        for j in range(matrix.n_columns):
+            panel[i * stride + j] = <real>x[j]
+
+
+cdef class Tiled(Matrix):
+    """A dense matrix whose two products with `n_classes` columns are matrix products, in float32 if `single`."""
+
+    cdef Matrix inner
+    cdef Index stride
+    cdef bint single
+
+    def __cinit__(self, Matrix inner, Index n_classes, bint single):
+        self.inner, self.single, self.stride = inner, single, round_up(inner.n_columns, 32) + 16
+        self.n_rows, self.n_columns, self.n_entries = inner.n_rows, inner.n_columns, inner.n_entries
+        self.longest_row, self.block_rows, self.least_rows = inner.longest_row, TILED_ROWS, 4 * TILED_ROWS
+        self.panel_size = TILED_ROWS * (self.stride + n_classes)
+
+    cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
+        return self.inner.row(i, scratch)
+
+    cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
+        if self.single:
+            stage_rows(self.inner, block, scratch, <float*>scratch.panel, self.stride)
+        else:
+            stage_rows(self.inner, block, scratch, scratch.panel, self.stride)
+
+    cdef void multiply(
+        self, Scratch scratch, Grid grid, const double* right, Grid right_grid, Index n_rows, Index depth,
+        Index n_classes, double* out,
+    ) noexcept nogil:
+        if self.single:
+            add_product(<float*>scratch.panel, grid, right, right_grid, n_rows, depth, n_classes, 1, out, n_classes)
+        else:
+            add_product(scratch.panel, grid, right, right_grid, n_rows, depth, n_classes, 1, out, n_classes)
+
+    cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
+        cdef double* by_row = scratch.panel + TILED_ROWS * self.stride
+        cdef Index i, k, n_classes = block.n_classes
+        clear(by_row, block.n_rows * n_classes)
+        self.multiply(
+            scratch, Grid(self.stride, 1), coef, Grid(n_classes, 1), block.n_rows, self.n_columns, n_classes, by_row
+        )
+        for k in range(n_classes):
+            for i in range(block.n_rows):
+                block.z[k * block.stride + i] += by_row[i * n_classes + k]
+
+    cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
+        cdef Index i, k
+        if self.single:  # products that would be subnormal are very slow on some processors
+            for k in range(block.n_classes):
+                for i in range(block.n_rows):
+                    if fabs(block.z[k * block.stride + i]) < 1e-25:
+                        block.z[k * block.stride + i] = 0
+        self.multiply(
+            scratch, Grid(1, self.stride), block.z, Grid(1, block.stride), self.n_columns, block.n_rows,
+            block.n_classes, total,
+        )
