@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastlogit._estimators.exporting import ExportingModel
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._inputs.data import Data
 from fastlogit._solvers.online import sgd
@@ -11,7 +12,7 @@ from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 
 
-class Estimator(FittingModel):
+class Estimator(FittingModel, ExportingModel):
     def _set_without_solving(self, coef: Floats, data: Data) -> None:
         """Take coefficients that need no last fit: an average, or those of data with one class."""
         one_versus_rest = self._goes_one_versus_rest(len(data.classes))
