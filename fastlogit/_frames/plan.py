@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastlogit._frames.bins import Bins, Categories
+from fastlogit._frames.bins import Bins, Categories, Groups, cross
+from fastlogit._frames.frame import Coded, Frame
 from fastlogit._frames.names import Names
 
 MOST_CROSSED = 8  # columns in one cross
@@ -16,7 +18,7 @@ class Plan:
     """What a fit learns. Columns go by their position in fit."""
 
     names: Names  # positions, unless the columns had string names
-    bins: dict[int, Bins]
+    bins: dict[int, Bins | Groups]
     categories: dict[int, Categories]  # of the crossed columns that have no bins
     crosses: list[tuple[int, ...]]
     any_order: bool  # as for the estimators, only a table with categories may come in another column order
@@ -24,6 +26,13 @@ class Plan:
     def output_names(self, inputs: Sequence[str] | None = None) -> list[str]:
         inputs = column_labels(self.names) if inputs is None else inputs
         return [*inputs, *(":".join(inputs[at] for at in crossed) for crossed in self.crosses)]
+
+    def apply(self, frame: Frame, positions: Sequence[int]) -> list[Coded | None]:
+        """Each output column, or None if it passes through. `positions` has each input column's place in `frame`."""
+        coded = {at: bins.match(frame, positions[at]) for at, bins in self.bins.items()}
+        columns = [coded.get(at) for at in range(len(positions))]
+        coded |= {at: categories.match(frame, positions[at]) for at, categories in self.categories.items()}
+        return columns + [functools.reduce(cross, (coded[at] for at in crossed)) for crossed in self.crosses]
 
 
 def column_labels(names: Names) -> list[str]:
