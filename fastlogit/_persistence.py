@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 from functools import partial
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,8 +17,12 @@ from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._saving import discretizer as bins
 from fastlogit._saving import models
+from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_known, check_size, newer
 from fastlogit._saving.pickles import default_parameters
+from fastlogit._saving.scorecard import characteristic_from_state, characteristic_to_state
+from fastlogit._saving.values import from_json, to_json
+from fastlogit._scorecard import Scorecard
 
 _ESTIMATORS: dict[str, Any] = {"LogisticRegression": LogisticRegression, "LogisticRegressionCV": LogisticRegressionCV}
 
@@ -28,7 +34,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : LogisticRegression, LogisticRegressionCV, Discretizer, or a Pipeline of these
+    model : LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer, or a Pipeline of these
         It must be fitted.
     path : str or path-like
         Exactly this path is written; no suffix is added.
@@ -62,7 +68,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    LogisticRegression, LogisticRegressionCV, Discretizer or Pipeline
+    LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer or Pipeline
         With the same parameters, attributes and predictions as the one saved.
 
     Raises
@@ -90,7 +96,12 @@ def _to_json(model: Any, writer: Writer) -> dict[str, Any]:
     _saving.check_savable(model)
     if type(model) is Discretizer:
         output = getattr(model, "_sklearn_output_config", {}).get("transform")
-        return {"kind": "Discretizer", "state": discretizer_to_state(model), "output": output}
+        state = discretizer_to_state(model)
+        # A release refuses a field that it does not know here, but not within the state.
+        flags = dict.fromkeys(sorted(state.keys() & bins.LATER_FIELDS), True)
+        return {"kind": "Discretizer", "state": state, "output": output} | flags
+    if type(model) is Scorecard:
+        return _card_to_json(model, writer)
     return model._to_json(writer)
 
 
@@ -103,12 +114,14 @@ def _from_json(item: dict[str, Any], reader: Reader) -> Any:
             raise ValueError(f"{taken[0]!r} is not a fitted attribute")
         return estimator(**model.parameters)._adopt(model)
     if kind == "Discretizer":
-        check_known("field", item, ["kind", "state", "output"])
+        check_known("field", item, ["kind", "state", "output", *bins.LATER_FIELDS])
         state = item["state"]
         lengths = [len(str(name)) for name in state["names"]]
         crossed = sum(lengths[at] for cross in state["crosses"] for at in cross)
         check_size("crossed columns' names", crossed, MOST_TEXT_BYTES)
         return discretizer_from_state(state).set_output(transform=item["output"])
+    if kind == "Scorecard":
+        return _card_from_json(item, reader)
     if kind == "Pipeline":
         check_known("field", item, ["kind", "steps", "parameters"])
         check_known("parameter", item["parameters"], ["verbose"])
@@ -117,6 +130,63 @@ def _from_json(item: dict[str, Any], reader: Reader) -> Any:
             raise ValueError("a pipeline needs named steps")
         return Pipeline(steps, verbose=item["parameters"]["verbose"])
     raise newer(f"the estimator {kind!r:.80}")
+
+
+def _card_to_json(card: Scorecard, writer: Writer) -> dict[str, Any]:
+    check_is_fitted(card)
+    card._check_parameters()
+    return {
+        "kind": "Scorecard",
+        "parameters": _parameters_to_json(card, writer),
+        "discretizer": _to_json(card.discretizer_, writer),
+        "estimator": _to_json(card.estimator_, writer),
+        "columns": list(map(characteristic_to_state, card._characteristics)),
+        "scale": list(card._scale),
+    }
+
+
+def _card_from_json(item: dict[str, Any], reader: Reader) -> Scorecard:
+    check_known("field", item, ["kind", "parameters", "discretizer", "estimator", "columns", "scale"])
+    if item["discretizer"]["kind"] != "Discretizer" or item["estimator"]["kind"] not in _ESTIMATORS:
+        raise ValueError("a card needs a Discretizer and an estimator")
+    card = _from_parameters(Scorecard, item["parameters"], reader)
+    card._check_parameters()
+    discretizer, estimator = _from_json(item["discretizer"], reader), _from_json(item["estimator"], reader)
+    characteristics = list(map(characteristic_from_state, item["columns"]))
+    at_even_odds, factor = map(float, item["scale"])
+    if estimator._coef_rows()[0].shape != (1, len(characteristics)) or not math.isfinite(at_even_odds + factor):
+        raise ValueError("a card's coefficients or scale do not fit its columns")
+    return card._adopt(discretizer, estimator, characteristics, (at_even_odds, factor))
+
+
+def _parameters_to_json(model: Any, writer: Writer) -> dict[str, Any]:
+    """Those of a card, or of one of the unfitted models among them."""
+
+    def saved(name: str, value: Any) -> Any:
+        if not isinstance(value, BaseEstimator):
+            return code_to_json(name, value, writer) if name in CODE_PARAMETERS else to_json(value, writer)
+        _saving.check_savable(value)
+        return {"unfitted": {"kind": type(value).__name__, "parameters": _parameters_to_json(value, writer)}}
+
+    if type(model) is Discretizer:
+        model._check_parameters()
+        return bins.parameters_to_state(**model.get_params())
+    return {name: saved(name, value) for name, value in model.get_params(deep=False).items()}
+
+
+def _from_parameters(cls: Any, items: dict[str, Any], reader: Reader) -> Any:
+    def loaded(name: str, item: Any) -> Any:
+        if not (isinstance(item, dict) and "unfitted" in item):
+            return code_from_json(name, item, reader) if name in CODE_PARAMETERS else from_json(item, reader)
+        kinds, kind = _ESTIMATORS | {"Discretizer": Discretizer}, item["unfitted"]["kind"]
+        if kind not in kinds:
+            raise newer(f"the estimator {kind!r:.80}")
+        return _from_parameters(kinds[kind], item["unfitted"]["parameters"], reader)
+
+    check_known("parameter", items, default_parameters(cls))
+    if cls is Discretizer:
+        return Discretizer(**bins.parameters_from_state(items))
+    return cls(**{name: loaded(name, item) for name, item in items.items()})
 
 
 def _is_skipped(step: Any) -> bool:
