@@ -26,6 +26,7 @@ ctypedef fused Unroll:
 
 cdef enum:
     DENSE_BLOCK_BYTES = 32768
+    LARGEST_BLOCK_BYTES = 262144  # a block is read twice, so it must stay in the second cache
     COLUMN_GROUP = 8  # more streams at once would defeat the hardware prefetcher
 
 
@@ -189,6 +190,8 @@ cdef class Dense(Matrix):
         self.by_rows = self.column_stride == 1 and self.row_stride != 1 or self.n_rows == 1 and self.column_stride == 1
         if self.by_rows:
             self.block_rows = min(<Index>BLOCK_ROWS, max(16, DENSE_BLOCK_BYTES // row_bytes))
+            if self.block_rows * row_bytes > LARGEST_BLOCK_BYTES:
+                self.block_rows = max(4, LARGEST_BLOCK_BYTES // row_bytes // 4 * 4)
         else:
             self.block_rows, self.least_rows = 2 * BLOCK_ROWS, BLOCK_ROWS // 2
 
@@ -204,6 +207,11 @@ cdef class Dense(Matrix):
         else:
             copy_strided(<const double*>start, self.column_stride, self.n_columns, i % 8 == 0, scratch.values)
         return Row(scratch.values, NULL, self.n_columns)
+
+    cdef const float* floats_of(self, Index i) noexcept nogil:
+        if self.by_rows and self.item_size == sizeof(float):
+            return <const float*>self.address(i, 0)
+        return NULL
 
     cdef void expect(self, Index i) noexcept nogil:
         if self.by_rows:
@@ -291,5 +299,6 @@ def take(const real[:, :] x, const Index[::1] lines, const Index[::1] positions,
     cdef Taking job = Taking()
     job.source, job.out, job.lines, job.single = <const char*>&x[0, 0], <char*>&out[0, 0], lines, real is float
     job.line_bytes, job.step, job.size = x.strides[0], x.strides[1] // <Index>sizeof(real), out.shape[1]
-    job.positions = NULL if positions is None else &positions[0]
+    if positions is not None:
+        job.positions = &positions[0]
     job.start(count_parts(lines.shape[0], 4.0 * lines.shape[0] * job.size))

@@ -50,8 +50,11 @@ cdef inline double fenchel_gap(double x, double gradient, double tolerance, Term
 
     The gradient may be off by `tolerance`, its rounding error.
     """
-    cdef double excess = violation(x, gradient, terms) - tolerance, gap = 0, reach
-    if excess <= 0:
+    cdef double excess, gap = 0, reach
+    if terms.l1 == 0 and terms.l2 > 0 and terms.upper - terms.lower == INFINITY and terms.upper == -terms.lower:
+        excess = max(fabs(gradient + terms.l2 * x) - tolerance, 0.0) + 0 * gradient
+        return 0.5 * excess * excess / terms.l2
+    if (excess := violation(x, gradient, terms) - tolerance) <= 0:
         return 0
     if gradient + terms.l2 * x + (terms.l1 if x > 0 else -terms.l1 if x < 0 else 0) > 0:
         x, terms.upper = -x, -terms.lower

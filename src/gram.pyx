@@ -100,7 +100,6 @@ cdef class DenseHessian(Summation):
     cdef Index* rows  # of the shared panel
     cdef const double* centre
     cdef const double* scale
-    cdef double negligible  # between two margins, a row is left out that has less than this share of the mean coupling
     cdef Index order, depth, n_packed
     cdef bint single, is_small
     cdef Stage stage
@@ -161,15 +160,13 @@ cdef class DenseHessian(Summation):
     cdef void add_block(self, Panels* own, Index k, Index other, Index start, Index stop, double* total) noexcept nogil:
         cdef Selection left = self.of_margin(k), right = self.of_margin(other)
         cdef Index i, size, n_packed = 0
-        cdef double least, root
+        cdef double root
         cdef const double* x
         while start < stop and left.count and right.count:
-            size, least = min(stop - start, 8 * PANEL_DEPTH), 0
+            size = min(stop - start, 8 * PANEL_DEPTH)
             self.loss.couple(self.targets, k, other, start, start + size, own.coupling)
-            if k != other and self.negligible:
-                least = self.negligible * vector_sum(own.coupling, size) / size
             for i in range(size):
-                if own.coupling[i] > least:
+                if own.coupling[i] > 0:
                     x, root = self.dense_row(start + i, own), sqrt(own.coupling[i])
                     self.pack(x, left, root, own.left, n_packed)
                     if k != other:

@@ -33,18 +33,21 @@ cdef class LineSearch:
 
     cdef readonly double length
     cdef readonly bint is_over
-    cdef double value, slope, flatness
+    cdef double value, slope, flatness, noise
     cdef Knot low, high
-    cdef Index n_trials, n_high
+    cdef Index n_trials, n_high, n_low
     cdef bint may_expand
 
-    def __init__(self, double value=0, double slope=0, bint may_expand=False):
+    def __init__(self, double value=0, double slope=0, bint may_expand=False, double noise=0):
+        """`noise` is the objective's rounding error, where that is known to be unusual."""
         self.begin(value, slope, may_expand, 0.7)
+        self.noise = max(noise, self.noise)
 
     cdef void begin(self, double value, double slope, bint may_expand, double flatness) noexcept nogil:
         """After an overshoot, the search goes on until the slope is `flatness` times the first."""
         self.value, self.slope, self.may_expand, self.flatness = value, slope, may_expand, flatness
         self.low, self.high, self.n_trials, self.n_high = Knot(0, 0, slope), Knot(INFINITY, 0, 0), 0, 0
+        self.noise, self.n_low = ROUNDING * value, 0
         # A step that promises several times the whole objective is too long.
         self.length, self.is_over = min(1.0, 4 * value / -slope) if slope < 0 else 1, False
 
@@ -55,23 +58,26 @@ cdef class LineSearch:
         cdef Knot knot = Knot(self.length, value - self.value, slope)
         cdef bint is_lower = knot.rise <= min(ARMIJO * knot.length * self.slope, self.low.rise)
         # Where rounding hides the fall, the slopes still show it.
-        cdef bint is_hidden = knot.rise <= self.low.rise + (1e3 if slope <= -0.8 * self.slope else 1) * ROUNDING * self.value
+        cdef double unseen = max(self.noise, 1e3 * ROUNDING * self.value * (slope <= -0.8 * self.slope))
+        cdef bint is_hidden = knot.rise <= self.low.rise + unseen
         cdef bint accepted = is_lower or is_hidden and (slope <= 0 or self.low.length == 0)
         self.n_trials += 1
         if accepted:
-            self.low, self.n_high = knot, 0
+            self.low, self.n_low, self.n_high = knot, self.n_low + 1, 0
         else:
-            self.high, self.n_high = knot, self.n_high + 1
+            self.high, self.n_low, self.n_high = knot, 0, self.n_high + 1
         if self.high.length == INFINITY:
             self.length, self.is_over = 2 * self.length, not (self.may_expand and self.is_steep(knot))
             return accepted
         self.length = interpolated(self.low, self.high)
         if self.n_high > 1:  # tangents only creep down an exponential wall
             self.length = min(self.length, 0.5 * (self.low.length + self.high.length))
+        elif self.n_low > 1:
+            self.length = max(self.length, 0.5 * (self.low.length + self.high.length))
         self.is_over = (
             self.low.slope >= self.flatness * self.slope and self.low.length > 0
             or self.high.length - self.low.length < 1e-13 * self.low.length
-            or self.n_trials >= (3 if -self.slope < ROUNDING * self.value else MOST_TRIALS)
+            or self.n_trials >= (6 if -self.slope < self.noise else MOST_TRIALS)
         )
         return accepted
 

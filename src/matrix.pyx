@@ -97,6 +97,10 @@ cdef class Matrix:
         """Row i, valid until `scratch` is used again. No column appears twice."""
         return Row(NULL, NULL, 0)
 
+    cdef const float* floats_of(self, Index i) noexcept nogil:
+        """Row i where it lies, if that is as contiguous float32."""
+        return NULL
+
     cdef void expect(self, Index i) noexcept nogil:
         """Start fetching row i, for kernels that jump between rows."""
 
@@ -194,6 +198,6 @@ cdef class RowPass(Summation):
         cdef Index stop = share(self.matrix.n_rows, part + 1, self.n_terms)
         block.start = share(self.matrix.n_rows, part, self.n_terms)
         while block.start < stop:
-            block.n_rows = min(block.stride, stop - block.start)
+            block.n_rows = min(block.stride, self.matrix.block_rows, stop - block.start)
             self.visit(block, thread, total)
             block.start += block.n_rows

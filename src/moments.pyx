@@ -55,7 +55,9 @@ def column_sums(Matrix matrix, const double[:, ::1] weights, Index n_sums):
     """
     cdef Index n_classes = 1 if weights is None else weights.shape[0]
     cdef ColumnSums job = ColumnSums()
-    job.weights, job.n_sums = NULL if weights is None else &weights[0, 0], n_sums
+    job.n_sums = n_sums
+    if weights is not None:
+        job.weights = &weights[0, 0]
     job.dense = matrix if isinstance(matrix, Dense) else None
     job.over(matrix, n_classes, (matrix.n_columns + 1) * n_classes * n_sums)
     return job.result()

@@ -108,13 +108,16 @@ cdef void add_product(
         size, column = share(depth, slab + 1, n_slabs) - first, 0
         while column < n_columns:
             count = min(width, n_columns - column)
-            if count < width:
-                memset(strip, 0, size * width * sizeof(real))
             for i in range(size):
                 source = right + (first + i) * right_grid.down + column * right_grid.across
+                if count < width:  # only the last vector in use has spare lanes
+                    memset(strip + i * width + (count - 1) // (width // 3) * (width // 3), 0, sizeof(vf) if real is float else sizeof(vd))
                 if right_grid.across == 1 and count == width:
                     prefetch_range(source + width, width * sizeof(double) - CACHE_LINE)
                     for j in range(strip_width(left)):
+                        strip[i * width + j] = <real>source[j]
+                elif right_grid.across == 1:
+                    for j in range(count):
                         strip[i * width + j] = <real>source[j]
                 else:
                     for j in range(count):

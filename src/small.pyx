@@ -3,6 +3,8 @@
 
 cdef double GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes
 
+cdef double SWAMPING = 1e7  # times a column's smallest value
+
 cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
     MOST_REFINEMENTS = 4
@@ -21,7 +23,8 @@ cdef class SmallFit(Job):
     cdef LossPass evaluation
     cdef DualPass dual
     cdef MagnitudePass magnitudes
-    cdef DenseHessian hessian
+    cdef SmallHessian hessian
+    cdef Terms* table
     cdef Quadratic quadratic
     cdef LineSearch search
     cdef const double[::1] offset
@@ -57,50 +60,62 @@ cdef class SmallFit(Job):
         self.quadratic.x = self.centre + 9 * spacing
         self.quadratic.gradient, self.members = self.quadratic.x + capacity, <Index*>(self.quadratic.x + 2 * capacity)
         self.quadratic.terms = <Terms*>(self.quadratic.x + 3 * capacity)
+        self.table, self.hessian = <Terms*>self.arena.take(self.size * sizeof(Terms)), SmallHessian()
         matrix = self.copy(matrix, centred)
         self.evaluation, self.dual = LossPass(matrix, curvature), DualPass(matrix, curvature)
-        self.magnitudes, self.hessian = MagnitudePass(matrix, curvature), DenseHessian(matrix, curvature, capacity, matrix.n_rows)
+        self.magnitudes = MagnitudePass(matrix, curvature)
         self.evaluation.offset = self.magnitudes.offset = optional(offset)
         self.dual.coef, self.magnitudes.coef = self.step, self.coef
 
     cdef Dense copy(self, Matrix matrix, bint centred):
-        cdef cnp.npy_intp shape[2]
-        cdef Index i, j, n_rows = matrix.n_rows, n_columns = matrix.n_columns
-        shape[0], shape[1] = n_rows, n_columns
-        array = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
-        cdef double* rows = <double*>cnp.PyArray_DATA(array)
+        cdef Index i, j, n_rows = matrix.n_rows, n_columns = matrix.n_columns, stride = round_up(n_rows, 16) + 8
+        cdef double* columns = self.arena.doubles(self.width * stride)
+        cdef const double* weights = self.curvature.targets.weights
         cdef Scratch scratch = take_room(self.arena, matrix, 1).scratch
-        cdef double* x
+        cdef cnp.npy_intp shape[2]
+        cdef Row row
         with nogil:
+            clear(columns, n_columns * stride * matrix.is_sparse)
             for i in range(n_rows):
-                x = rows + i * n_columns
-                clear(x, n_columns)
-                row_add(matrix.row(i, scratch), 1, x)
-                if centred:  # about the first row, so that a constant becomes exactly zero
-                    for j in range(n_columns):
-                        self.centre[j] += x[j] - rows[j]
-            for j in range(n_columns * centred):
-                self.centre[j] = rows[j] + self.centre[j] / n_rows
-            for i in range(n_rows):
-                x = rows + i * n_columns
-                for j in range(n_columns):
-                    x[j] -= self.centre[j]
-                    self.norms[j] += x[j] * x[j]
-            self.is_usable, self.norms[n_columns] = True, n_rows
+                row, columns[n_columns * stride + i] = matrix.row(i, scratch), 1
+                for j in range(row.size):
+                    columns[column_at(row, j) * stride + i] = row.values[j]
+            self.is_usable, self.norms[n_columns] = True, sqrt(n_rows)
             for j in range(n_columns):
-                self.is_usable &= self.norms[j] < 1e100 and (self.norms[j] > 1e-100 or self.is_blank(rows + j, n_rows))
-                self.norms[j] = sqrt(self.norms[j]) + TINY
-        return Dense(array)
+                self.is_usable &= self.centre_column(j, columns + j * stride, n_rows, weights, centred)
+        self.hessian.prepare(columns, stride, self.width, self.curvature, self.capacity)
+        shape[0], shape[1] = n_columns, stride
+        return Dense(cnp.PyArray_SimpleNewFromData(2, shape, cnp.NPY_DOUBLE, columns)[:, :n_rows].T)
 
-    cdef bint is_blank(self, const double* column, Index n_rows) noexcept nogil:
-        cdef Index i
+    cdef bint centre_column(self, Index j, double* x, Index n_rows, const double* weights, bint centred) noexcept nogil:
+        """Returns whether its size is ordinary. The centre is the mean, unless that would swamp the small values."""
+        cdef Index i, first = 0
+        cdef vd low, high, total = splat(0), least = splat(INFINITY), values
+        cdef double base, mean
+        if weights != NULL:  # a row without weight may hold anything finite
+            while weights[first] == 0 and first < n_rows - 1:
+                first += 1
+            for i in range(n_rows):
+                x[i] = x[i] if weights[i] != 0 else x[first] + 0 * x[i]
+        for i in range(n_rows, round_up(n_rows, VD)):
+            x[i] = x[0]
+        low = high = load(x)
+        for i in range((n_rows + VD - 1) // VD):
+            low, high = -larger(-low, -load(x + i * VD)), larger(high, load(x + i * VD))
+        base = clipped(0, -largest_lane(-low), largest_lane(high)) * centred  # subtracting this loses no digit
+        for i in range((n_rows + VD - 1) // VD):
+            values = load(x + i * VD) - splat(base)
+            total += values
+            least = -larger(-least, if_less(splat(0), magnitude(values), -magnitude(values), -least))
+        mean = (lane_sum(total) - (round_up(n_rows, VD) - n_rows) * (x[0] - base)) / n_rows
+        self.centre[j] = base + mean * (centred and fabs(mean) < -SWAMPING * largest_lane(-least))
         for i in range(n_rows):
-            if column[i * (self.width - 1)] != 0:
-                return False
-        return True
+            x[i] -= self.centre[j]
+        self.norms[j] = sqrt(dot(x, x, n_rows)) + TINY
+        return self.norms[j] < 1e50 and (self.norms[j] > 1e-50 or largest_lane(high) == -largest_lane(-low) == base)
 
     cdef inline Terms terms(self, Index at) noexcept nogil:
-        return self.penalty.terms(at % self.width, at // self.width)
+        return self.table[at]
 
     cdef double evaluate(self, const double* coef, double* slope) except? -1 nogil:
         """Returns the objective, and leaves the gradient and the slope on arriving along the step."""
@@ -147,10 +162,10 @@ cdef class SmallFit(Job):
                 self.members[self.n_chosen], self.n_chosen = at, self.n_chosen + 1
         return True
 
-    cdef int build_model(self, double negligible) except -1 nogil:
+    cdef int build_model(self) except -1 nogil:
         cdef Index place, at
-        self.hessian.negligible, self.n_hessians = negligible, self.n_hessians + 1
-        self.hessian.compute(self.chosen, self.matrix)
+        self.n_hessians += 1
+        self.hessian.compute(self.members, self.n_chosen, self.matrix)
         self.quadratic.hold(self.matrix, self.n_chosen)
         for place in range(self.n_chosen):
             at = self.members[place]
@@ -232,7 +247,7 @@ cdef class SmallFit(Job):
 
     cdef int iterate(self, double target, double proven, double* history, Index most_steps) except? -1 nogil:
         """Returns the number of steps, and minus that if the working set outgrew its room; 0 for any other failure."""
-        cdef bint has_free_columns = False, is_smooth = True, is_proven
+        cdef bint has_free_columns = False, is_proven
         cdef double estimate = 1, gain, slope, length
         cdef Index at, count
         cdef Terms terms
@@ -240,13 +255,12 @@ cdef class SmallFit(Job):
             terms = self.terms(at)
             if at % self.width < self.width - 1:
                 has_free_columns |= terms.l1 == 0 and terms.l2 == 0
-                is_smooth &= terms.l1 == 0 and is_inside(0, terms)
         clear(self.step, self.size)
         self.value = self.evaluate(self.coef, &slope)
         for count in range(most_steps):
             if not self.choose():
                 return -count - 2
-            self.build_model(0 if is_smooth else min(0.1, sqrt(estimate)))
+            self.build_model()
             gain = self.quadratic.descend(0.01 if estimate > 1e-4 else 0, 0)
             if gain <= target * self.value and estimate > 1e-4:
                 gain += self.quadratic.descend(0, 0)
@@ -275,7 +289,7 @@ cdef class SmallFit(Job):
         with nogil:
             for k in range(self.n_margins):
                 for j in range(self.width):
-                    self.coef[k * self.width + j] = coef[j, k]
+                    self.coef[k * self.width + j], self.table[k * self.width + j] = coef[j, k], penalty.terms(j, k)
                 self.coef[k * self.width + last] += dot(self.centre, self.coef + k * self.width, last)
             n_steps = self.iterate(target, proven, &history[0, 0], history.shape[0])
             for k in range(self.n_margins if n_steps else 0):

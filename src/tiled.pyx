@@ -7,8 +7,13 @@ cdef enum:
 cdef void stage_rows(Matrix matrix, Block block, Scratch scratch, real* panel, Index stride) noexcept nogil:
     cdef Index i, j
     cdef const double* x
+    cdef const float* floats
     for i in range(block.n_rows):
         matrix.expect(min(block.start + i + 2, matrix.n_rows - 1))
+        if (floats := matrix.floats_of(block.start + i)) != NULL:
+            for j in range(matrix.n_columns):
+                panel[i * stride + j] = floats[j]
+            continue
         x = matrix.row(block.start + i, scratch).values
         for j in range(matrix.n_columns):
             panel[i * stride + j] = <real>x[j]
@@ -24,8 +29,9 @@ cdef class Tiled(Matrix):
     def __cinit__(self, Matrix inner, Index n_classes, bint single):
         self.inner, self.single, self.stride = inner, single, round_up(inner.n_columns, 32) + 16
         self.n_rows, self.n_columns, self.n_entries = inner.n_rows, inner.n_columns, inner.n_entries
-        self.longest_row, self.block_rows, self.least_rows = inner.longest_row, TILED_ROWS, 4 * TILED_ROWS
-        self.panel_size = TILED_ROWS * (self.stride + n_classes)
+        self.longest_row, self.least_rows = inner.longest_row, 4 * TILED_ROWS
+        self.block_rows = TILED_ROWS * (2 if single and self.stride + 4 * n_classes < 900 else 1)
+        self.panel_size = self.block_rows * (self.stride + n_classes)
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         return self.inner.row(i, scratch)
@@ -46,7 +52,7 @@ cdef class Tiled(Matrix):
             add_product(scratch.panel, grid, right, right_grid, n_rows, depth, n_classes, 1, out, n_classes)
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
-        cdef double* by_row = scratch.panel + TILED_ROWS * self.stride
+        cdef double* by_row = scratch.panel + self.block_rows * self.stride
         cdef Index i, k, n_classes = block.n_classes
         clear(by_row, block.n_rows * n_classes)
         self.multiply(
@@ -58,11 +64,12 @@ cdef class Tiled(Matrix):
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
         cdef Index i, k
+        cdef double* z
         if self.single:  # products that would be subnormal are very slow on some processors
             for k in range(block.n_classes):
+                z = block.z + k * block.stride
                 for i in range(block.n_rows):
-                    if fabs(block.z[k * block.stride + i]) < 1e-25:
-                        block.z[k * block.stride + i] = 0
+                    z[i] = z[i] if fabs(z[i]) >= 1e-25 else 0
         self.multiply(
             scratch, Grid(1, self.stride), block.z, Grid(1, block.stride), self.n_columns, block.n_rows,
             block.n_classes, total,

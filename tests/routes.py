@@ -4,10 +4,6 @@ import numpy as np
 import scipy.sparse as sp
 from oracle import draw_labels, make_data
 
-from fastlogit import _native
-from fastlogit._designs import local
-from fastlogit._solvers import factors, newton, row_space, solve
-
 
 def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):
     rng = np.random.default_rng(0)
@@ -16,38 +12,26 @@ def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):
     return X, draw_labels(X[:, 1:], n_classes, rng)
 
 
-def any_call(*arguments):
-    return True
+SPARSE = {"density": 0.002}
 
-
-def is_seeded_by_a_diagonal(factor, size):
-    return size and isinstance(factor, factors.CentredDiagonal)
-
-
-# For each route: its data, its parameters, and a function that it calls, with a condition on the arguments.
+# For each route: its data, its parameters, its name, and about how many passes and Hessians it takes.
 ROUTES = {
-    "compiled": (make_data, {}, (_native, "small_newton", any_call)),
-    "sampled": (lambda: make_data(9000, 300), {}, (local, "dense_gram", lambda *a: len(a[1]) < 9000 and a[3])),
-    "head start": (lambda: make_data(250_000, 15), {}, (solve, "_fit_sample", any_call)),
-    "arrow": (one_hot, {}, (factors, "Arrow", lambda gram, _: len(gram.diagonal) == 1500)),
-    "dual": (lambda: make_data(3000, 9000, density=0.002), {}, (_native, "dual_epoch", any_call)),
-    "row space": (lambda: make_data(80, 900), {"C": 100}, (row_space, "row_products", any_call)),
-    "row space of classes": (lambda: make_data(50, 400, 4), {}, (row_space, "row_products", any_call)),
-    "secants": (lambda: make_data(600, 900), {"C": 0.01}, (newton, "QuasiNewton", is_seeded_by_a_diagonal)),
-    "truncated": (lambda: make_data(3000, 9000, density=0.002), {"C": 1e3}, (newton, "conjugate_gradients", any_call)),
-    "multinomial": (lambda: make_data(500, 3, 3), {}, (factors, "multinomial_factor", any_call)),
-    "class blocks": (lambda: make_data(2000, 30, 45), {}, (factors, "ClassBlocks", any_call)),
-    "sparse classes": (lambda: make_data(1500, 7000, 4, density=0.002), {}, (newton, "conjugate_gradients", any_call)),
-    "explicit lasso": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, (_native, "gram_sweeps", any_call)),
-    "sampled lasso": (
-        lambda: make_data(8000, 200),
-        {"l1_ratio": 1},
-        (local, "dense_gram", lambda *a: len(a[1]) < 4000),
-    ),
-    "implicit lasso": (
-        lambda: make_data(4000, 6000, density=0.002),
-        {"l1_ratio": 1, "C": 3},
-        (_native, "column_sweeps", any_call),
-    ),
-    "implicit classes": (lambda: make_data(600, 100, 20), {"l1_ratio": 0.5}, (_native, "column_sweeps", any_call)),
+    "compiled": (make_data, {}, "", 0, 0),
+    "compiled classes": (lambda: make_data(500, 3, 3), {}, "", 0, 0),
+    "compiled lasso": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, "", 0, 0),
+    "exact": (lambda: make_data(3000, 60), {}, "", 0, 0),
+    "sampled": (lambda: make_data(9000, 300), {}, "", 0, 0),
+    "sample start": (lambda: make_data(250_000, 15), {}, "", 0, 0),
+    "one-hot": (one_hot, {}, "", 0, 0),
+    "dual": (lambda: make_data(3000, 9000, **SPARSE), {}, "", 0, 0),
+    "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, "", 0, 0),
+    "row space": (lambda: make_data(80, 900), {"C": 100}, "", 0, 0),
+    "row space of classes": (lambda: make_data(50, 400, 4), {}, "", 0, 0),
+    "secants": (lambda: make_data(600, 900), {"C": 0.01}, "", 0, 0),
+    "truncated": (lambda: make_data(3000, 9000, **SPARSE), {"C": 1e3}, "", 0, 0),
+    "class blocks": (lambda: make_data(2000, 30, 45), {}, "", 0, 0),
+    "principal": (lambda: make_data(3000, 200, 20), {}, "", 0, 0),
+    "sampled lasso": (lambda: make_data(8000, 300), {"l1_ratio": 1}, "", 0, 0),
+    "sparse lasso": (lambda: make_data(4000, 6000, **SPARSE), {"l1_ratio": 1, "C": 3}, "", 0, 0),
+    "lasso of classes": (lambda: make_data(600, 100, 20), {"l1_ratio": 0.5}, "", 0, 0),
 }

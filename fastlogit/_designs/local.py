@@ -175,7 +175,7 @@ class LocalDesign(Design):
             grams = (design.weighted_gram(curvature.coupling(*pair), plan) for pair in self.loss.pairs)
             return from_pairs(grams, self.loss.pairs, design.n_columns + 1, self.n_margins)
         if plan.n_sampled is not None:
-            influence = self._couplings(point).sum(axis=0) * design._row_norms
+            influence = self.couplings(point).sum(axis=0) * design._row_norms
             curvature = curvature.reweighted(_native.thinned(influence, self.weights, plan.n_sampled))
         return Gram.of(_native.dense_hessian(design.matrix, curvature))
 
@@ -222,9 +222,10 @@ class LocalDesign(Design):
         self.moments = Moments(self.class_totals.sum(keepdims=True), *sums[:2])  # they come with the same pass
         return sums[2, :, 0]
 
-    def _couplings(self, point: Point) -> Floats:
+    def couplings(self, point: Point) -> Floats:
+        """Each margin's own weighted second derivatives."""
         return np.array([point.curvature.coupling(k, k) for k in range(self.n_margins)])
 
     def curvature_moments(self, point: Point) -> Moments:
-        weights = self._couplings(point)
+        weights = self.couplings(point)
         return Moments(weights.sum(axis=1), *self._column_sums(weights))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,21 +58,24 @@ class Storage(ABC):
         """The number of stored values in each row."""
         return np.full(self.shape[0], self.matrix.n_entries // max(self.shape[0], 1))
 
+    @cached_property
     def transposed_with_ones(self) -> Storage:
         """A copy of [X, 1].T."""
-        array, ones = self.to_array(), np.ones((1, self.shape[0]))
-        if sp.issparse(array):
-            return SparseStorage(sp.vstack([array.T.tocsr(), sp.csr_array(ones)], format="csr"))
-        transposed = np.empty((self.shape[1] + 1, self.shape[0]))
-        transposed[:-1], transposed[-1] = array.T, ones
+        shape = self.shape[1] + 1, self.shape[0]
+        if self.matrix.is_sparse:
+            values, rows, starts = _native.transposed_with_ones(self.matrix)
+            starts = starts.astype(np.int32) if len(rows) < 2**31 else starts
+            return SparseStorage(sp.csr_array((values, rows, starts), shape), self.shape[0])
+        transposed = np.empty(shape)
+        transposed[:-1], transposed[-1] = self.to_array().T, 1
         return DenseStorage(transposed)
 
 
 class DenseStorage(Storage):
-    """An aligned, native float32 or float64 array whose rows or columns are contiguous."""
+    """An aligned, native float32 or float64 array whose rows or columns are contiguous, or float16 by rows."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array, self.matrix = array, _native.Dense(array)
+        self.array, self.matrix = array, _native.Half(array) if array.itemsize == 2 else _native.Dense(array)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DenseStorage, (self.array,)
@@ -83,6 +87,8 @@ class DenseStorage(Storage):
         return self._take(None, columns)
 
     def _take(self, rows: Indices | None, columns: Indices | None) -> Storage:
+        if self.array.itemsize == 2:
+            return DenseStorage((self.array[rows] if columns is None else self.array[:, columns]).astype(np.float32))
         by_rows = self.array.strides[1] == self.array.itemsize
         source, chosen, positions = (self.array, rows, columns) if by_rows else (self.array.T, columns, rows)
         lines = np.arange(len(source)) if chosen is None else chosen

@@ -62,10 +62,10 @@ def held_hessian(design: Design, plan: GramPlan) -> float:
     return gram(design, plan) * n_margins**2 + factor((design.n_columns + 1) * n_margins - eliminated, eliminated)
 
 
-def exact_hessian(design: Design, n_columns: int) -> float:
-    """The same for some of the columns, at most."""
-    if n_columns == design.n_columns:
+def exact_hessian(design: Design, n_columns: int, share: float = 1.0) -> float:
+    """The same for some of the columns and a share of the rows, at most."""
+    if n_columns == design.n_columns and share == 1:
         return held_hessian(design, exact_plan(design, with_block=sparse_gram(design) < 30 * one_pass(design)))
     dense = design.n_rows * dense_gram_row(n_columns, False)
     grams = min(dense, sparse_gram(design)) if design.is_sparse else dense
-    return grams * design.n_margins**2 + factor((n_columns + 1) * design.n_margins)
+    return share * grams * design.n_margins**2 + factor((n_columns + 1) * design.n_margins)

@@ -17,10 +17,12 @@ import numpy as np
 from fastlogit._solvers import costs
 from fastlogit._solvers.directions.direction import Step, Test
 from fastlogit._solvers.hessians.held import HeldHessian
-from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._types import Floats, Mask
+from fastlogit._solvers.objective import Iterate, Objective, inner
+from fastlogit._types import Floats, Indices, Mask
 
 GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes; as in src/small.pyx
+MARGIN_ERROR = 4e-16  # likewise
+WITNESS_SHARE, LEAST_WITNESS = 1 / 16, 1500  # of the rows; in rows
 MOST_CORRECTIONS = 3
 EXACT_PASSES, EXACT_COST = 100, 2e8  # what the free columns' Hessian may cost, in passes or else in all
 
@@ -37,10 +39,6 @@ class Dual:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.design, self.penalty = objective, objective.design, objective.penalty
         self._magnitudes: tuple[Iterate, Floats] | None = None
-
-    def standing_in(self, at: Iterate) -> Iterate:
-        """An iterate of a larger design, with the curvature of this one's rows."""
-        return replace(at, point=replace(at.point, curvature=self.design.evaluate(at.coef).curvature))
 
     @cached_property
     def _free_columns(self) -> np.ndarray:
@@ -59,6 +57,7 @@ class Dual:
         if self._magnitudes is None or self._magnitudes[0] is not at:
             self.objective.count_pass()
             self._magnitudes = at, GRADIENT_ERROR * self.design.gradient_magnitudes(at.coef)
+            self.objective.noise = MARGIN_ERROR / GRADIENT_ERROR * inner(self._magnitudes[1], abs(at.coef))
         return self._magnitudes[1]
 
     def _gap(self, at: Iterate, gradient: Floats, tolerance: Floats, divergence: float = 0.0) -> float:
@@ -70,16 +69,44 @@ class Dual:
         tolerance[self._free_rows] = np.inf
         return tolerance
 
-    def forecast(self, at: Iterate) -> float:
-        """About the gap that `certify` would find without a step."""
-        if self.penalty.unpenalised.any():
+    def forecast(self, at: Iterate, corrected: Indices | None = None) -> float:
+        """About the gap that `certify` would find without a step, or with one that settles some columns."""
+        gradient, tolerance = at.point.gradient, self._lenient(self._tolerance(at, False))
+        if corrected is not None:
+            tolerance[corrected] = np.inf
+        elif self.penalty.unpenalised.any():
             return math.inf
-        gradient = at.point.gradient
-        if self.penalty.has_free_intercept and self.penalty.is_smooth:
+        elif self.penalty.has_free_intercept and self.penalty.is_smooth:
             gradient = gradient - np.vstack([self.objective.moments.mean, 0]) * gradient[-1]
-        return self._gap(at, gradient, self._lenient(self._tolerance(at, False)))
+        return self._gap(at, gradient, tolerance)
 
-    def test(self, at: Iterate, goal: float, strict: bool = False, most_products: int = 1000) -> Test:
+    @cached_property
+    def stiffest_columns(self) -> Indices | None:
+        """Those whose gradient weighs most in the gap, as many as a sample's Hessian can afford; None if it cannot."""
+        design, n_rows = self.design, WITNESS_SHARE * self.design.n_rows
+        if not design.in_memory or n_rows < LEAST_WITNESS:
+            return None
+        count = min(design.n_columns, int(n_rows / design.loss.n_classes / 20))
+        while count and costs.exact_hessian(design, count, WITNESS_SHARE) > 2 * costs.one_pass(design):
+            count = count * 3 // 4
+        softness = self.penalty.stiffness[:-1, 0] / self.objective.moments.squares[:, 0]
+        is_enough = count == design.n_columns or (self.penalty.is_smooth and count > len(self._free_columns))
+        return np.sort(np.argsort(softness, kind="stable")[:count]) if is_enough else None
+
+    def certify_on_sample(self, at: Iterate, goal: float) -> Certificate:
+        """As `certify`, but only a sample's probabilities move, by its Newton step on the `stiffest_columns`."""
+        design, columns = self.design.in_memory, self.stiffest_columns
+        assert design is not None
+        assert columns is not None
+        witness = design.rows(design.draw_by_class(WITNESS_SHARE * design.n_rows)[0])
+        point = replace(at.point, curvature=witness.evaluate(at.coef).curvature)
+        rows, face, change = np.append(columns, -1), self.penalty.face(at.coef), np.zeros_like(at.coef)
+        stiffness = np.where(face.mask[rows], self.penalty.stiffness[rows], np.inf)
+        hessian = HeldHessian(witness.hessian(point, costs.exact_plan(witness), columns), stiffness)
+        change[rows] = -hessian.solve((at.gradient + face.slope)[rows])
+        return Dual(Objective(witness, self.penalty)).certify(replace(at, point=point), Step(change, 0.0), goal)
+
+    def test(self, at: Iterate, goal: float, strict: bool = False) -> Test:
         """Tells a step when it is accurate enough for a proof."""
         tolerance = self._tolerance(at, True) if strict else self._lenient(self._tolerance(at, False))
 
@@ -88,7 +115,7 @@ class Dual:
             loss_gradient = gradient - self.penalty.ridge_gradient(aim)
             return self.penalty.gap(aim, loss_gradient, tolerance, at.point.loss, 0) / (0.5 * goal)
 
-        return Test(excess, goal, most_products)
+        return Test(excess, goal)
 
     def certify(self, at: Iterate, step: Step | None, goal: float) -> Certificate:
         """The gap at `at`, for the step with a correction that makes the free coefficients' gradient vanish."""

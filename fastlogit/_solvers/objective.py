@@ -36,6 +36,7 @@ class Objective:
         self, design: Design, penalty: Penalty, work: Work | None = None, moments: Moments | None = None
     ) -> None:
         self.design, self.penalty, self.work, self._moments = design, penalty, work or Work(), moments
+        self.noise = 0.0  # the value's rounding error, once that has been measured
         self.n_passes = 0  # unlike `work`, of this objective alone
 
     @property
@@ -85,7 +86,7 @@ class Objective:
         """A clearly lower point along the step and its length, or else `start` and zero."""
         penalty, best = self.penalty, (start, 0.0)
         slope = inner(start.gradient, step) + penalty.term_change(start.coef, step)
-        search = _native.LineSearch(start.value, slope, may_expand)
+        search = _native.LineSearch(start.value, slope, may_expand, self.noise)
         while not search.is_over:
             length = search.length
             coef = start.coef + (step if length == 1 else length * step)

@@ -13,28 +13,31 @@ from fastlogit._solvers.directions.proximal import ProximalNewton
 from fastlogit._solvers.directions.smooth import SmoothNewton
 from fastlogit._solvers.directions.working_set import FIRST_SET, InnerSolver, WorkingSet
 from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.starts import dual, row_space, sample, single
-from fastlogit._solvers.starts.start import Solve, Start
+from fastlogit._solvers.starts import coordinate, dual, row_space, sample, single
+from fastlogit._solvers.starts.start import Start
 
 
 class StartRoute(NamedTuple):
     suits: Callable[[LocalDesign, Penalty], bool]
-    start: Callable[[LocalDesign, Penalty, Progress, Solve], Start | Solution]
+    start: Callable[..., Start | Solution]  # of the design, penalty, progress, a solver, and any guess
     needs_conditioning: bool  # which takes a pass
+    takes_guess: bool = False
 
 
-# The first that suits is taken, by a fit of data in memory that is neither small nor given a start.
+# The first that suits is taken, by a fit of data in memory that is neither small nor a working set.
 STARTS = (
     StartRoute(sample.suits, sample.start, False),
+    StartRoute(coordinate.suits, coordinate.start, True, takes_guess=True),
     StartRoute(dual.suits, dual.start, False),
     StartRoute(row_space.suits, row_space.start, True),
     StartRoute(single.suits, single.start, True),
 )
 
 
-def start_for(design: Design, penalty: Penalty) -> StartRoute | None:
+def start_for(design: Design, penalty: Penalty, has_guess: bool) -> StartRoute | None:
     local = design.in_memory
-    return local and next((route for route in STARTS if route.suits(local, penalty)), None)
+    routes = (route for route in STARTS if route.takes_guess or not has_guess)
+    return local and next((route for route in routes if route.suits(local, penalty)), None)
 
 
 def direction_for(design: Design, penalty: Penalty, progress: Progress, solve_subset: InnerSolver | None) -> Direction:

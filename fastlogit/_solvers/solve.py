@@ -56,7 +56,7 @@ class Solver:
             self.is_conditioned, (self.design, self.shift) = True, conditioning.conditioned(self.given, self.weakest)
 
     def _start(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Start | Solution:
-        route = routes.start_for(self.given, penalty) if coef is None else None
+        route = None if self.is_subset else routes.start_for(self.given, penalty, coef is not None)
         if route is None or route.needs_conditioning:
             if self.kept.moments is None:
                 self._condition()
@@ -66,15 +66,18 @@ class Solver:
                 coef = self.design.loss.identified(coef.copy())
             return replace(self.kept, coef=coef, lower_bound=-np.inf)
         assert self.design.in_memory
-        start = route.start(self.design.in_memory, penalty, progress, solve)
-        if isinstance(start, Start) and start.moments is None and not self.is_conditioned:
+        start = route.start(self.design.in_memory, penalty, progress, solve, *([] if coef is None else [coef]))
+        if isinstance(start, Solution):
+            start.coef = conditioning.with_intercept_moved(start.coef, self.shift, -1)
+        elif start.moments is None and not self.is_conditioned:
             self._condition()
             start.coef = None if start.coef is None else conditioning.with_intercept_moved(start.coef, self.shift, 1)
         return start
 
     def _solve_in_general(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Solution:
-        is_evaluated = self.point is not None and coef is not None and np.array_equal(coef, self._last_coef)
+        was_last = self.point is not None and coef is not None and np.array_equal(coef, self._last_coef)
         start = self._start(penalty, progress, coef)
+        is_evaluated = was_last and not progress.n_iter
         if isinstance(start, Solution):
             return start
         objective = Objective(self.design, penalty, progress.work, start.moments)
@@ -89,7 +92,7 @@ class Solver:
             else objective.start_at(start.coef, direction.plan)[0]
         )
         self.point = None
-        rule = StoppingRule(objective, progress, start.lower_bound, start.witness)
+        rule = StoppingRule(objective, progress, start.lower_bound)
         solution, at = minimise(objective, direction, at, progress, rule)
         is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
         self.kept, self.point = replace(start, direction=direction if is_reusable else None, is_reusable=True), at.point

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from fastlogit._designs.local import LocalDesign
 from fastlogit._solvers import costs, separation
 from fastlogit._solvers.directions.direction import Direction, Step
 from fastlogit._solvers.duality import Certificate, Dual
@@ -24,22 +23,15 @@ MOST_IDLE_PROOFS = 8
 
 
 class StoppingRule:
-    """`witness`, if given, is a part of the rows that is enough to move the dual point."""
-
     def __init__(
-        self,
-        objective: Objective,
-        progress: Progress,
-        lower_bound: float = -math.inf,
-        witness: LocalDesign | None = None,
-        may_separate: bool = True,
+        self, objective: Objective, progress: Progress, lower_bound: float = -math.inf, may_separate: bool = True
     ) -> None:
-        self.objective, self.progress, self.lower_bound, self.witness = objective, progress, lower_bound, witness
+        self.objective, self.progress, self.lower_bound, self.may_sample = objective, progress, lower_bound, True
         self.dual, self.has_free_columns = Dual(objective), may_separate and bool(objective.penalty.unpenalised.any())
         self.takes_last_step = costs.one_pass(objective.design) < 10 * costs.CALL  # it doubles the correct digits
         self.ray: Floats | None = None
         self.estimates = [math.inf] * 3
-        self.n_waits = self.n_failures = self.n_idle = 0
+        self.n_waits, self.n_failures, self.n_idle = 0, 0, 0.0
         self.best = math.inf, math.inf  # the least objective and gap that a failed proof has met
         self.vanishing_loss = separation.VANISHED_LOSS * objective.design.least_weight * self.has_free_columns
 
@@ -79,12 +71,18 @@ class StoppingRule:
         goal = self.progress.proof_target * at.value
         is_direct = step.is_exact and not self.n_failures
         forecast = math.inf if is_direct or self.n_failures else self.dual.forecast(at) / goal
-        if 0.7 < forecast < WITHIN_REACH and self.n_waits < MOST_WAITS and not (self.witness or is_rounding):
+        if forecast > 0.7 and self.may_sample and not (is_direct or self.n_failures) and self.progress.wants_proof:
+            if (columns := self.dual.stiffest_columns) is not None and (left := self.dual.forecast(at, columns) / goal) < 0.5:
+                self.may_sample, certificate = False, self.dual.certify_on_sample(at, goal)
+                if certificate.is_proof and certificate.gap <= goal and not self._is_on_tail(certificate):
+                    self.lower_bound = at.value - certificate.gap
+                    return Status.CONVERGED, step
+            elif columns is not None and left < WITHIN_REACH:
+                forecast = max(left, 1)
+        if 0.7 < forecast < WITHIN_REACH and self.n_waits < MOST_WAITS and not is_rounding:
             self.n_waits += 1
             return None, step
         if not self.progress.wants_proof:
-            return Status.CONVERGED, step
-        if self.witness and not is_direct and self._is_witnessed(at, direction, goal):
             return Status.CONVERGED, step
         if forecast <= 0.7 and not self.has_free_columns:
             certificate = self.dual.certify(at, None, goal)
@@ -93,17 +91,6 @@ class StoppingRule:
                 step = direction.exact_step(self.objective, at, self.dual.test(at, goal, strict=self.n_failures > 0))
             certificate = self.dual.certify(at, step, goal)
         return self._verdict(at, certificate, goal, direction), step
-
-    def _is_witnessed(self, at: Iterate, direction: Direction, goal: float) -> bool:
-        witness, self.witness = self.witness, None
-        assert witness is not None
-        dual = Dual(Objective(witness, self.objective.penalty))
-        seen = dual.standing_in(at)
-        step = direction.exact_step(dual.objective, seen, dual.test(seen, goal, most_products=8))
-        certificate = dual.certify(seen, step, goal)
-        if is_proven := certificate.gap <= goal and not self._is_on_tail(certificate):
-            self.lower_bound = at.value - certificate.gap
-        return is_proven
 
     def _is_on_tail(self, certificate: Certificate) -> bool:
         return self.has_free_columns and certificate.largest_drop > TAIL_DROP
@@ -119,7 +106,7 @@ class StoppingRule:
             return Status.CONVERGED
         value, gap = self.best
         is_idle = at.value > value * (1 - 1e-3 * PROMISED_GAP) and not certificate.gap < 0.5 * gap
-        self.n_failures, self.n_idle = self.n_failures + 1, (self.n_idle + 1) * is_idle
+        self.n_failures, self.n_idle = self.n_failures + 1, (self.n_idle + (0.2 if certificate.largest_drop > TAIL_DROP else 1)) * is_idle
         self.best = at.value, min(gap, certificate.gap)
         direction.distrust()
         if self.n_idle and self._last_word(at) is Status.CONVERGED:

@@ -54,7 +54,7 @@ def test_drawn_mixes_meet_the_optimality_conditions(mix):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_route_takes_weights_offsets_and_other_options(route):
-    data, parameters, _ = ROUTES[route]
+    data, parameters, *_ = ROUTES[route]
     X, y = data()
     rng, n_margins = np.random.default_rng(1), 1 if y.max() == 1 else y.max() + 1
     weights, offset = rng.integers(0, 4, len(y)) / 1.5, rng.normal(size=(len(y), n_margins))

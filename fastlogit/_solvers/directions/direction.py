@@ -32,7 +32,6 @@ class Test(NamedTuple):
 
     excess: Callable[[Floats, Floats], float]  # of a step with its `Step.gradient`: it must be under 1
     goal: float  # for the gap
-    most_products: int
 
 
 class Direction(ABC):
@@ -49,7 +48,7 @@ class Direction(ABC):
     def step(self, objective: Objective, at: Iterate) -> Step: ...
 
     def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
-        """The step by the true Hessian of `objective`, which may be that of only some rows."""
+        """The step by the true Hessian."""
         return self.step(objective, at)
 
     def observe(self, length: float) -> bool:

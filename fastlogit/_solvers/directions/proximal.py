@@ -55,7 +55,7 @@ class ProximalNewton(Direction):
 
     @cached_property
     def _columns(self) -> Storage | None:
-        return self.design.in_memory and self.design.in_memory.storage.transposed_with_ones()
+        return self.design.in_memory and self.design.in_memory.storage.transposed_with_ones
 
     def _damping(self, objective: Objective) -> Floats | float:
         if not self.damping:
@@ -121,21 +121,12 @@ class ProximalNewton(Direction):
         )
 
     def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
-        sweeper = self.sweeper
-        if self.damping or (objective.design is not self.design and self.hessian is None):
-            sweeper = (
-                DiagonalSweeper(objective, at, 0.0)
-                if objective.design is not self.design
-                else self._undamped(objective, at)
-            )
-        subproblem = Subproblem(objective, at, sweeper)
-        subproblem.minimise(0.01, 0.1 * test.goal, min(test.most_products, MOST_PRODUCTS), test.excess)
+        if self.damping:
+            self.damping = 0.0
+            self._build_sweeper(objective, at)
+        subproblem = Subproblem(objective, at, self.sweeper)
+        subproblem.minimise(0.01, 0.1 * test.goal, MOST_PRODUCTS, test.excess)
         return Step(subproblem.step, subproblem.decrease, may_expand=True, is_exact=True, gradient=subproblem.gradient)
-
-    def _undamped(self, objective: Objective, at: Iterate) -> Sweeper:
-        self.damping = 0.0
-        self._build_sweeper(objective, at)
-        return self.sweeper
 
     def observe(self, length: float) -> bool:
         self.age.length, was_rough = length, len(self.age.gaps) > 1 or not self.is_exact

@@ -10,13 +10,12 @@ import math
 
 from fastlogit._designs.design import Design
 from fastlogit._solvers import costs
-from fastlogit._solvers.directions.conjugate import conjugate_gradients
+from fastlogit._solvers.directions.conjugate import Operator, conjugate_gradients
 from fastlogit._solvers.directions.direction import Age, Direction, Step, Test
 from fastlogit._solvers.directions.secants import MEMORY, Secants
 from fastlogit._solvers.hessians.choice import DIAGONAL, WHOLE, Choice, Model
 from fastlogit._solvers.hessians.held import HeldHessian
 from fastlogit._solvers.objective import Iterate, Objective, inner
-from fastlogit._types import Floats
 
 SECANT_PASSES = 40  # on an easy problem, L-BFGS takes about half the passes of conjugate gradients
 INHERITED_STEPS = 4  # these teach a new model of separate margins how the margins interact
@@ -39,9 +38,11 @@ class SmoothNewton(Direction):
         self.is_new, self.is_distrusted, self.target, self.secants = True, False, target, None
         self.choice.distances.clear()
 
-    def _precondition(self, gradient: Floats) -> Floats:
+    @property
+    def _precondition(self) -> Operator:
         assert self.model is not None
-        return self.loss.identified(self.model.inverse.solve(gradient))
+        loss, inverse = self.loss, self.model.inverse  # not `self`, or the secants would close a cycle that holds X
+        return lambda gradient: loss.identified(inverse.solve(gradient))
 
     def _uses_secants(self, objective: Objective, rank: int) -> bool:
         is_light = (
@@ -113,7 +114,7 @@ class SmoothNewton(Direction):
             at.gradient,
             0.01,
             0.1 * test.goal,
-            min(test.most_products, 50 + 2 * objective.n_passes),
+            min(MOST_PRODUCTS, 50 + 2 * objective.n_passes),
             lambda step, gradient: test.excess(step, gradient) <= 1,
         )
         return Step(change, decrease, may_expand=True, is_exact=True, gradient=gradient)

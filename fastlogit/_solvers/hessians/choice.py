@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -166,12 +167,18 @@ class Choice:
         return principal.PrincipalBlocks(self.components, at.point)
 
     def _blocks(self, objective: Objective, at: Iterate) -> Inverse:
-        return MarginBlocks(self.design.margin_blocks(at.point, self.plan), objective.penalty.stiffness)
+        stiffness = objective.penalty.stiffness
+        return self._precise(lambda: MarginBlocks(self.design.margin_blocks(at.point, self.plan), stiffness))
 
     def _whole(self, objective: Objective, at: Iterate) -> Inverse:
-        plan = whole_plan(self.plan, self.design)
-        held = HeldHessian(self.design.hessian(at.point, plan), objective.penalty.stiffness)
-        if plan.single and not (np.isfinite(held.gram.rest.trace()) and held.noise_share <= MOST_NOISE):
+        design, stiffness = self.design, objective.penalty.stiffness
+        return self._precise(lambda: HeldHessian(design.hessian(at.point, whole_plan(self.plan, design)), stiffness))
+
+    def _precise(self, build: Callable[[], HeldHessian | MarginBlocks]) -> Inverse:
+        """Leave float32 for good once its rounding error shows in a factor."""
+        if self.plan.single:
+            with suppress(OverflowError):
+                if (inverse := build()).noise_share <= MOST_NOISE:
+                    return inverse
             self.plan = replace(self.plan, single=False)
-            return self._whole(objective, at)
-        return held
+        return build()

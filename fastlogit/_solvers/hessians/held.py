@@ -66,6 +66,11 @@ class MarginBlocks:
     def __init__(self, grams: list[Gram], stiffness: Floats) -> None:
         extra = stiffness.ravel()
         self.factors = _threads.run(lambda k: _native.Cholesky.of(grams[k].rest, extra + grams[k].noise), len(grams))
+        self.noises = [gram.noise for gram in grams]
+
+    @property
+    def noise_share(self) -> float:
+        return max(float(np.max(noise / own.pivots)) for noise, own in zip(self.noises, self.factors, strict=True))
 
     def solve(self, gradient: Floats) -> Floats:
         return _native.solve_each(self.factors, gradient)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 
 import numpy as np
 
@@ -20,7 +19,7 @@ LEAST_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too m
 MOST_EPOCHS = 100
 SLOWEST_RATE = 0.6  # of the gap, over three epochs; beyond it Newton's method is quicker
 LEAST_GAP = 2e-8  # that float32 reaches
-N_SHARDS, N_ROUNDS = int(os.environ.get("S", 2)), int(os.environ.get("R", 8))
+N_SHARDS, N_ROUNDS = 2, 8
 
 
 def suits(design: LocalDesign, penalty: Penalty) -> bool:
@@ -51,19 +50,15 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
             return Start()
         if epoch > 1:
             # Most of what is left lies in a few rows, such as near duplicates.
-            slow = order[gains > float(os.environ.get("F", 2)) * gaps[-1] / len(order)]
-            for again in range(int(os.environ.get("A", 2))):
+            slow = order[gains > 2 * gaps[-1] / len(order)]
+            for again in range(2):
                 _native.shuffle(slow, epoch + again)
                 ascent.sweep(slow)
         value = ascent.least_objective() if epoch <= 3 else value
         is_slow = not gaps[-1] < SLOWEST_RATE * gaps[-4] or epoch == MOST_EPOCHS
-        if os.environ.get("V"):
-            print(epoch, gaps[-1] / value, epoch > 1 and len(slow) / len(order))
         if is_slow or (epoch > 2 and hope * gaps[-1] ** 2 / gaps[-2] < goal * value):
             solution = _exact_solution(design, penalty, ascent, curvature)
             progress.work.n_passes += 1
-            if os.environ.get("V"):
-                print("true", solution.gap)
             if solution.gap <= progress.proof_target:
                 progress.record(solution.value, gaps[-1] / solution.value)
                 return solution

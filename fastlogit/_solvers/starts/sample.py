@@ -1,4 +1,4 @@
-"""A start for tall data: the fit of a sample of the rows, which then also carries the proof."""
+"""A start for tall data: the fit of a sample of the rows."""
 
 from __future__ import annotations
 
@@ -51,7 +51,4 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
         direction = SmoothNewton(design, model=model)
     if direction:
         direction.restart(objective, progress.target)
-    # The witness's weights may not exceed the true ones.
-    assert sample.weights is not None
-    witness = sample.with_weights(sample.weights * np.min(chances))
-    return Start(found.coef, direction=direction, witness=witness, moments=sample.moments)
+    return Start(found.coef, direction=direction, moments=sample.moments)

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastlogit._designs.design import Design, Moments
-from fastlogit._designs.local import LocalDesign
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers.directions.direction import Direction
 from fastlogit._solvers.progress import Progress, Solution
@@ -21,6 +20,5 @@ class Start:
     coef: Floats | None = None
     lower_bound: float = -math.inf
     direction: Direction | None = None  # with a model of the Hessian at `coef`
-    witness: LocalDesign | None = None  # see `StoppingRule`
     is_reusable: bool = True  # whether the direction serves another strength of the penalty too
     moments: Moments | None = None  # estimates that spare a pass, and show that no column needs conditioning

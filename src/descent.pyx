@@ -1,0 +1,276 @@
+# Block coordinate descent on the true objective of sparse columns, under an elastic net with bounds.
+#
+# A quadratic model of the loss is poor for a rare column, whose few margins move far. So each row keeps the exponentials
+# of its margins, and a visit takes one safe Newton step for one block and margin.
+
+cdef double SAFE_MOVE = 1.5  # a Newton step that moves no margin further than this is sure to descend
+cdef double LONGEST_MOVE = 12
+
+cdef struct ColumnBlock:  # dense on the rows where any of its columns has an entry
+    const int* rows
+    const double* values  # column by column
+    Index n_rows
+    Index first  # of its columns
+    Index size
+
+
+cdef inline vd log_of_one_plus(vd t) noexcept nogil:
+    return with_sign_of(log1p_nonnegative(magnitude(t) / if_less(t, splat(0), splat(1) + t, splat(1))), t)
+
+
+cdef class BlockDescent(Job):
+    """Coefficients have a row for each of the `chosen` columns of [X, 1], which go block by block."""
+
+    cdef Arena arena
+    cdef Curvature curvature
+    cdef Quadratic quadratic
+    cdef ColumnBlock* blocks
+    cdef Terms* terms  # by margin and column
+    cdef const double* weights
+    cdef const double[::1] offset
+    cdef const unsigned char[:, ::1] awake
+    cdef double* observed  # the columns' sums over the rows of each class
+    cdef double* odds  # by margin and row
+    cdef double* totals  # of each row's odds, if there are several
+    cdef double* chances
+    cdef double* variances
+    cdef double* moves
+    cdef double* losses
+    cdef double hessian[LARGEST_BLOCK * LARGEST_BLOCK]
+    cdef double aim[LARGEST_BLOCK]
+    cdef double slopes[LARGEST_BLOCK]
+    cdef double model_slopes[LARGEST_BLOCK]
+    cdef Index n_rows, n_columns, n_margins, n_blocks
+    cdef readonly Index n_entries
+    cdef readonly object scales  # the root of each coefficient's curvature at its last visit
+
+    def __cinit__(
+        self, Matrix columns, const Index[::1] chosen, const Index[::1] starts, const unsigned char[:, ::1] awake,
+        Curvature curvature, const double[::1] offset, ElasticNet penalty,
+    ):
+        """Only the margins that are `awake` for a block are visited."""
+        cdef Index b, a, k, length, n_slots = 0, n_values = 0, room = curvature.n_rows + 2 * VD
+        self.arena, self.curvature, self.offset, self.awake = Arena(), curvature, offset, awake
+        self.n_rows, self.n_columns, self.n_margins = curvature.n_rows, chosen.shape[0], curvature.loss.n_margins
+        self.n_blocks, self.weights = starts.shape[0] - 1, curvature.targets.weights
+        self.quadratic, self.scales = Quadratic(LARGEST_BLOCK), np.zeros((self.n_columns, self.n_margins))
+        self.quadratic.x, self.quadratic.gradient = self.aim, self.model_slopes
+        self.blocks = <ColumnBlock*>self.arena.take(self.n_blocks * sizeof(ColumnBlock))
+        self.terms = <Terms*>self.arena.take(self.n_columns * self.n_margins * sizeof(Terms))
+        self.observed = self.arena.zeros(self.n_columns * self.n_margins)
+        self.odds, self.totals = self.arena.doubles(self.n_margins * room), self.arena.doubles(room)
+        self.chances, self.variances, self.moves = self.arena.zeros(room), self.arena.zeros(room), self.arena.zeros(room)
+        self.losses, self.n_threads = self.arena.doubles(MOST_PARTS), threads_for(self.row_parts())
+        cdef Scratch scratch = take_room(self.arena, columns, 1).scratch
+        for b in range(self.n_blocks):
+            length = 0
+            for a in range(starts[b], starts[b + 1]):
+                length += columns.row(chosen[a], scratch).size
+                for k in range(self.n_margins):
+                    self.terms[k * self.n_columns + a] = penalty.terms(chosen[a], k)
+            self.blocks[b].first, self.blocks[b].size = starts[b], starts[b + 1] - starts[b]
+            n_slots, n_values = n_slots + length, n_values + min(length, self.n_rows) * self.blocks[b].size
+        cdef int* rows = <int*>self.arena.take(n_slots * sizeof(int))
+        cdef double* values = self.arena.doubles(n_values)
+        cdef int* places = <int*>self.arena.zeros(self.n_rows // 2 + 1)
+        with nogil:
+            for b in range(self.n_blocks):
+                self.pack(self.blocks + b, columns, &chosen[starts[b]], rows, values, places, scratch)
+                length = self.blocks[b].n_rows
+                rows, values = rows + length, values + length * self.blocks[b].size
+                for k in range(self.n_margins):
+                    self.n_entries += length * self.blocks[b].size * awake[b, k]
+
+    cdef inline Index row_parts(self) noexcept nogil:
+        return count_parts(self.n_rows // VD, <double>MARGIN_WORK * self.n_rows * self.n_margins)
+
+    cdef void pack(
+        self, ColumnBlock* block, Matrix columns, const Index* chosen, int* rows, double* values, int* places,
+        Scratch scratch,
+    ) noexcept nogil:
+        cdef Index a, entry, i, count = 0
+        cdef const double* y = self.curvature.targets.y
+        cdef double weighted
+        cdef Row column
+        for a in range(block.size):
+            column = columns.row(chosen[a], scratch)
+            for entry in range(column.size):
+                i = column.columns[entry]
+                weighted = column.values[entry] * (1 if self.weights == NULL else self.weights[i])
+                if self.n_margins == 1:
+                    self.observed[block.first + a] += weighted * y[i]
+                else:
+                    self.observed[<Index>y[i] * self.n_columns + block.first + a] += weighted
+                if weighted != 0 and (block.size == 1 or not places[i]):
+                    rows[count], values[count], count = <int>i, column.values[entry], count + 1
+                    if block.size > 1:
+                        places[i] = <int>count
+        block.rows, block.values, block.n_rows = rows, values, count
+        if block.size == 1:
+            return
+        clear(values, count * block.size)
+        for a in range(block.size):
+            column = columns.row(chosen[a], scratch)
+            for entry in range(column.size):
+                if places[column.columns[entry]]:
+                    values[a * count + places[column.columns[entry]] - 1] = column.values[entry]
+        for entry in range(count):
+            places[rows[entry]] = 0
+
+    cdef void run(self, Index part, Index thread) noexcept nogil:
+        """For some rows, from margins to odds, and their loss."""
+        cdef Index i = share(self.n_rows, part, self.n_parts), stop = share(self.n_rows, part + 1, self.n_parts), k, count
+        cdef const double* y = self.curvature.targets.y
+        cdef vd loss = splat(0), largest, rest, own, z
+        cdef double* odds
+        if self.n_margins == 1:
+            self.losses[part] = binomial_loss(self.odds + i, y + i, advanced(self.weights, i), stop - i, NULL, NULL)
+        while i < stop:
+            count, odds = lanes_left(i, stop), self.odds + i
+            largest, rest, own = load_first(odds, count), splat(0), splat(0)
+            if self.n_margins == 1:  # the exponential holds as far as this above zero too
+                store_first(odds, exp_nonpositive(-larger(-larger(largest, splat(-600)), splat(-600))), count)
+                i += VD
+                continue
+            for k in range(self.n_margins):
+                largest = larger(largest, load_first(odds + k * self.n_rows, count))
+            for k in range(self.n_margins):
+                z = load_first(odds + k * self.n_rows, count) - largest
+                own = if_less(magnitude(load_first(y + i, count) - splat(k)), splat(0.5), z, own)
+                z = exp_nonpositive(larger(z, splat(-600)))
+                rest += z
+                store_first(odds + k * self.n_rows, z, count)
+            store_first(self.totals + i, rest, count)
+            loss += load_weights(self.weights, i, count) * (log1p_nonnegative(rest - splat(1)) - own)
+            i += VD
+        if self.n_margins > 1:
+            self.losses[part] = lane_sum(loss)
+
+    def move_to(self, const double[:, ::1] coef):
+        """Returns the objective there."""
+        cdef Index b, a, k, entry
+        cdef double x, value = 0
+        cdef double* z
+        cdef const double* values
+        cdef ColumnBlock block
+        cdef Terms terms
+        with nogil:
+            for k in range(self.n_margins):
+                z = self.odds + k * self.n_rows
+                clear(z, self.n_rows)
+                if self.offset is not None:
+                    add_scaled(z, 1, &self.offset[k * self.n_rows], self.n_rows)
+                for b in range(self.n_blocks):
+                    block = self.blocks[b]
+                    for a in range(block.size):
+                        if (x := coef[block.first + a, k]) != 0:
+                            terms, values = self.terms[k * self.n_columns + block.first + a], block.values + a * block.n_rows
+                            value += (0.5 * terms.l2 * fabs(x) + terms.l1) * fabs(x)
+                            for entry in range(block.n_rows):
+                                z[block.rows[entry]] += x * values[entry]
+            self.launch(self.row_parts())
+        return value + vector_sum(self.losses, self.n_parts)
+
+    cdef inline void measure(self, ColumnBlock block, Index k) noexcept nogil:
+        """The block's slopes and Hessian. The buffers get its rows' probabilities and variances, times their weights."""
+        cdef const double* odds = self.odds + k * self.n_rows
+        cdef double* chances = self.chances
+        cdef double* variances = self.variances
+        cdef const int* rows = block.rows
+        cdef Index a, other, i, n_rows = block.n_rows
+        cdef vd own, inverse, total
+        for i in range(n_rows):
+            chances[i] = odds[rows[i]]
+        for i in range(n_rows if self.n_margins > 1 else 0):
+            variances[i] = self.totals[rows[i]]
+        i = 0
+        while i < n_rows:
+            own = load_first(chances + i, lanes_left(i, n_rows))
+            total = own + splat(1) if self.n_margins == 1 else larger(load(variances + i), own + splat(1e-300))
+            inverse = splat(1) / total
+            store(chances + i, own * inverse)
+            store(variances + i, own * inverse * (inverse if self.n_margins == 1 else (total - own) * inverse))
+            i += VD
+        for i in range(n_rows if self.weights != NULL else 0):
+            chances[i], variances[i] = chances[i] * self.weights[rows[i]], variances[i] * self.weights[rows[i]]
+        for a in range(block.size):
+            for i in range(n_rows):
+                self.moves[i] = variances[i] * block.values[a * n_rows + i]
+            self.slopes[a] = dot(block.values + a * n_rows, chances, n_rows)
+            self.slopes[a] -= self.observed[k * self.n_columns + block.first + a]
+            for other in range(a + 1):
+                self.hessian[a * block.size + other] = dot(block.values + other * n_rows, self.moves, n_rows)
+                self.hessian[other * block.size + a] = self.hessian[a * block.size + other]
+
+    cdef double excess(self, ColumnBlock block, double length) noexcept nogil:
+        """How far the loss ends above its tangent, along the `moves`."""
+        cdef double weights[VD]
+        cdef vd total = splat(0), weight, chance, move
+        cdef Index i = 0, lane, count
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            for lane in range(count):
+                weights[lane] = 1 if self.weights == NULL else self.weights[block.rows[i + lane]]
+            weight, move = load_first(&weights[0], count), splat(length) * load_first(self.moves + i, count)
+            chance = load_first(self.chances + i, count) / larger(weight, splat(1e-300))
+            total += weight * (log_of_one_plus(chance * (exp_nonpositive(move) - splat(1))) - chance * move)
+            i += VD
+        return lane_sum(total)
+
+    cdef double visit(self, ColumnBlock block, Index k, double* coef, double* scales) except? -1 nogil:
+        """Returns about the decrease. `coef` and `scales` point at the block's first column and this margin."""
+        cdef Terms* terms = self.terms + k * self.n_columns + block.first
+        cdef Index a, i, n_rows = block.n_rows, stride = self.n_margins
+        cdef double* odds = self.odds + k * self.n_rows
+        cdef double* moves = self.moves
+        cdef double gain = 0, slope = 0, length = 1, step, farthest
+        cdef vd largest = splat(0)
+        self.measure(block, k)
+        for a in range(block.size):
+            self.aim[a], self.quadratic.ridge[a] = coef[a * stride], terms[a].l2 + TINY
+            self.model_slopes[a] = self.slopes[a] + terms[a].l2 * self.aim[a]
+            scales[a * stride] = sqrt(self.hessian[a * (block.size + 1)] + terms[a].l2)
+        if block.size == 1:
+            step = self.hessian[0] + self.quadratic.ridge[0]
+            self.aim[0] = coordinate_move(coef[0], self.model_slopes[0], step, terms[0], &gain)
+        else:
+            self.quadratic.terms = terms
+            self.quadratic.hold(self.hessian, block.size)
+            gain = self.quadratic.descend(1e-3, 0)
+        if not gain > 0 and (block.size > 1 or self.aim[0] == coef[0]) or not gain < INFINITY:
+            return 0
+        clear(moves, round_up(n_rows, VD))
+        for a in range(block.size):
+            if (step := self.aim[a] - coef[a * stride]) != 0:
+                add_scaled(moves, step, block.values + a * n_rows, n_rows)
+                slope += step * (self.slopes[a] + terms[a].l2 * (coef[a * stride] + 0.5 * step))
+                slope += terms[a].l1 * (fabs(self.aim[a]) - fabs(coef[a * stride]))
+        for i in range((n_rows + VD - 1) // VD):
+            largest = larger(largest, magnitude(load(moves + i * VD)))
+        if (farthest := largest_lane(largest)) > SAFE_MOVE:
+            length = min(1.0, LONGEST_MOVE / farthest)
+            while length * farthest > SAFE_MOVE and not self.excess(block, length) < -0.7 * length * slope:
+                length *= 0.5
+            gain = -0.3 * length * slope
+        for a in range(block.size):
+            coef[a * stride] = self.aim[a] if length == 1 else coef[a * stride] + length * (self.aim[a] - coef[a * stride])
+        for i in range((n_rows + VD - 1) // VD):
+            store(moves + i * VD, exp_nonpositive(splat(length) * load(moves + i * VD)))
+        for i in range(n_rows if stride > 1 else 0):
+            self.totals[block.rows[i]] += odds[block.rows[i]] * (moves[i] - 1)
+        for i in range(n_rows):
+            odds[block.rows[i]] *= moves[i]
+        return gain
+
+    def sweep(self, double[:, ::1] coef):
+        """Improve `coef`, which must be where the last `move_to` or sweep left it. Returns about the decrease."""
+        cdef double[:, ::1] scales = self.scales
+        cdef double gain = 0
+        cdef Index b, k, first
+        with nogil:
+            for k in range(self.n_margins):
+                for b in range(self.n_blocks):
+                    if self.awake[b, k]:
+                        first = self.blocks[b].first
+                        gain += self.visit(self.blocks[b], k, &coef[first, k], &scales[first, k])
+        return gain
