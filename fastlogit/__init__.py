@@ -7,13 +7,16 @@ from fastlogit._errors import SeparationWarning
 from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.path import logistic_path
+from fastlogit._exporting import to_onnx, to_sql
 from fastlogit._inference import infer
 from fastlogit._persistence import load, save
+from fastlogit._scorecard import Scorecard
 
 __all__ = [
     "Discretizer",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "Scorecard",
     "SeparationWarning",
     "infer",
     "kernels",
@@ -22,9 +25,11 @@ __all__ = [
     "plot",
     "save",
     "show_config",
+    "to_onnx",
+    "to_sql",
 ]
 
 # A pickle names a class by its module, and only this one is sure to stay.
-for _public in Discretizer, LogisticRegression, LogisticRegressionCV, SeparationWarning:
+for _public in Discretizer, LogisticRegression, LogisticRegressionCV, Scorecard, SeparationWarning:
     _public.__module__ = __name__
 _moved.keep_resolving(_moved.MOVED)

@@ -4,7 +4,7 @@ cdef double LEAST_CORRELATION = 0.5
 
 cdef enum:
     N_PARTNERS = 2  # of each column, among those that are at least as long
-    SAMPLED_ROWS = 12  # of a column, drawn by their shares of its curvature
+    SAMPLED_ROWS = 8  # of a column, drawn by their shares of its curvature
     LARGEST_BLOCK = 16
     LARGEST_LONG_BLOCK = 4  # a block is stored densely, so one that is long must be narrow
     LONG_BLOCK = 2000
@@ -43,16 +43,22 @@ cdef class Partners(Job):
         cdef int* touched = &self.touched[thread, 0]
         cdef Index entry, i, other, place, n_touched = 0, slot
         cdef double credit = 0.5, chance, weight, correlation
+        cdef Index drawn[SAMPLED_ROWS + 1]
+        cdef double weights[SAMPLED_ROWS + 1]
+        cdef Index n_drawn = 0
         cdef Row row
         for entry in range(column.size):
             i = column.columns[entry]
             weight = self.curvature[i] * column.values[entry]
             chance = min(SAMPLED_ROWS * weight * column.values[entry] / self.squares[at], 1.0)
             credit += chance
-            if credit < 1:
-                continue
-            credit, weight = credit - 1, weight / chance
-            row = self.matrix.row(i, self.scratch[2 * thread + 1])
+            if credit >= 1 and n_drawn <= SAMPLED_ROWS:
+                credit, drawn[n_drawn], weights[n_drawn], n_drawn = credit - 1, i, weight / chance, n_drawn + 1
+                self.matrix.expect_later(i)
+        for entry in range(n_drawn):
+            self.matrix.expect(drawn[entry])
+        for entry in range(n_drawn):
+            row, weight = self.matrix.row(drawn[entry], self.scratch[2 * thread + 1]), weights[entry]
             for other in range(row.size + 1):
                 place = self.places[row.columns[other] if other < row.size else self.matrix.n_columns]
                 if place >= 0 and place != at and self.lengths[place] >= column.size:

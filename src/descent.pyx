@@ -1,10 +1,16 @@
 # Block coordinate descent on the true objective of sparse columns, under an elastic net with bounds.
 #
 # A quadratic model of the loss is poor for a rare column, whose few margins move far. So each row keeps the exponentials
-# of its margins, and a visit takes one safe Newton step for one block and margin.
+# of its margins, and a visit takes one safe Newton step for one block and margin. A free intercept follows each
+# step, as if the columns were centred.
 
 cdef double SAFE_MOVE = 1.5  # a Newton step that moves no margin further than this is sure to descend
 cdef double LONGEST_MOVE = 12
+
+cdef enum:
+    VISIT_ENTRIES = 25  # a visit costs as much as this many entries for each column
+    FOCUS_LEVELS = 4
+    MOST_REVISITS = 100
 
 cdef struct ColumnBlock:  # dense on the rows where any of its columns has an entry
     const int* rows
@@ -40,6 +46,11 @@ cdef class BlockDescent(Job):
     cdef double aim[LARGEST_BLOCK]
     cdef double slopes[LARGEST_BLOCK]
     cdef double model_slopes[LARGEST_BLOCK]
+    cdef double means[LARGEST_BLOCK]
+    cdef double* gains  # of each block's last visit
+    cdef Index* focus
+    cdef double intercept_curvature  # infinite while the intercept does not follow
+    cdef double shift, growth  # what it has moved since the odds were written, and the exponential of that
     cdef Index n_rows, n_columns, n_margins, n_blocks
     cdef readonly Index n_entries
     cdef readonly object scales  # the root of each coefficient's curvature at its last visit
@@ -48,7 +59,7 @@ cdef class BlockDescent(Job):
         self, Matrix columns, const Index[::1] chosen, const Index[::1] starts, const unsigned char[:, ::1] awake,
         Curvature curvature, const double[::1] offset, ElasticNet penalty,
     ):
-        """Only the margins that are `awake` for a block are visited."""
+        """The intercept comes first. Only the margins that are `awake` for a block are visited."""
         cdef Index b, a, k, length, n_slots = 0, n_values = 0, room = curvature.n_rows + 2 * VD
         self.arena, self.curvature, self.offset, self.awake = Arena(), curvature, offset, awake
         self.n_rows, self.n_columns, self.n_margins = curvature.n_rows, chosen.shape[0], curvature.loss.n_margins
@@ -60,6 +71,7 @@ cdef class BlockDescent(Job):
         self.observed = self.arena.zeros(self.n_columns * self.n_margins)
         self.odds, self.totals = self.arena.doubles(self.n_margins * room), self.arena.doubles(room)
         self.chances, self.variances, self.moves = self.arena.zeros(room), self.arena.zeros(room), self.arena.zeros(room)
+        self.gains, self.focus = self.arena.doubles(self.n_blocks), self.arena.indices(self.n_blocks)
         self.losses, self.n_threads = self.arena.doubles(MOST_PARTS), threads_for(self.row_parts())
         cdef Scratch scratch = take_room(self.arena, columns, 1).scratch
         for b in range(self.n_blocks):
@@ -178,7 +190,7 @@ cdef class BlockDescent(Job):
         cdef double* variances = self.variances
         cdef const int* rows = block.rows
         cdef Index a, other, i, n_rows = block.n_rows
-        cdef vd own, inverse, total
+        cdef vd own, inverse, others
         for i in range(n_rows):
             chances[i] = odds[rows[i]]
         for i in range(n_rows if self.n_margins > 1 else 0):
@@ -186,16 +198,18 @@ cdef class BlockDescent(Job):
         i = 0
         while i < n_rows:
             own = load_first(chances + i, lanes_left(i, n_rows))
-            total = own + splat(1) if self.n_margins == 1 else larger(load(variances + i), own + splat(1e-300))
-            inverse = splat(1) / total
+            others = splat(1) if self.n_margins == 1 else larger(load(variances + i) - own, splat(1e-16) * own + splat(TINY))
+            own *= splat(self.growth)
+            inverse = splat(1) / (own + others)
             store(chances + i, own * inverse)
-            store(variances + i, own * inverse * (inverse if self.n_margins == 1 else (total - own) * inverse))
+            store(variances + i, own * inverse * (others * inverse))
             i += VD
         for i in range(n_rows if self.weights != NULL else 0):
             chances[i], variances[i] = chances[i] * self.weights[rows[i]], variances[i] * self.weights[rows[i]]
         for a in range(block.size):
             for i in range(n_rows):
                 self.moves[i] = variances[i] * block.values[a * n_rows + i]
+            self.means[a] = vector_sum(self.moves, n_rows)
             self.slopes[a] = dot(block.values + a * n_rows, chances, n_rows)
             self.slopes[a] -= self.observed[k * self.n_columns + block.first + a]
             for other in range(a + 1):
@@ -223,9 +237,15 @@ cdef class BlockDescent(Job):
         cdef Index a, i, n_rows = block.n_rows, stride = self.n_margins
         cdef double* odds = self.odds + k * self.n_rows
         cdef double* moves = self.moves
-        cdef double gain = 0, slope = 0, length = 1, step, farthest
+        cdef double gain = 0, slope = 0, length = 1, step, farthest, following = 1 / self.intercept_curvature, shift = 0
         cdef vd largest = splat(0)
         self.measure(block, k)
+        for a in range(block.size):  # the intercept's curvature is stale, so most of a column's own must be left
+            if self.means[a] * self.means[a] * following * block.size > 0.5 * self.hessian[a * (block.size + 1)]:
+                following = 0
+        for a in range(block.size):
+            for i in range(block.size):
+                self.hessian[a * block.size + i] -= self.means[a] * following * self.means[i]
         for a in range(block.size):
             self.aim[a], self.quadratic.ridge[a] = coef[a * stride], terms[a].l2 + TINY
             self.model_slopes[a] = self.slopes[a] + terms[a].l2 * self.aim[a]
@@ -243,6 +263,7 @@ cdef class BlockDescent(Job):
         for a in range(block.size):
             if (step := self.aim[a] - coef[a * stride]) != 0:
                 add_scaled(moves, step, block.values + a * n_rows, n_rows)
+                shift -= step * self.means[a] * following
                 slope += step * (self.slopes[a] + terms[a].l2 * (coef[a * stride] + 0.5 * step))
                 slope += terms[a].l1 * (fabs(self.aim[a]) - fabs(coef[a * stride]))
         for i in range((n_rows + VD - 1) // VD):
@@ -252,6 +273,9 @@ cdef class BlockDescent(Job):
             while length * farthest > SAFE_MOVE and not self.excess(block, length) < -0.7 * length * slope:
                 length *= 0.5
             gain = -0.3 * length * slope
+        shift = clipped(length * shift, -0.5, 0.5)
+        self.shift += shift
+        self.growth *= 1 + shift * (1 + 0.5 * shift) if fabs(shift) < 1e-6 else exp(shift)
         for a in range(block.size):
             coef[a * stride] = self.aim[a] if length == 1 else coef[a * stride] + length * (self.aim[a] - coef[a * stride])
         for i in range((n_rows + VD - 1) // VD):
@@ -262,15 +286,62 @@ cdef class BlockDescent(Job):
             odds[block.rows[i]] *= moves[i]
         return gain
 
-    def sweep(self, double[:, ::1] coef):
-        """Improve `coef`, which must be where the last `move_to` or sweep left it. Returns about the decrease."""
+    cdef inline double cost(self, Index b) noexcept nogil:
+        return (self.blocks[b].n_rows + VISIT_ENTRIES) * self.blocks[b].size
+
+    cdef double visit_all(self, Index count, Index k, double* coef, double* scales) except? -1 nogil:
+        """The first so many blocks in `focus`."""
+        cdef Index at, b, first
+        cdef double total = 0
+        for at in range(count):
+            b = self.focus[at]
+            first = self.blocks[b].first * self.n_margins + k
+            self.gains[b] = self.visit(self.blocks[b], k, coef + first, scales + first)
+            total += self.gains[b]
+            if b == 0 and self.terms[k * self.n_columns].l2 == 0 and is_inside(0, self.terms[k * self.n_columns]):
+                self.intercept_curvature = scales[k] * scales[k] + TINY
+        return total
+
+    cdef double sweep_margin(self, Index k, double* coef, double* scales, double patience) except? -1 nogil:
+        """What converges slowly is mostly a few short columns that share their rows, so they get more visits."""
+        cdef Index b, at, i, count = 0, n_kept, _level, _again
+        cdef double cost = 0, gain, total, rate, budget, least
+        cdef double* odds = self.odds + k * self.n_rows
+        self.shift, self.growth, self.intercept_curvature = 0, 1, INFINITY
+        for b in range(self.n_blocks):
+            if self.awake[b, k]:
+                self.focus[count], count, cost = b, count + 1, cost + self.cost(b)
+        total = gain = self.visit_all(count, k, coef, scales)
+        rate, budget = gain / cost, patience * cost
+        for _level in range(FOCUS_LEVELS):
+            least, n_kept, cost = 2 * gain / cost, 0, 0
+            for at in range(count):
+                b = self.focus[at]
+                if self.gains[b] > least * self.cost(b):
+                    self.focus[n_kept], n_kept, cost = b, n_kept + 1, cost + self.cost(b)
+            if not (count := n_kept):
+                break
+            for _again in range(<Index>min(budget / cost + 0.7, <double>MOST_REVISITS)):
+                gain = self.visit_all(count, k, coef, scales)
+                total += gain
+                if not gain > 0.1 * rate * cost:
+                    break
+        coef[k] += self.shift
+        for i in range(self.n_rows if self.n_margins > 1 else 0):
+            self.totals[i] += odds[i] * (self.growth - 1)
+        for i in range(self.n_rows):
+            odds[i] *= self.growth
+        return total
+
+    def sweep(self, double[:, ::1] coef, double patience):
+        """Improve `coef`, which must be where the last `move_to` or sweep left it. Returns about the decrease.
+
+        Each level of further visits may cost the share `patience` of a sweep.
+        """
         cdef double[:, ::1] scales = self.scales
         cdef double gain = 0
-        cdef Index b, k, first
+        cdef Index k
         with nogil:
             for k in range(self.n_margins):
-                for b in range(self.n_blocks):
-                    if self.awake[b, k]:
-                        first = self.blocks[b].first
-                        gain += self.visit(self.blocks[b], k, &coef[first, k], &scales[first, k])
+                gain += self.sweep_margin(k, &coef[0, 0], &scales[0, 0], patience)
         return gain

@@ -19,14 +19,16 @@ from fastlogit._solvers.duality import Dual
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.starts.start import Solve, Start
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats, Indices, Mask
 
 LEAST_HESSIAN = 20  # passes: where a Hessian costs less, Newton's method is quicker
-NEARLY = 0.9  # of the penalty: a column that would enter under this share of it is swept
+NEARLY = 0.96  # of the penalty: a column that would enter under this share of it is swept
 FIRST_SET, GROWTH = 1 / 6, 3  # of the rows; of the columns in use
-ROUND_GAIN = 1e-4  # of its first sweep's: by then the blocks and the set are out of date
-ROUND_SWEEPS, MOST_SWEEPS = 20, 400
-MEMORY = 6  # sweeps
+ROUND_GAIN = 1e-4  # of a round's first gain: by then its blocks and its set are out of date
+SETTLED_GAIN = 1e-8  # of the objective: from here on they no longer change
+ROUND_STEPS, MOST_STEPS = 15, 150
+SWEEPS, PATIENCE = 2, 0.1  # in a step; see the kernel
+MEMORY = 6  # steps
 NEWTON_HESSIANS = 4  # that Newton's method would need from here
 
 
@@ -36,6 +38,10 @@ def suits(design: LocalDesign, penalty: Penalty) -> bool:
     return costs.held_hessian(design, costs.exact_plan(design)) > LEAST_HESSIAN * costs.one_pass(design)
 
 
+def _entering(penalty: Penalty, gradient: Floats) -> Mask:
+    return penalty.proximal(-gradient, np.ones((1, 1))) != 0
+
+
 class Round:
     def __init__(self, design: LocalDesign, penalty: Penalty, at: Iterate, columns: Indices) -> None:
         assert penalty.kernel is not None
@@ -43,22 +49,33 @@ class Round:
         self.coef, self.value, transposed = at.coef[self.rows], at.value, design.storage.transposed_with_ones.matrix
         blocks = _native.correlated_blocks(design.matrix, transposed, self.rows, design.couplings(at.point).sum(axis=0))
         keys = np.random.default_rng(len(columns)).permutation(len(blocks))[blocks]
-        self.order = np.argsort(keys, kind="stable")
+        keys[blocks == blocks[-1]] = -2
+        self.order = len(keys) - 1 - np.argsort(keys[::-1], kind="stable")  # so the intercept is first
         starts = np.flatnonzero(np.diff(keys[self.order], prepend=-1, append=-1))
-        entering = self.penalty.scaled(NEARLY).proximal(-at.point.gradient[self.rows], np.ones((1, 1))) != 0
-        awake = np.logical_or.reduceat((entering | self.penalty.face(self.coef).mask | (self.coef != 0))[self.order], starts[:-1])
+        entering = _entering(self.penalty.scaled(NEARLY), at.point.gradient[self.rows])
+        self.is_awake = entering | self.penalty.face(self.coef).mask | (self.coef != 0)
+        awake = np.logical_or.reduceat(self.is_awake[self.order], starts[:-1])
         self.descent = _native.BlockDescent(
             transposed, self.rows[self.order], starts, awake.view(np.uint8), at.point.curvature, design.flat_offset, penalty.kernel
         )
         self.descent.move_to(self.coef[self.order])
-        self.sweep_cost = 3 * self.descent.n_entries + 100 * np.count_nonzero(awake)
+        self.step_cost = (SWEEPS + 0.5) * (4 * self.descent.n_entries + 100 * np.count_nonzero(awake))
         self.ends, self.changes = np.empty((2, MEMORY, self.coef.size))
         self.n_known = 0
 
-    def sweep(self) -> float:
-        """Returns about the gain."""
+    def holds(self, entering: Mask) -> bool:
+        return np.count_nonzero(entering[self.rows] & self.is_awake) == np.count_nonzero(entering)
+
+    def run(self, share: float, enough: float) -> list[float]:
+        """Step until a gain is this share of the first, or `enough`. Returns the gains, relative to the objective."""
+        gains = [self._step() / self.value]
+        while len(gains) < ROUND_STEPS and gains[-1] > max(enough, share * gains[0] * (gains[0] > SETTLED_GAIN)):
+            gains.append(self._step() / self.value)
+        return gains
+
+    def _step(self) -> float:
         swept, coef, scales = self.coef[self.order], np.empty_like(self.coef), np.empty_like(self.coef)
-        gain = self.descent.sweep(swept)
+        gain = sum(self.descent.sweep(swept, PATIENCE) for _ in range(SWEEPS))
         coef[self.order], scales[self.order] = swept, self.descent.scales
         slot, self.n_known = self.n_known % MEMORY, self.n_known + 1
         self.ends[slot], self.changes[slot] = coef.ravel(), ((coef - self.coef) * scales).ravel()
@@ -79,36 +96,38 @@ def start(
     design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve, guess: Floats | None = None
 ) -> Start | Solution:
     objective, weaker = Objective(design, penalty, progress.work), penalty.scaled(NEARLY)
-    at, dual = objective.start_at(guess)[0], Dual(objective)
-    needed, n_sweeps, spent, gain = 1e-2 * progress.proof_target**2, 0, 0.0, math.inf
+    at, dual, descent = objective.start_at(guess)[0], Dual(objective), None
+    enough = 1e-6 * progress.proof_target**2 if progress.wants_proof else 0.01 * progress.target
+    n_steps, spent, gain = 0, 0.0, math.inf
     progress.work.note("block coordinate descent")
-    while 2 * progress.n_iter < progress.max_iter and n_sweeps < MOST_SWEEPS:
-        goal, nearness = progress.proof_target * at.value, distances(design, weaker, at.coef, at.point.gradient)
-        if gain < progress.target * at.value or (guess is not None and not n_sweeps):
-            if (forecast := dual.forecast(at)) <= 0.8 * goal and (gap := dual.certify(at, None, goal).gap) <= goal:
-                if not progress.steps:
-                    progress.record(at.value, gap / at.value)
+    while 2 * progress.n_iter < progress.max_iter and n_steps < MOST_STEPS:
+        if gain < progress.target or (guess is not None and not n_steps):
+            goal = progress.proof_target * at.value
+            if (forecast := dual.forecast(at)) <= 0.9 * goal and (gap := dual.certify(at, None, goal).gap) <= goal:
+                progress.record(at.value, gap / at.value)
                 return Solution(at.coef, at.point.loss, Status.CONVERGED, at.value, at.value - gap)
-            if n_sweeps and (penalty.unpenalised.any() or not progress.wants_proof):
+            if n_steps and (penalty.unpenalised.any() or not progress.wants_proof or gain < 1e-26):
                 break
-            if gain < math.inf and forecast < 100 * goal:  # the gap goes as the root of a sweep's gain
-                needed = gain / at.value * min(0.3 * goal / forecast, 0.3) ** 2
-        n_used, n_wanted = np.count_nonzero(nearness == -np.inf), np.count_nonzero(nearness < 0)
-        if spent > NEWTON_HESSIANS * costs.THREADS * costs.exact_hessian(design, n_wanted):
+            if n_steps:  # the duality gap goes as the root of the gain
+                enough = gain * min(max(0.4 * goal / forecast, 1e-5), 0.3) ** 2
+        share = ROUND_GAIN
+        if not (descent and gain < SETTLED_GAIN and descent.holds(_entering(penalty, at.point.gradient))):
+            nearness = distances(design, weaker, at.coef, at.point.gradient)
+            n_used, n_wanted = np.count_nonzero(nearness == -np.inf), max(np.count_nonzero(nearness < 0), 1)
+            size = min(n_wanted, max(GROWTH * n_used, int(FIRST_SET * design.n_rows), 1))
+            descent = None  # frees the old one first
+            descent = Round(design, penalty, at, nearest(nearness, size))
+            # The more columns wait to enter, the sooner the set is out of date.
+            share, spent = max(share, 0.1 * (1 - n_used / n_wanted) ** 4), spent + 2 * descent.step_cost
+        if spent > NEWTON_HESSIANS * costs.THREADS * costs.exact_hessian(design, n_wanted) and n_steps:
             break
-        size = min(n_wanted, max(GROWTH * n_used, int(FIRST_SET * design.n_rows)))
         progress.next_iteration()
-        descent, gains = Round(design, penalty, at, nearest(nearness, max(size, 1))), [math.inf]
-        # The more columns wait to enter, the sooner the set is out of date.
-        enough = max(ROUND_GAIN * (n_sweeps < 3 * ROUND_SWEEPS), 0.1 * (1 - n_used / max(n_wanted, 1)) ** 4)
-        while len(gains) <= ROUND_SWEEPS and gains[-1] > max(needed * at.value, enough * gains[min(len(gains) - 1, 1)] * (len(gains) > 1) if len(gains) > 1 else 0):
-            gains.append(descent.sweep())
-            objective.count_pass()
-        coef, before, gain = np.zeros_like(at.coef), at, gains[-1]
-        coef[descent.rows] = descent.coef
-        at, n_sweeps, spent = objective.at(coef), n_sweeps + len(gains), spent + (len(gains) + 3) * descent.sweep_cost
+        gains, coef, before = descent.run(share, enough), np.zeros_like(at.coef), at
+        coef[descent.rows], gain, n_steps = descent.coef, gains[-1], n_steps + len(gains)
+        at, spent = objective.at(coef), spent + len(gains) * descent.step_cost
+        progress.work.n_passes += SWEEPS * len(gains)
         import os
-        if os.environ.get("V"): print(n_used, n_wanted, size, len(gains) - 1, f"{at.value:.10g} {gains[1]/at.value:.1e} {gain/at.value:.1e} fc {dual.forecast(at)/goal:.1e}", descent.descent.n_entries)
+        if os.environ.get("V"): print(n_used, n_wanted, size, len(gains), f"{at.value:.10g} {gains[0]:.1e} {gain:.1e} fc {dual.forecast(at)/at.value:.1e}", descent.descent.n_entries)
         if not at.value <= before.value * (1 + 1e-12):
             return Start(before.coef)
         progress.record(at.value, max(1 - at.value / before.value, 0))
