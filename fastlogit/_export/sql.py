@@ -30,7 +30,7 @@ def write_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
     if formula.scale is not None:
         return writer.finish(writer.points(*formula.scale))
     if n_margins == 1:
-        return writer.finish(_share([writer.margin(np.array([-1.0]))]))
+        return writer.finish(writer.share([writer.margin(np.array([-1.0]))]))
     return {label: writer.finish(writer.probability(k)) for k, label in enumerate(formula.classes)}
 
 
@@ -42,20 +42,6 @@ def _count_constants(formula: Formula) -> int:
             branches = {cell[: depth + 1] for cell in lookup.cells}
             count += sum(len(members[branch[-1]]) if branch[-1] in members else 1 for branch in branches)
     return count
-
-
-def _share(exponents: Sequence[Node]) -> Node:
-    """1 / (1 + the sum of their exponentials)."""
-    powers = [exp.Exp(this=_at_most(_at_least(each, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)) for each in exponents]
-    return exp.Div(this=number(1), expression=chain(exp.Add, [number(1), *powers]), typed=True, safe=False)
-
-
-def _at_least(node: Node, bound: float) -> Node:
-    return exp.Greatest(this=node, expressions=[number(bound)])
-
-
-def _at_most(node: Node, bound: float) -> Node:
-    return exp.Least(this=node, expressions=[number(bound)])
 
 
 class _Writer:
@@ -88,14 +74,20 @@ class _Writer:
         unit = np.eye(len(self.formula.intercept))
         rivals = np.delete(unit, k, axis=0)
         if not self.formula.one_versus_rest:
-            return _share([self.margin(rival - unit[k]) for rival in rivals])
-        return _share([exp.Sub(this=self.surprise(unit[k]), expression=self.surprise(rival)) for rival in rivals])
+            return self.share([self.margin(rival - unit[k]) for rival in rivals])
+        return self.share([exp.Sub(this=self.surprise(unit[k]), expression=self.surprise(rival)) for rival in rivals])
+
+    def share(self, exponents: Sequence[Node]) -> Node:
+        """1 / (1 + the sum of their exponentials)."""
+        at_least, at_most = self.syntax.at_least, self.syntax.at_most
+        powers = [exp.Exp(this=at_most(at_least(each, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)) for each in exponents]
+        return exp.Div(this=number(1), expression=chain(exp.Add, [number(1), *powers]), typed=True, safe=False)
 
     def surprise(self, weights: Floats) -> Node:
         """-log(sigmoid(margin)), which keeps the classes apart even where all their sigmoids underflow."""
-        size = _at_most(exp.Abs(this=self.margin(weights)), _LARGEST_EXPONENT)
+        size = self.syntax.at_most(exp.Abs(this=self.margin(weights)), _LARGEST_EXPONENT)
         rest = exp.Ln(this=exp.Add(this=number(1), expression=exp.Exp(this=exp.Neg(this=size))))
-        return chain(exp.Add, [_at_least(self.margin(-weights), 0), rest])
+        return chain(exp.Add, [self.syntax.at_least(self.margin(-weights), 0), rest])
 
     def margin(self, weights: Floats) -> Node:
         """The sum of the margins, each times its weight."""
@@ -157,19 +149,16 @@ class _Writer:
                 return cast(self.syntax.column(name), "TEXT")
             return self.syntax.column(name) if isinstance(sample, int) else self.double(at)
 
-        branches: list[tuple[Node, Node]] = [
-            (
-                exp.In(this=subject(), expressions=[self.syntax.level(each, name) for each in members[code]]),
-                result(code),
-            )
-            for code in (members if factor.unseen in codes else codes)
-            if code in members
-        ]
         if isinstance(sample, str | bool):
             is_present: Node = exp.Not(this=exp.Is(this=self.syntax.column(name), expression=exp.Null()))
         else:
             is_present = self.is_number(at)
-        return case([*branches, (is_present, result(factor.unseen))], result(factor.missing))
+        unseen, missing = (is_present, result(factor.unseen)), result(factor.missing)
+        listed = members if factor.unseen in codes else [code for code in codes if code in members]
+        groups = [([self.syntax.level(each, name) for each in members[code]], result(code)) for code in listed]
+        if groups and all(len(levels) == 1 for levels, _ in groups):  # the column need be named only once
+            return case([(level, then) for [level], then in groups], case([unseen], missing), subject())
+        return case([*((exp.In(this=subject(), expressions=levels), then) for levels, then in groups), unseen], missing)
 
     def double(self, column: int) -> Node:
         return cast(self.syntax.column(self.formula.names[column]), "DOUBLE")

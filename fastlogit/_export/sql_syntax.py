@@ -58,6 +58,13 @@ class Syntax:
             return exp.Concat(expressions=list(map(exp.Literal.string, re.split(r"(?<=\$)(?=\{)", level))))
         return exp.Literal.string(level)
 
+    # These go by name, as sqlglot 26 would drop the bound from its own LEAST for SQLite.
+    def at_least(self, node: Node, bound: float) -> Node:
+        return exp.Anonymous(this="MAX" if self.is_sqlite else "GREATEST", expressions=[node, number(bound)])
+
+    def at_most(self, node: Node, bound: float) -> Node:
+        return exp.Anonymous(this="MIN" if self.is_sqlite else "LEAST", expressions=[node, number(bound)])
+
     def exact(self, value: float) -> Node:
         """A number to compare with. SQLite can misread a decimal by a bit, so it gets arithmetic that is exact."""
         if not self.is_sqlite or (abs(value) < 1e9 and (value * 256).is_integer()):
@@ -83,10 +90,8 @@ def cast(node: Node, to: str) -> Node:
     return exp.Cast(this=node, to=exp.DataType(this=exp.DataType.Type[to]))
 
 
-def case(branches: Sequence[tuple[Node, Node]], otherwise: Node | None = None) -> Node:
-    if not branches:
-        return otherwise or exp.Null()
-    return exp.Case(ifs=[exp.If(this=condition, true=result) for condition, result in branches], default=otherwise)
+def case(branches: Sequence[tuple[Node, Node]], otherwise: Node | None = None, subject: Node | None = None) -> Node:
+    return exp.Case(this=subject, ifs=[exp.If(this=when, true=then) for when, then in branches], default=otherwise)
 
 
 def chain(operator: Callable[..., Node], operands: Sequence[Node]) -> Node:

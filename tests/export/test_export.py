@@ -159,7 +159,8 @@ def test_values_on_a_cut_and_next_to_it(edges):
 
 def test_a_wide_model_is_not_too_deep_and_a_lasso_needs_only_its_columns():
     X = np.random.default_rng(0).normal(size=(20, 1100))
-    check(LogisticRegression().fit(X, X[:, 0] > 0), X[:2])
+    wide = LogisticRegression().fit(X, X[:, 0] > 0)
+    assert_allclose(in_sqlite(wide, X[:2]), wide.predict_proba(X[:2])[:, 1:], rtol=1e-9)
     lasso = LogisticRegression(alpha=6, l1_ratio=1).fit(X, X[:, 0] > 0).sparsify()
     assert_allclose(in_sqlite(lasso, as_frame(X).iloc[:, lasso.coef_.indices]), lasso.predict_proba(X)[:, 1:])
 

@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
@@ -53,7 +54,12 @@ def by_row(card, X, heading):
     )
 
 
-@parametrize_with_checks([Scorecard()])
+def expected_failures(_):
+    flaw = {"check_sample_weight_equivalence_on_dense_data": "it makes its two copies of y binary in different ways"}
+    return flaw if sklearn.__version__.startswith("1.6.") else {}
+
+
+@parametrize_with_checks([Scorecard()], expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
