@@ -153,7 +153,8 @@ class _Graph:
 
     def rank(self, column: str, edges: Floats) -> str:
         """How many of the increasing edges are at most each number, by bisection."""
-        n_steps = len(edges).bit_length()
+        if not (n_steps := len(edges).bit_length()):
+            return self.constant(0)
         padded = np.full(1 << n_steps, np.nan)  # no number reaches these
         padded[1 : len(edges) + 1] = edges
         table, rank = self.constant(padded), self.constant(0)
