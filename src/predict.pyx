@@ -201,6 +201,8 @@ cdef object read_sparse(matrix, str layout, Entries* x):
     if not (x.single or is_plain(data, 1, cnp.NPY_DOUBLE)):
         if not (is_real(data) and is_few(x.n_rows, x.n_entries, 1)):
             return None
+        if cnp.PyArray_TYPE(<cnp.ndarray>data) == cnp.NPY_BOOL and not matrix.has_canonical_format:
+            return None  # SciPy adds boolean duplicates by "or"
         data = as_doubles(data)
     if x.form == COO_ROW_FORM:
         lines, indices = matrix.coords

@@ -16,9 +16,9 @@ cdef struct Descent:
 
 
 cdef inline double moved(Descent* d, Index j, Index k, double push, double weight) noexcept nogil:
-    """A coefficient after its step and the L2 term's."""
+    """A coefficient after the L2 term's step and then its own, which even the strongest ridge must not erase."""
     cdef Index at = j * d.step_stride
-    return (d.coef[j * d.coef_stride + k] - d.rates[at] * push) * (1 - min(weight * d.decays[at], 1.0))
+    return d.coef[j * d.coef_stride + k] * (1 - min(weight * d.decays[at], 1.0)) - d.rates[at] * push
 
 
 cdef inline void move_column(Descent* d, Index j, double x, const double* residuals, double weight) noexcept nogil:
@@ -101,15 +101,28 @@ cdef inline double row_residuals(double* z, Index n_classes, double y) noexcept 
     return -z[<Index>y]
 
 
+cdef inline double loss_of_row(const double* z, Index n_classes, double y) noexcept nogil:
+    cdef Index k
+    cdef double largest = z[0], total = 0
+    if n_classes == 1:
+        return log(1 + exp(-fabs(z[0]))) + max(z[0], 0.0) - y * z[0]
+    for k in range(1, n_classes):
+        largest = max(largest, z[k])
+    for k in range(n_classes):
+        total += exp(z[k] - largest)
+    return log(total) + largest - z[<Index>y]
+
+
 def sgd_rows(
     Matrix matrix, const Index[::1] order, const double[::1] y, const double[::1] weights, const double[::1] offset,
     double[:, :] coef, const double[:, :] steps, const double[:, ::1] bounds, double[::1] credits,
-    Index batch_size, double longest_move,
+    Index batch_size, double longest_move, bint wants_loss=False,
 ):
     """Descend on the rows in `order`, `batch_size` at a time; no row moves its own margin beyond `longest_move`.
 
     `steps` holds the rates, decays and thresholds; without an L1 term or a bound the last may be absent, and `bounds`
-    and `credits` are None. For a dense matrix, `coef` and `steps` must be contiguous.
+    and `credits` are None. For a dense matrix, `coef` and `steps` must be contiguous. If `wants_loss`, it returns the
+    rows' loss, each before it was learnt.
     """
     cdef Index n_classes = coef.shape[1], ones = matrix.n_columns, first = 0, last, visit, i, k
     cdef Workspace space = Workspace(matrix, n_classes)
@@ -121,7 +134,7 @@ def sgd_rows(
     cdef const double* row_weights = optional(weights)
     cdef const double* offsets = optional(offset)
     cdef double* z
-    cdef double weight, move, reach
+    cdef double weight, move, reach, loss = 0
     cdef Row row = Row(NULL, NULL, 0)
     if bounds is not None:
         d.thresholds, d.lower, d.upper, d.credits = &steps[2, 0], &bounds[0, 0], &bounds[1, 0], &credits[0]
@@ -137,6 +150,8 @@ def sgd_rows(
                 reach = row_margins(&d, row, z) + steps[0, ones]
                 for k in range(n_classes):
                     z[k] += coef[ones, k] + (0 if offsets == NULL else offsets[k * matrix.n_rows + i])
+                if wants_loss:
+                    loss += weight * loss_of_row(z, n_classes, y[i])
                 move = weight * row_residuals(z, n_classes, y[i]) * reach
                 if move > longest_move:
                     weight *= longest_move / move
@@ -150,3 +165,169 @@ def sgd_rows(
                 move_row(d, row, z, weight)
                 move_column(&d, ones, 1, z, weight)
             first = last
+    return loss
+
+
+# Online learning works on the columns that a batch touches. Each has a row in three arrays, with the intercept's last:
+# its coefficients, its record (these sums, then two numbers for each class), and its terms of the penalty.
+
+cdef enum:
+    SUM = 0
+    SQUARES = 1
+    NONZERO = 2
+    N_SUMS = 3
+
+cdef enum:
+    RIDGE = 0
+    LASSO = 1
+    BOUNDS = 2  # the lower one of each class, and then the upper ones
+
+
+cdef inline void add_to_sums(double* sums, double x, double weight) noexcept nogil:
+    sums[SUM] += weight * x
+    sums[SQUARES] += weight * x * x
+    sums[NONZERO] += weight if x != 0 else 0
+
+
+cdef class Touched(Matrix):
+    """A matrix without the columns that store no entry, at a cost that does not depend on how many those are."""
+
+    cdef Matrix inner
+    cdef Arena arena
+    cdef int* indices
+    cdef Index* starts
+    cdef readonly object columns  # the inner one of each, in order of appearance
+    cdef readonly object sums  # of each, and of the column of ones
+    cdef readonly bint is_finite  # whether they all are
+
+    def __cinit__(self, Matrix inner, const double[::1] weights):
+        cdef Workspace space = Workspace(inner)
+        cdef Index j
+        self.inner, self.arena, self.is_sparse = inner, Arena(), inner.is_sparse
+        self.n_rows, self.n_columns, self.n_entries = inner.n_rows, inner.n_columns, inner.n_entries
+        self.longest_row, self.block_rows = inner.longest_row, min(inner.block_rows, BLOCK_ROWS // 4)
+        self.columns = self.renumber(space.scratch) if inner.is_sparse else np.arange(inner.n_columns)
+        self.sums = np.zeros((self.n_columns + 1, N_SUMS))
+        cdef double* sums = <double*>data_of(self.sums)
+        cdef const double* row_weights = optional(weights)
+        with nogil:
+            self.add_rows(row_weights, sums, space.scratch)
+        self.is_finite = True
+        for j in range(self.n_columns + 1):
+            self.is_finite &= sums[N_SUMS * j + SQUARES] < INFINITY
+
+    cdef object renumber(self, Scratch scratch):
+        """Number the columns through a table with linear probing, which is direct if it has room for them all."""
+        cdef Index i, entry, column, slot, size = 0, count = 0, n_slots = 2
+        while n_slots < min(self.n_columns, 2 * self.n_entries):
+            n_slots *= 2
+        cdef bint is_direct = n_slots >= self.n_columns
+        cdef int* numbers = <int*>memset(self.arena.take(n_slots * sizeof(int)), -1, n_slots * sizeof(int))
+        found = np.empty(min(self.n_columns, self.n_entries), np.intp)
+        cdef Index* columns = <Index*>data_of(found)
+        cdef Row row
+        self.indices, self.starts = <int*>self.arena.take(self.n_entries * sizeof(int)), self.arena.indices(self.n_rows)
+        with nogil:
+            for i in range(self.n_rows):
+                row, self.starts[i] = self.inner.row(i, scratch), size
+                for entry in range(row.size):
+                    slot = column = row.columns[entry]
+                    if not is_direct:
+                        slot = <Index>(<uint64_t>column * 0x9e3779b97f4a7c15ULL >> 32) & (n_slots - 1)
+                        while numbers[slot] >= 0 and columns[numbers[slot]] != column:
+                            slot = (slot + 1) & (n_slots - 1)
+                    if numbers[slot] < 0:
+                        numbers[slot], columns[count] = <int>count, column
+                        count += 1
+                    self.indices[size + entry] = numbers[slot]
+                size += row.size
+        self.n_columns = count
+        return found[:count]
+
+    cdef void add_rows(self, const double* weights, double* sums, Scratch scratch) noexcept nogil:
+        cdef Index i, entry
+        cdef double weight
+        cdef Row row
+        for i in range(self.n_rows):
+            row, weight = self.row(i, scratch), 1 if weights == NULL else weights[i]
+            for entry in range(row.size):
+                add_to_sums(sums + N_SUMS * column_at(row, entry), row.values[entry], weight)
+            add_to_sums(sums + N_SUMS * self.n_columns, 1, weight)
+
+    cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
+        cdef Row row = self.inner.row(i, scratch)
+        if self.is_sparse:
+            row.columns = self.indices + self.starts[i]
+        return row
+
+    cdef void expect(self, Index i) noexcept nogil:
+        self.inner.expect(i)
+        if self.is_sparse:
+            prefetch(self.indices + self.starts[i])
+
+    cdef void expect_later(self, Index i) noexcept nogil:
+        self.inner.expect_later(i)
+        if self.is_sparse:
+            prefetch(self.starts + i)
+
+
+cdef class Schedule:
+    """The steps of online SGD through one batch, whose sums it adds to the records. See `_solvers/online/steps.py`."""
+
+    cdef Touched batch
+    cdef const double[:, ::1] records, terms
+    cdef double n_rows, total, n_present
+    cdef bint may_centre
+    cdef readonly object shift  # each column's centre, or None if none has one
+
+    def __cinit__(self, Touched batch, double[:, ::1] records, const double[:, ::1] terms, n_rows, bint may_centre):
+        cdef Index j, field, ones = batch.n_columns
+        cdef const double* sums = <double*>data_of(batch.sums)
+        for j in range(ones + 1):
+            for field in range(N_SUMS):
+                records[j, field] += sums[N_SUMS * j + field]
+        self.batch, self.records, self.terms, self.n_rows, self.may_centre = batch, records, terms, n_rows, may_centre
+        self.total = records[ones, NONZERO]
+        for j in range(ones + 1):
+            if not self.is_centred(j):
+                self.n_present += sums[N_SUMS * j + NONZERO] / sums[N_SUMS * ones + NONZERO]
+                continue
+            if self.shift is None:
+                self.shift = np.zeros(ones)
+            (<double*>data_of(self.shift))[j] = records[j, SUM] / self.total
+            self.n_present += 1
+
+    cdef inline bint is_centred(self, Index j) noexcept:
+        cdef double least = 0.5 * self.total if self.batch.is_sparse else 0
+        return self.may_centre and j < self.batch.n_columns and self.records[j, NONZERO] > least
+
+    def write(
+        self, double[:, :] steps, double done, double variance, double inherited, double constant_rate,
+        double row_stiffness, double root_share, double curvature_share,
+    ):
+        """The steps once a share of the batch is `done`. An earlier fit had `inherited` times the weight seen."""
+        cdef Index j, ones = self.batch.n_columns
+        cdef const double* sums = <double*>data_of(self.batch.sums)
+        cdef double squares, present, fresh, visits, age, unit, curvature, stiffness, rate, ridge, forgotten
+        cdef double doubt = exp(-self.n_rows / 3)  # a few rows can show far too small a variance
+        cdef double row_weight = self.total / self.n_rows
+        for j in range(ones + 1):
+            squares, present, fresh = self.records[j, SQUARES], self.records[j, NONZERO], sums[N_SUMS * j + NONZERO]
+            if self.is_centred(j):
+                squares = max(squares - self.records[j, SUM] * (self.records[j, SUM] / self.total), 1e-15 * squares)
+                squares += doubt * self.records[j, SQUARES]
+                present, fresh = self.total, sums[N_SUMS * ones + NONZERO]
+            if not squares > 0:
+                steps[0, j] = steps[1, j] = steps[2, j] = 0
+                continue
+            visits, ridge = present if self.batch.is_sparse else self.total, self.terms[j, RIDGE]
+            age, unit = 1 + inherited - (1 - done) * fresh / present, row_weight * squares / present
+            curvature = variance * squares * age
+            stiffness = row_stiffness * self.n_present * unit + curvature_share * curvature
+            stiffness += root_share * sqrt(self.n_present * unit) * sqrt(max(curvature - variance * unit, 0.0))
+            if constant_rate:
+                rate, forgotten = constant_rate, 1 / (1 + inherited)
+            else:
+                rate, forgotten = 1 / (stiffness + ridge), max(curvature - stiffness, 0.0) / (curvature + ridge) / age
+            steps[0, j], steps[1, j] = rate, rate * ridge * forgotten / visits
+            steps[2, j] = rate * self.terms[j, LASSO] / (visits * (1 + inherited))

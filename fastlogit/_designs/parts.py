@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,10 +15,14 @@ from fastlogit._errors import ColumnError
 Change = Callable[[Any], Any]
 Combine = Callable[[Any, Any], Any]
 
+_ROW = re.compile(r"\brow (\d+)\b")
+
 
 class Parts(ABC):
     name: str  # of one part, in messages
     is_kept = False  # whether a pass finds them in memory
+    is_stream = False  # whether a pass brings them all through this process, in order
+    is_parsed = False  # whether they come from files that `read_batches` reads
 
     @abstractmethod
     def total(self, work: Change, combine: Combine) -> Any:
@@ -43,6 +48,7 @@ class Numbered:
     name: str
     number: int
     value: Any
+    origin: Callable[[int | None], str] | None = None  # names the file and line of a row
 
     def __repr__(self) -> str:
         return f"{self.name} {self.number}"
@@ -51,7 +57,7 @@ class Numbered:
         if self.value is None:
             return self
         with self.named_in_errors():
-            return Numbered(self.name, self.number, change(self.value))
+            return Numbered(self.name, self.number, change(self.value), self.origin)
 
     def joined(self, later: Numbered, combine: Combine) -> Numbered:
         if self.value is None or later.value is None:
@@ -64,9 +70,17 @@ class Numbered:
         try:
             yield
         except ColumnError as error:
-            raise ColumnError(f"In {self}: {error.template}", error.column) from None
+            raise ColumnError(self._located(error.template, is_template=True), error.column) from None
         except (ValueError, TypeError) as error:
-            raise (ValueError if isinstance(error, ValueError) else TypeError)(f"In {self}: {error}") from error
+            raise (ValueError if isinstance(error, ValueError) else TypeError)(self._located(str(error))) from error
+
+    def _located(self, message: str, is_template: bool = False) -> str:
+        if self.origin is None:
+            return f"In {self}: {message}"
+        row = _ROW.search(message)
+        place = self.origin(row and int(row[1]))
+        place = place.replace("{", "{{").replace("}", "}}") if is_template else place
+        return f"In {place}: {_ROW.sub('this row', message, count=1)}"
 
 
 def composed(first: Change | None, second: Change) -> Change:

@@ -17,7 +17,8 @@ class StreamParts(Parts):
 
     start: Callable[[], Iterator[Any]]
     change: Change | None = None
-    name = "batch"
+    is_parsed: bool = False
+    name, is_stream = "batch", True
 
     def mapped(self, change: Change) -> StreamParts:
         return replace(self, change=composed(self.change, change))
@@ -36,7 +37,9 @@ class StreamParts(Parts):
             for number, part in enumerate(self.start()):
                 if pending:
                     pending.result()
-                pending = helper.submit(copy_context().run, add, Numbered(self.name, number, part))
+                pending = helper.submit(
+                    copy_context().run, add, Numbered(self.name, number, part, getattr(part, "origin", None))
+                )
             if pending:
                 pending.result()
         return total.value

@@ -21,12 +21,14 @@ from fastlogit._estimators.splits import Split, make_splits
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
 from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._inputs.schema import Reading
 from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Floats
 
 _RULES = RULES | {
     "scoring": choice(None, hidden=(*UNSET, *get_scorer_names()), otherwise=Rule(callable, "a scorer or its name")),
+    "solver": choice("auto", "newton", "sgd", *parameters.SKLEARN_SOLVERS, hidden=UNSET),
     "refit": BOOLEAN,
     "one_standard_error": BOOLEAN,
     "use_legacy_attributes": choice(hidden=UNSET, otherwise=BOOLEAN),
@@ -64,7 +66,7 @@ class LogisticRegressionCV(Estimator):
         If positive, show a progress bar over the fits.
     fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, intercept_scaling, multi_class, random_state
         As in `LogisticRegression`. Class weights come from all rows, and weigh the held-out scores too.
-    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown
+    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing
         As in `LogisticRegression`. Each fold standardises by its own training rows.
 
     Attributes
@@ -128,6 +130,7 @@ class LogisticRegressionCV(Estimator):
         upper_bounds: Any = None,
         standardize: bool = False,
         handle_unknown: str = "ignore",
+        handle_missing: str = "error",
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -154,6 +157,7 @@ class LogisticRegressionCV(Estimator):
         self.upper_bounds = upper_bounds
         self.standardize = standardize
         self.handle_unknown = handle_unknown
+        self.handle_missing = handle_missing
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit the model. If this raises an error, the estimator stays as it was.
@@ -168,7 +172,7 @@ class LogisticRegressionCV(Estimator):
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
         with _threads.using(self.n_jobs):
-            data = read_data(X, y, sample_weight, offset, allow_one_class=True)
+            data = read_data(X, y, sample_weight, offset, allow_one_class=True, reading=Reading(self.handle_missing))
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import sys
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from tqdm import tqdm
 
 from fastlogit import _threads
 from fastlogit._designs.stream import StreamParts
-from fastlogit._errors import NamingColumns, ParameterError
+from fastlogit._errors import NamingColumns, ParameterError, warn
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
+from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
+from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.suspicions import warn_of
+from fastlogit._model import coef_rows
 from fastlogit._penalties.penalty import Penalty
+from fastlogit._saving.pickles import default_parameters
+from fastlogit._solvers.online.memory import Memory
 from fastlogit._solvers.paths.path import solve_path
 from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
@@ -56,9 +65,9 @@ class LogisticRegression(Estimator):
         Factors on each class's sample weights. "balanced" gives all classes the same total weight.
     random_state : int or RandomState, optional
         Seeds SGD's shuffling. Newton always gives the same result.
-    solver : {"auto", "newton", "sgd"}, default="auto"
+    solver : {"auto", "newton", "sgd", "ftrl"}, default="auto"
         Auto takes Newton whenever the data can be read again. scikit-learn's solver names mean auto, except that
-        "liblinear" also penalises the intercept and goes one-versus-rest.
+        "liblinear" also penalises the intercept and goes one-versus-rest. "ftrl" makes one pass of FTRL-Proximal.
     max_iter : int, default=100
         The most Newton iterations (models of the Hessian, or working sets) or SGD epochs.
     multi_class : {"auto", "multinomial", "ovr"}, default="auto"
@@ -73,6 +82,7 @@ class LogisticRegression(Estimator):
         SGD's rows for each step. None, or as many as there are rows, is plain gradient descent.
     learning_rate : float or "auto", default="auto"
         "auto" gives each column its own decaying step. A number is a constant step on the mean objective, in X's units.
+        For FTRL, a number is the α of McMahan and others, with their β at 1.
     penalty_factor : array-like or dict, optional
         A factor on each column's penalty; 0 leaves it free. A dict goes by column or coefficient name.
     lower_bounds, upper_bounds : float, array-like or dict, optional
@@ -81,6 +91,13 @@ class LogisticRegression(Estimator):
         Penalise the coefficients that standardised columns would have. `coef_` stays in X's units.
     handle_unknown : {"ignore", "error"}, default="ignore"
         At prediction, whether a level that `fit` did not see adds nothing to the margin, or raises an error.
+    handle_missing : {"error", "indicator"}, default="error"
+        With "indicator", a missing number counts as 0, and each column that has any gets a coefficient for them, at
+        the end of `coef_`. One in a column that had none in `fit` follows `handle_unknown`.
+    hash_bits : int, optional
+        Hash a table's columns and levels to 2 ** `hash_bits` coefficients, and keep no list of the levels.
+    crosses : list of tuples of column names, optional
+        With `hash_bits`, each tuple adds a feature for each combination of its columns' values.
 
     Attributes
     ----------
@@ -95,7 +112,9 @@ class LogisticRegression(Estimator):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Only if X was a table whose column names are strings.
     n_iter_ : ndarray of shape (1,), or (n_classes,) for one-versus-rest
-    solver_ : {"newton", "sgd"}
+    solver_ : {"newton", "sgd", "ftrl"}
+    progressive_loss_ : float
+        After online learning only: the mean loss of the rows, each taken before it was learnt.
     converged_ : bool
     history_ : dict of ndarray
         For each step: its "iteration", the "objective" after it, the "time" in seconds, and the estimated relative
@@ -137,6 +156,9 @@ class LogisticRegression(Estimator):
         upper_bounds: Any = None,
         standardize: bool = False,
         handle_unknown: str = "ignore",
+        handle_missing: str = "error",
+        hash_bits: int | None = None,
+        crosses: Any = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -161,6 +183,9 @@ class LogisticRegression(Estimator):
         self.upper_bounds = upper_bounds
         self.standardize = standardize
         self.handle_unknown = handle_unknown
+        self.handle_missing = handle_missing
+        self.hash_bits = hash_bits
+        self.crosses = crosses
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. If this raises an error, the estimator stays as it was.
@@ -177,12 +202,15 @@ class LogisticRegression(Estimator):
         """
         self._check_parameters()
         with _threads.using(self.n_jobs):
-            self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True))
+            if self.solver == "ftrl":
+                self._set_state(self._fit_in_one_pass(Batch(X, y, sample_weight, offset)))
+            else:
+                self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True, reading=self._reading()))
         self._has_offset = offset is not None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Learn from one more batch by a pass of SGD, whatever `solver` is.
+        """Learn from one more batch by a pass of SGD, or of FTRL with `solver="ftrl"`.
 
         The model moves toward the optimum of all rows so far, those of an earlier `fit` included. A table's new
         levels get new coefficients. If this raises an error, the estimator stays as it was.
@@ -209,14 +237,14 @@ class LogisticRegression(Estimator):
         classes = self._continued_classes(classes)
         if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        learner = online.Learner(self, online.State.of(self) if self.__sklearn_is_fitted__() else None, classes)
+        learner = online.Learner(self, self._online_state() if self.__sklearn_is_fitted__() else None, classes)
         with _threads.using(self.n_jobs):
             learner.learn(Batch(X, y, sample_weight, offset))
         warn_of(learner.suspicions)
         if learner.state is None:
             self.classes_ = classes  # nothing else is known yet
         else:
-            self._set_state(learner.state)
+            self._set_state(learner.state, is_continued=True)
             self._has_offset = offset is not None
         return self
 
@@ -226,9 +254,9 @@ class LogisticRegression(Estimator):
         Parameters
         ----------
         batches : iterable, or a function that returns one
-            It yields `(X, y)` or `(X, y, sample_weight)`, each as in `fit`. A collection or a function is read several
-            times, must yield the same rows each time, and gives the optimum that `fit` would. An iterator can be read
-            only once, and gives one pass of SGD.
+            It yields `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, offset)`, each as in `fit`. A
+            collection or a function may be read several times, must yield the same rows each time, and gives the
+            optimum that `fit` would. An iterator gives one pass of SGD, and `solver="ftrl"` one pass over any source.
         classes : array-like, optional
             Every label that y can hold; by default, those that occur.
 
@@ -246,25 +274,56 @@ class LogisticRegression(Estimator):
         self._check_parameters()
         stream = Stream(batches, bool(self.verbose))
         with _threads.using(self.n_jobs):
-            if stream.is_one_shot:
+            if stream.is_one_shot or self.solver == "ftrl":
                 self._set_state(self._learn_once(stream, classes))
             else:
                 listed = None if classes is None else as_classes(classes)
-                self._fit_data(read_batches(StreamParts(stream), listed, allow_one_class=True))
-        self._has_offset = False
+                self._fit_data(read_batches(stream.parts(), listed, allow_one_class=True, reading=self._reading()))
+        self._has_offset = bool(stream.has_offset)
         return self
 
-    def _learn_once(self, stream: Stream, classes: Any) -> online.State:
+    def _learn_once(self, stream: Stream, classes: Any) -> State:
         if self.solver == "newton":
             raise ParameterError(
                 "solver='newton' reads the data several times, but batches is an iterator, which can be read once. "
                 "Give a function that returns a new iterator."
             )
+        learner = self._single_pass(classes)
+
+        def learn(batch: Batch) -> None:
+            learner.learn(batch)
+            if learner.state is not None:
+                stream.remark = f"progressive loss {learner.state.memory.mean_loss:.5g}"
+
+        StreamParts(stream).total(learn, lambda *_: None)
+        if self.verbose:  # the bar has ended before the last batch was learnt
+            tqdm.write(f"fastlogit: {stream.n_rows:,} rows, {stream.remark}", file=sys.stderr)
+        return self._outcome(learner)
+
+    def _single_pass(self, classes: Any) -> online.Learner:
         if self.warm_start and self.__sklearn_is_fitted__():
-            learner = online.Learner(self, online.State.of(self), self._continued_classes(classes))
-        else:
-            learner = online.Learner(self, None, None if classes is None else as_classes(classes))
-        StreamParts(stream).total(learner.learn, lambda *_: None)
+            return online.Learner(self, self._online_state().copied(), self._continued_classes(classes))
+        return online.Learner(self, None, None if classes is None else as_classes(classes))
+
+    def _fit_in_one_pass(self, batch: Batch) -> State:
+        if is_dask(batch.X):
+            raise TypeError("solver='ftrl' needs X in memory. Give fit_batches the partitions, or use another solver.")
+        classes, numbers = batch.labels()
+        if not len(classes):
+            raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
+        vectors.check_classes(classes, batch.n_rows)
+        if len(numbers) > 10 * len(classes) and np.count_nonzero(np.diff(numbers)) < len(classes):
+            warn("The rows are sorted by label, but solver='ftrl' learns them once, in order. Shuffle them.")
+        learner = self._single_pass(classes)
+        if isinstance(self.class_weight, str):
+            totals = np.bincount(numbers.astype(np.intp), batch.weights()).astype(float)
+            learner.class_weight = dict(
+                zip(classes.tolist(), vectors.class_factors("balanced", classes, totals), strict=True)
+            )
+        learner.learn(batch)
+        return self._outcome(learner)
+
+    def _outcome(self, learner: online.Learner) -> State:
         warn_of(learner.suspicions)
         if (state := learner.state) is None:
             raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
@@ -278,19 +337,52 @@ class LogisticRegression(Estimator):
         known = getattr(self, "classes_", None)
         if classes is None:
             return known
+        if type(known) is np.ndarray and _as_list(classes) == known.tolist():
+            return known
         given = as_classes(classes)
         if known is not None and given.tolist() != np.asarray(known).tolist():
             raise ValueError(f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}")
         return given
 
-    def _set_state(self, state: online.State) -> None:
-        self._set_model(state.coef, state.classes, state.schema, state.one_versus_rest)
-        self.solver_, self.converged_, self.history_ = "sgd", False, Progress().history()
-        self.n_iter_ = np.ones(len(state.classes) if state.one_versus_rest else 1, np.int32)
-        self._memory = state.memory
+    def _online_state(self) -> State:
+        """The model, for learning to change in place."""
+        if self._unsorted is not None and "coef_" not in vars(self):
+            return replace(self._unsorted, intercept=coef_rows(self._unsorted.rows, self.intercept_)[1])
+        schema = self._current_schema()
+        is_shared = sys.getrefcount(vars(self)["coef_"]) > 2  # whoever has kept it must not see it change
+        rows, intercept = self._coef_rows()
+        rows = rows.copy() if is_shared or not (rows.flags.owndata and rows.flags.writeable) else rows
+        memory = self._memory
+        if memory is None or (memory.records and memory.records.shape != rows.shape):  # it was set by hand
+            memory = Memory()
+        return State(rows, intercept, np.asarray(self.classes_), schema, self._one_versus_rest, memory)
+
+    def _set_state(self, state: State, is_continued: bool = False) -> None:
+        memory = state.memory
+        if not (is_continued and state.schema is self._schema and "progressive_loss_" in vars(self)):
+            self._describe(state.schema, state.one_versus_rest)
+            self.converged_, self.history_ = False, Progress().history()
+            self.n_iter_ = np.ones(len(state.classes) if state.one_versus_rest else 1, np.int32)
+        self.intercept_, self.classes_, self._memory = state.intercept, state.classes, memory
+        self.solver_, self.progressive_loss_ = memory.method, memory.mean_loss
+        self.route_ = f"{memory.method.upper()}: 1 pass"
+        if state.vocabulary is None:
+            self.coef_ = state.rows
+        else:
+            self._unsorted = state
+            self.__dict__.pop("coef_", None)
+
+    def _reading(self) -> Reading:
+        return Reading(self.handle_missing, self.hash_bits, self.crosses)
 
     def _check_parameters(self) -> None:
-        check_parameters(type(self).__name__, vars(self))
+        defaults = default_parameters(LogisticRegression)
+        given = {name: value for name, value in vars(self).items() if value is not defaults.get(name, value)}
+        check_parameters(type(self).__name__, given)
+        if self.hash_bits is None and self.crosses:
+            raise ParameterError("crosses are hashed, so they need hash_bits. Discretizer crosses columns by name.")
+        if self.hash_bits is not None and self.handle_unknown == "error":
+            raise ParameterError("handle_unknown='error' needs a list of the levels, which hash_bits does not keep.")
 
     def _penalty(self, data: Data) -> Penalty:
         alpha = penalties.strength(self.penalty, self.C, given_alpha(self.alpha))
@@ -303,8 +395,25 @@ class LogisticRegression(Estimator):
             if penalty.has_free_intercept and data.has_one_class:
                 ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
                 self._set_without_solving(solution.coef, data)
+            elif data.schema.hashing is not None and self._treats_columns_alike():
+                self._fit_used_columns(data)
             else:
                 self._fit_penalty(data, penalty, self._warm_coef(data))
+
+    def _treats_columns_alike(self) -> bool:
+        return self.penalty_factor is None and self.lower_bounds is None and self.upper_bounds is None
+
+    def _fit_used_columns(self, data: Data) -> None:
+        """Most columns of a hashed table may be empty. Their coefficients are 0, and the solver need not carry them."""
+        used, start = np.flatnonzero(data.design.nonzero_weights()), self._warm_coef(data)
+        if not 0 < len(used) < data.schema.n_columns / 2:
+            return self._fit_penalty(data, self._penalty(data), start)
+        narrow = Data(data.design.columns(used), data.classes, Schema(len(used)))
+        with NamingColumns(lambda: used):
+            self._fit_penalty(narrow, self._penalty(narrow), None if start is None else start[np.append(used, -1)])
+        rows, self.coef_ = self.coef_, np.zeros((len(self.coef_), data.schema.n_columns))
+        self.coef_[:, used] = rows
+        self._name_columns(data.schema, self._one_versus_rest)
 
     def _warm_coef(self, data: Data) -> Floats | None:
         """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""
@@ -313,3 +422,9 @@ class LogisticRegression(Estimator):
         coef = self._stacked_coef()
         fits = coef.shape == (data.design.n_columns + 1, data.design.n_margins) and np.isfinite(coef).all()
         return coef if fits else None
+
+
+def _as_list(classes: Any) -> list[Any] | None:
+    if type(classes) is np.ndarray:
+        return classes.tolist()
+    return list(classes) if isinstance(classes, list | tuple | range) and all(map(np.isscalar, classes)) else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,8 @@ from fastlogit._designs.prediction import Output
 from fastlogit._errors import NamingColumns, warn
 from fastlogit._estimators.accuracy import count_right
 from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
+from fastlogit._estimators.online_state import State
+from fastlogit._frames import is_frame
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
@@ -34,12 +37,22 @@ _PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_plain", "_has_offset", "_m
 _predict_few = _native.predict_few
 
 
+class _SortedOnDemand:
+    """Stands for `coef_` while `partial_fit` keeps new levels in their order of arrival."""
+
+    def __get__(self, model: LogisticModel | None, owner: type) -> Any:
+        if model is None or model._unsorted is None:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute 'coef_'")
+        model._sort_levels()
+        return model.coef_
+
+
 class LogisticModel(ClassifierMixin, BaseEstimator):
     """Predictions read `coef_` and `intercept_` each time, so users may change them or set them by hand."""
 
     __metadata_request__score: ClassVar = {"offset": True}  # a score without it is wrong
 
-    coef_: Any
+    coef_: Any = _SortedOnDemand()
     intercept_: Any
     classes_: np.ndarray
     n_jobs: int | None
@@ -50,22 +63,41 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     _is_plain = False  # whether an array can go straight to the kernel
     _has_offset = False  # whether the fit had one
     _memory: Any = None
+    _unsorted: State | None = None
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
         self.coef_, self.intercept_, self.classes_ = np.array(coef[:-1].T, order="C"), coef[-1].copy(), classes
+        self._describe(schema, one_versus_rest)
+
+    def _describe(self, schema: Schema, one_versus_rest: bool) -> None:
+        """Set what follows from the columns, and drop what an earlier fit has left."""
+        self.__dict__.pop("_unsorted", None)
+        self.__dict__.pop("progressive_loss_", None)
+        self.__dict__.update(DEFAULT_ATTRIBUTES)
+        self._name_columns(schema, one_versus_rest)
+
+    def _name_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._set_columns(schema, one_versus_rest)
         self.n_features_in_ = schema.n_features
-        self.__dict__.update(DEFAULT_ATTRIBUTES)
         if (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
         else:
             self.__dict__.pop("feature_names_in_", None)
 
     def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
-        self._schema, self._one_versus_rest, self._is_plain = schema, one_versus_rest, schema.encoding is None
+        self._schema, self._one_versus_rest = schema, one_versus_rest
+        self._is_plain = schema.column_names is None and not schema.indicated
+
+    def _sort_levels(self) -> None:
+        if (unsorted := self._unsorted) is not None:
+            state = unsorted.sorted()
+            self._schema, self._memory = state.schema, state.memory
+            self.__dict__.setdefault("coef_", state.rows)  # unless it has been set by hand
+            self.__dict__.pop("_unsorted", None)
 
     def _as_data(self) -> FittedModel:
+        self._sort_levels()
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         attributes = {name: public.pop(name) for name in list(public) if FITTED_NAME.fullmatch(name)}
         private = self._current_schema(), self._one_versus_rest, self._has_offset, self._memory
@@ -83,6 +115,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return models.model_to_json(replace(self._as_data(), parameters=self.get_params(deep=False)), writer)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._sort_levels()
         state = pickles.without_stand_ins(super().__getstate__())
         if self._schema is not None:
             for name in _PRIVATE_STATE:
@@ -98,11 +131,11 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         super().__setstate__(DEFAULT_ATTRIBUTES | state if "coef_" in state else state)
 
     def _check_fitted(self) -> None:
-        if "coef_" not in vars(self):
+        if "coef_" not in vars(self) and self._unsorted is None:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "coef_" in vars(self)
+        return "coef_" in vars(self) or self._unsorted is not None
 
     def _coef_rows(self) -> tuple[Floats, Floats]:
         self._check_fitted()
@@ -114,6 +147,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _current_schema(self) -> Schema:
         self._check_fitted()
+        self._sort_levels()
         n_columns = (np.shape(self.coef_) or (1,))[-1]
         schema = self._schema if self._schema and self._schema.n_columns == n_columns else Schema(n_columns)
         names = vars(self).get("feature_names_in_")
@@ -127,15 +161,15 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     @property
     def column_importances_(self) -> Floats:
         """For each input column, the size of its coefficient or the range of its levels', summed over the classes."""
-        rows, encoding = self._coef_rows()[0], self._current_schema().encoding
-        if encoding is None or not encoding.has_categories:
-            return np.abs(rows).sum(axis=0)
-        blocks = np.split(rows, encoding.starts[1:-1], axis=1)
-        sizes = [
-            np.abs(block) if levels is None or not block.size else np.ptp(block, axis=1)
-            for levels, block in zip(encoding.levels, blocks, strict=True)
-        ]
-        return np.array([size.sum() for size in sizes])
+        rows, schema = self._coef_rows()[0], self._current_schema()
+        if schema.hashing is not None:
+            raise AttributeError("A hashed model has no column_importances_: its columns share their coefficients.")
+        sizes, encoding = np.zeros(schema.n_features), schema.encoding
+        np.add.at(sizes, schema.features, np.abs(rows).sum(axis=0))
+        for at, levels in enumerate(encoding.levels if encoding else ()):
+            if levels and encoding:
+                sizes[at] = np.ptp(rows[:, slice(*encoding.starts[at : at + 2])], axis=1).sum()
+        return sizes
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
         one_versus_rest = self._one_versus_rest
@@ -145,22 +179,26 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
                 return out
         if is_dask(X):
             return predict_lazily(self._as_data(), X, offset, output)
-        schema, owner = self._current_schema(), type(self).__name__
         if offset is not None:
             warn_of(reordered({"X": X, "offset": offset}))
+        if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
+            with _threads.using(self.n_jobs), suppress(ValueError):  # which the usual way words better
+                return self._unsorted.predict(X, self.intercept_, offset, output)
+        schema, owner = self._current_schema(), type(self).__name__
+        may_be_few = offset is None and not schema.indicated
         with _threads.using(self.n_jobs):
             X = schema.encode(X, owner, self.handle_unknown)
-            if offset is None:
+            if may_be_few:
                 out = _predict_few(X, self.coef_, self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table)
                 if out is not None:
                     return out
             rows, intercept = self._coef_rows()
-            if offset is None:  # again, so that the rounding does not depend on the form of coef_
+            if may_be_few:  # again, so that the rounding does not depend on the form of coef_
                 out = _predict_few(X, rows, intercept, output, _SPARSE_TYPES, one_versus_rest, Table)
                 if out is not None:
                     return out
             with NamingColumns(schema.given_names):
-                storage = schema.store(X, owner)
+                storage = schema.store(X, owner, self.handle_unknown)
                 offsets = as_offset(offset, storage.shape[0], len(rows))
                 return prediction.predict_by_class(storage, rows, intercept, output, offsets, one_versus_rest)
 
@@ -236,6 +274,9 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """
         from fastlogit._estimators.export import to_sklearn  # its imports are slow
 
+        schema = self._current_schema()
+        if schema.hashing is not None or schema.indicated:
+            raise ValueError("to_sklearn cannot export a model with hash_bits, or with indicators of missing numbers.")
         return to_sklearn(self._as_data())
 
     def sparsify(self) -> Self:
@@ -254,4 +295,5 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = getattr(self, "handle_missing", None) == "indicator"
         return tags

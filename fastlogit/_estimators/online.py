@@ -1,109 +1,93 @@
-"""Learning by SGD from one batch after another. Each step makes a new state, so a failed one changes nothing."""
+"""Learning from one batch after another, at a cost that follows the batch's entries and not the model's width.
+
+A step works on a copy of the columns that its batch touches, and puts them back only once nothing can fail.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass, replace
+import functools
+import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_random_state
 
+from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import Storage
-from fastlogit._errors import NamingColumns, ParameterError
+from fastlogit._designs.storage import SparseStorage, Storage
+from fastlogit._errors import ColumnError, NamingColumns, ParameterError
+from fastlogit._estimators import penalties
+from fastlogit._estimators.online_state import State
+from fastlogit._estimators.parameters import given_alpha
 from fastlogit._frames import is_frame
 from fastlogit._inputs import vectors
-from fastlogit._inputs.batch import Batch, class_positions, merged_classes, merged_schema, widened
+from fastlogit._inputs.batch import Batch, merged_classes
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
+from fastlogit._inputs.merging import merged_schema, positions_in
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns
-from fastlogit._losses import ABSENT_MARGIN
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers.online import sgd
+from fastlogit._inputs.vocabulary import Key, Vocabulary
+from fastlogit._losses import ABSENT_MARGIN, loss_for
+from fastlogit._solvers.online import steps
+from fastlogit._solvers.online.descent import Settings, check_stable
+from fastlogit._solvers.online.memory import N_SUMS, NONZERO, SQUARES, SUM, Records, with_room
 from fastlogit._types import Floats, Mask
 
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic import LogisticRegression
 
-
-@dataclass(frozen=True)
-class State:
-    coef: Floats
-    classes: np.ndarray  # while only one is known, it is the first of a binary model
-    schema: Schema
-    one_versus_rest: bool
-    memory: sgd.Memory
-
-    @classmethod
-    def of(cls, model: LogisticRegression) -> State:
-        memory = model._memory or sgd.Memory()
-        classes = np.asarray(model.classes_)
-        return cls(model._stacked_coef(), classes, model._current_schema(), model._one_versus_rest, memory)
-
-    @property
-    def total_weight(self) -> float:
-        return self.memory.fitted_weight + (self.memory.seen.class_totals.sum() if self.memory.seen else 0.0)
-
-    def with_levels(self, wider: Schema) -> State:
-        def widen(values: Floats) -> Floats:
-            return widened(values, self.schema, wider)
-
-        seen, credits = self.memory.seen, self.memory.credits
-        if seen is not None:
-            moments = Moments(seen.moments.total, widen(seen.moments.sums), widen(seen.moments.squares))
-            seen = replace(seen, moments=moments, nonzero=widen(seen.nonzero))
-        if credits is not None:
-            credits = widen(credits.reshape(len(self.coef), -1)).ravel()
-        memory = replace(self.memory, seen=seen, credits=credits)
-        return replace(self, coef=widen(self.coef), schema=wider, memory=memory)
-
-    def with_classes(self, classes: np.ndarray, one_versus_rest: bool) -> State:
-        """New classes start as absent."""
-        old, known = self.coef, class_positions(self.classes, classes)
-        if old.shape[1] == 1:
-            old = np.hstack([-old, old]) / (1 if one_versus_rest else 2)
-        coef = np.zeros((len(old), len(classes)))
-        coef[-1], coef[:, known] = ABSENT_MARGIN, old[:, : len(known)]
-        if len(classes) == 2:
-            coef = self.coef * (1 if known[0] == 0 else -1)
-        if (seen := self.memory.seen) is not None:
-            totals = np.zeros(len(classes))
-            totals[known] = seen.class_totals[: len(known)]
-            seen = replace(seen, class_totals=totals)
-        return State(coef, classes, self.schema, one_versus_rest, replace(self.memory, seen=seen, credits=None))
+_SCALARS = (type(None), int, float)
 
 
 class Learner:
     """Applies a model's parameters to batches. With `classes` None, classes are added as they appear."""
 
     def __init__(self, model: LogisticRegression, state: State | None, classes: np.ndarray | None) -> None:
-        if isinstance(model.class_weight, str):
-            raise ParameterError(
-                "class_weight 'balanced' is not supported for partial_fit or a single pass, which cannot count the "
-                "classes in advance. Give a dict, such as sklearn.utils.class_weight.compute_class_weight finds."
-            )
-        self.model, self.state, self.classes, self.settings = model, state, classes, model._sgd_settings()
+        self.model, self.state, self.classes = model, state, classes
+        self.method = "ftrl" if model.solver == "ftrl" else "sgd"
+        self.settings = Settings(
+            None if isinstance(model.batch_size, str) else model.batch_size,
+            None if isinstance(model.learning_rate, str) else model.learning_rate,
+            0 if self.method == "ftrl" else _seed(model.random_state),
+        )
+        self.by_column = model.penalty_factor, model.lower_bounds, model.upper_bounds
+        self.is_uniform = all(isinstance(value, _SCALARS) for value in self.by_column)
+        self.class_weight: Any = model.class_weight
         self.suspicions, self._n_rows = Suspicions(), 0
 
     def learn(self, batch: Batch) -> None:
         if is_dask(batch.X):
-            raise TypeError("A batch must be in memory. Give a Dask collection to fit.")
+            raise TypeError("Online learning needs each batch in memory. Give a Dask collection to fit, by Newton.")
+        if isinstance(self.class_weight, str):
+            raise ParameterError(
+                "class_weight 'balanced' is not supported for partial_fit or a single pass, which cannot count the "
+                "classes in advance. Give a dict, such as sklearn.utils.class_weight.compute_class_weight finds."
+            )
         weights = batch.weights()
         if self.state is None and not (batch.n_rows and (weights is None or weights.any())):
             batch.labels()
             return
         self.suspicions = reordered(vars(batch)) | self.suspicions
         classes = self._found_classes(batch) if self.classes is None else self.classes
-        state, storage = self._read(batch, classes, None if weights is None else weights > 0)
+        state, storage, new = self._read(batch, classes, None if weights is None else weights > 0)
+        vectors.check_model_size(len(classes), storage.shape[1])
         if len(classes) > len(state.classes):
-            vectors.check_model_size(len(classes), state.schema.n_columns)
             state = state.with_classes(classes, self.model._goes_one_versus_rest(len(classes)))
-        design = batch.design(storage, state.classes)
-        if design.n_rows:
-            with NamingColumns(state.schema.given_names):
-                state = self._step(state, self._weighted(design, state.classes))
+        if state.memory.method != self.method:
+            state = state.with_method(self.method)
+        y, offset = (
+            batch.class_numbers(state.classes),
+            vectors.as_offset(batch.offset, storage.shape[0], len(state.rows)),
+        )
+        with NamingColumns(state.schema.given_names):
+            self._step(state, storage, y, self._weighted(y, weights, state.classes), offset)
+        if new:
+            state.vocabulary = state.vocabulary or Vocabulary(state.schema)
+            state.vocabulary.added.update(new)
         self.state = state
 
     def _found_classes(self, batch: Batch) -> np.ndarray:
@@ -114,86 +98,136 @@ class Learner:
         vectors.check_rows_per_class(len(classes), self._n_rows)
         return classes
 
-    def _schema_of(self, batch: Batch, rows: Mask | None) -> tuple[Schema, Storage]:
-        schema, storage = Schema.learn(batch.X, rows)
-        self.suspicions = text_columns(batch.X, schema) | self.suspicions
-        return schema, storage
-
-    def _read(self, batch: Batch, classes: np.ndarray, rows: Mask | None) -> tuple[State, Storage]:
-        """X, and a state that has a coefficient for each of its levels."""
-        state, owner = self.state, type(self.model).__name__
+    def _read(self, batch: Batch, classes: np.ndarray, rows: Mask | None) -> tuple[State, Storage, dict[Key, int]]:
+        """A state with the columns of X, but for the new levels; X; and those levels."""
+        state, X, owner = self.state, batch.X, type(self.model).__name__
         if state is None:
-            schema, storage = self._schema_of(batch, rows)
+            schema, storage = Schema.learn(X, rows, reading=self.model._reading())
+            self.suspicions |= text_columns(X, schema)
             vectors.check_model_size(len(classes), schema.n_columns)
-            coef = np.zeros((schema.n_columns + 1, len(classes) if len(classes) > 2 else 1))
-            return State(coef, classes, schema, self.model._goes_one_versus_rest(len(classes)), sgd.Memory()), storage
-        if state.schema.encoding is not None and state.schema.encoding.has_categories and is_frame(batch.X):
-            with contextlib.suppress(ValueError):  # a new level, or a fault that shows again below
-                return state, state.schema.read(batch.X, owner, "error", allow_empty=True)
-            if batch.n_rows and (rows is None or rows.any()):
-                wider = merged_schema(state.schema, self._schema_of(batch, rows)[0])
-                vectors.check_model_size(len(classes), wider.n_columns)
-                state = state.with_levels(wider)
-        return state, state.schema.read(batch.X, owner, allow_empty=True)
+            return State.blank(schema, classes, self.model._goes_one_versus_rest(len(classes))), storage, {}
+        schema = state.schema
+        if schema.encoding is not None and schema.encoding.has_categories and is_frame(X):
+            vocabulary = state.vocabulary or Vocabulary(schema)
+            storage, new = vocabulary.read(X, rows)
+            if self.is_uniform or not (new or vocabulary.added):
+                return state, storage, new
+            # Penalties that go by column need every name.
+            state = state.moved(*Vocabulary(schema, vocabulary.added | new).sorted())
+        elif schema.indicated is not None and schema.hashing is None and batch.n_rows:
+            own = Schema.learn(schema.encode(X, owner), reading=replace(self.model._reading(), hash_bits=None))[0]
+            wider = merged_schema([replace(schema, encoding=None), replace(own, indicated=own.indicated or ())])
+            if wider.n_columns > schema.n_columns:
+                state = state.moved(wider := replace(wider, encoding=schema.encoding), positions_in(wider, schema))
+        return state, state.schema.read(X, owner, allow_empty=True), {}
 
-    def _weighted(self, design: LocalDesign, classes: np.ndarray) -> LocalDesign:
-        class_weight: Any = self.model.class_weight
+    def _weighted(self, y: Floats, weights: Floats | None, classes: np.ndarray) -> Floats | None:
+        class_weight = self.class_weight
         if class_weight is None:
-            return design
+            return weights
         if self.classes is None:  # it may name classes that are still to come
             class_weight = {label: class_weight[label] for label in classes.tolist() if label in class_weight}
-        factors = vectors.class_factors(class_weight, classes, design.class_totals)[design.y.astype(np.intp)]
-        return design.with_weights(factors if design.weights is None else factors * design.weights)
+        factors = vectors.class_factors(class_weight, classes, np.ones(len(classes)))[y.astype(np.intp)]
+        return factors if weights is None else factors * weights
 
-    def _step(self, state: State, design: LocalDesign) -> State:
-        if not np.isfinite(design.class_totals.sum()):
-            raise ValueError("The weights are so large that their sum overflows.")
-        coef, memory, penalty = state.coef, state.memory, self._penalty(state, design)
-        if design.n_margins > 1 and (arrived := (coef[-1] < 0.9 * ABSENT_MARGIN) & (design.class_totals > 0)).any():
-            # No step could climb back from probability zero.
-            coef = coef.copy()
-            coef[-1, arrived] = penalty.fit_intercept * (coef[-1].max() - np.log1p(state.total_weight))
-        elif design.n_margins == 1 and _has_absent_class(coef) and design.class_totals[int(coef[-1, 0] < 0)]:
-            coef = coef.copy()
-            coef[-1] = np.sign(coef[-1]) * np.log1p(state.total_weight)
-        learn = self._learn_each_class if state.one_versus_rest else self._learn
-        coef, memory = learn(design, penalty, coef, memory)
-        return replace(state, coef=coef, memory=memory)
+    def _step(self, state: State, storage: Storage, y: Floats, weights: Floats | None, offset: Floats | None) -> None:
+        matrix, memory, n_margins = _native.Touched(storage.matrix, weights), state.memory, len(state.rows)
+        if not matrix.is_finite:
+            raise _fault_of(storage, matrix)
+        if not (n_rows := len(y) if weights is None else int(np.count_nonzero(weights))):
+            return
+        columns, n_columns = matrix.columns, storage.shape[1]
+        rows, store = with_room(state.rows, n_columns, axis=1), memory.records or Records.empty(n_columns, n_margins)
+        store.reserve(n_columns)
+        places, records = store.take(columns)
+        coef = np.empty((len(places), n_margins))
+        coef[:-1], coef[-1] = rows.take(columns, axis=1).T, state.intercept
 
-    def _penalty(self, state: State, design: LocalDesign) -> Penalty:
-        if self.model.standardize and state.memory.seen is not None:
-            moments = state.memory.seen.moments + design.moments
-            design = design.with_storage(design.storage)
-            design.moments = moments  # standardise by all rows so far
-        return self.model._penalty(Data(design, state.classes, state.schema))
+        own_totals: Any = np.bincount(y.astype(np.intp), weights, max(n_margins, 2))
+        totals = own_totals + (0.0 if memory.class_totals is None else memory.class_totals)
+        if max(map(abs, state.intercept.tolist())) > -0.9 * ABSENT_MARGIN:
+            known_weight = memory.fitted_weight + records[-1, NONZERO]
+            _admit_absent_classes(coef[-1], own_totals, known_weight, self.model.fit_intercept)
+        lesson = steps.Lesson(
+            *(matrix, y, weights, offset, coef, records, *self._terms(state, matrix, records)),
+            *(self.model.fit_intercept, memory.n_rows + n_rows, totals.tolist(), memory.fitted_weight),
+        )
+        loss = (lesson.each_class if state.one_versus_rest else lesson.learn)(self.method, self.settings)
+        if not math.isfinite(np.add.reduce(coef, axis=None) + loss):
+            check_stable(math.inf)
 
-    def _learn(
-        self, design: LocalDesign, penalty: Penalty, coef: Floats, memory: sgd.Memory
-    ) -> tuple[Floats, sgd.Memory]:
-        return sgd.learn_batch(design, penalty, self.settings, coef, memory)
+        store.put(columns, places, records)
+        rows[:, columns] = coef[:-1].T
+        state.rows, state.intercept, store.n_columns = rows, coef[-1].copy(), n_columns
+        memory.records, memory.n_rows, memory.class_totals = store, lesson.n_rows, totals
+        memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + sum(own_totals.tolist())
 
-    def _learn_each_class(
-        self, design: LocalDesign, penalty: Penalty, coef: Floats, memory: sgd.Memory
-    ) -> tuple[Floats, sgd.Memory]:
-        """One-versus-rest, with its memory laid out as a multinomial model's."""
-        totals = np.zeros(design.n_margins) if memory.seen is None else memory.seen.class_totals
-        credits = None if memory.credits is None else memory.credits.reshape(*coef.shape, 2)
-        results = []
-        for k in range(design.n_margins):
-            own = replace(
-                memory,
-                seen=memory.seen and replace(memory.seen, class_totals=np.array([totals.sum() - totals[k], totals[k]])),
-                credits=None if credits is None else credits[:, k].ravel(),
-            )
-            results.append(self._learn(design.against_rest(k), penalty.margins(np.array([k])), coef[:, [k]], own))
-        coefs, memories = zip(*results, strict=True)
-        memory = memories[0]
-        if memory.credits is not None:
-            memory = replace(memory, credits=np.stack([own.credits.reshape(-1, 2) for own in memories], 1).ravel())
-        seen = memory.seen and replace(memory.seen, class_totals=totals + design.class_totals)
-        return np.hstack(coefs), replace(memory, seen=seen)
+    def _terms(self, state: State, matrix: _native.Touched, records: Floats) -> tuple[Floats, bool]:
+        """The penalty of the touched columns, and whether it is smooth."""
+        model = self.model
+        alpha = penalties.strength(model.penalty, model.C, given_alpha(model.alpha))
+        scaling = 1.0 if isinstance(model.intercept_scaling, str) else model.intercept_scaling
+        scalars = alpha, penalties.l1_share(model.penalty, model.l1_ratio), bool(model.fit_intercept)
+        parameters = len(state.rows), *scalars, scaling if model.solver == "liblinear" else None, *self.by_column
+        if self.is_uniform:
+            terms, is_smooth = _uniform_terms(*parameters)
+            terms = terms.repeat((matrix.n_columns, 1), axis=0)
+        else:
+            terms, is_smooth = _all_terms(state.schema, *parameters)
+            terms = terms[np.append(matrix.columns, -1)]
+        if model.standardize:  # by all rows so far
+            sums = records[:, :N_SUMS] + matrix.sums
+            moments = Moments(sums[-1, NONZERO], sums[:-1, SUM], sums[:-1, SQUARES])
+            variances = np.where(moments.spread > 1e-14 * moments.squares, moments.spread / moments.total, 1)
+            terms[:-1, steps.RIDGE] *= variances
+            terms[:-1, steps.LASSO] *= np.sqrt(variances)
+        return terms, is_smooth
 
 
-def _has_absent_class(coef: Floats) -> bool:
-    """Whether a binary model is that of one class alone. Uncentred columns can need as large an intercept."""
-    return bool(abs(coef[-1, 0]) == -ABSENT_MARGIN)
+def _all_terms(
+    schema: Schema,
+    n_margins: int,
+    alpha: float,
+    l1_ratio: float,
+    fit_intercept: bool,
+    intercept_scaling: float | None,
+    penalty_factor: Any,
+    lower_bounds: Any,
+    upper_bounds: Any,
+) -> tuple[Floats, bool]:
+    no_rows = LocalDesign(SparseStorage(sp.csr_array((0, schema.n_columns))), np.empty(0), loss_for(n_margins))
+    penalty = penalties.PenaltyShape.of(
+        Data(no_rows, np.arange(max(n_margins, 2)), schema),
+        fit_intercept=fit_intercept,
+        penalty_factor=penalty_factor,
+        lower_bounds=lower_bounds,
+        upper_bounds=upper_bounds,
+        intercept_scaling=intercept_scaling,
+    ).at(alpha, l1_ratio)
+    return steps.terms_of(penalty, schema.n_columns, n_margins), penalty.is_smooth
+
+
+_uniform_terms = functools.lru_cache(maxsize=16)(functools.partial(_all_terms, Schema(1)))
+
+
+def _seed(random_state: Any) -> int:
+    # Seeding a RandomState takes several times as long as learning a row.
+    is_number = isinstance(random_state, int | np.integer)
+    return int(random_state if is_number else check_random_state(random_state).random_sample() * 2**31) << 31
+
+
+def _fault_of(storage: Storage, matrix: _native.Touched) -> ValueError:
+    storage.check_finite()
+    if not np.isfinite(matrix.sums[-1]).all():
+        return ValueError("The weights are so large that their sum overflows.")
+    column = matrix.columns[np.isfinite(matrix.sums[:, SQUARES]).argmin()]
+    return ColumnError("The values in column {column} are too large to square in float64. Rescale it.", int(column))
+
+
+def _admit_absent_classes(intercept: Floats, arrived: Floats, known_weight: float, fit_intercept: bool) -> None:
+    """No step could climb back from probability zero. Uncentred columns can need as large a binary intercept."""
+    if len(intercept) > 1:
+        admitted = (intercept < 0.9 * ABSENT_MARGIN) & (arrived > 0)
+        intercept[admitted] = fit_intercept * (intercept.max() - np.log1p(known_weight))
+    elif abs(intercept[0]) == -ABSENT_MARGIN and arrived[int(intercept[0] < 0)]:
+        intercept[0] = np.sign(intercept[0]) * np.log1p(known_weight)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._errors import ParameterError
+from fastlogit._frames.hashing import MOST_BITS
 from fastlogit._types import Floats
 
 SKLEARN_SOLVERS = ("lbfgs", "liblinear", "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky", "sag", "saga")
@@ -56,6 +57,14 @@ _SEED = Rule(
     ),
     "an int in the range [0, 4294967295] or a RandomState",
 )
+_BITS = Rule(
+    lambda value: isinstance(value, _INTEGERS) and value is not True and bool(1 <= value <= MOST_BITS),
+    f"an int in the range [1, {MOST_BITS}]",
+)
+_CROSSES = Rule(
+    lambda value: isinstance(value, list | tuple) and all(isinstance(each, list | tuple) and each for each in value),
+    "a list of tuples of column names",
+)
 
 # Array parameters are checked against the data, in `penalties`.
 RULES: dict[str, Rule] = {
@@ -69,7 +78,7 @@ RULES: dict[str, Rule] = {
     "intercept_scaling": choice(hidden=UNSET, otherwise=number(0, ends="()")),
     "class_weight": choice("balanced", None, otherwise=Rule(lambda value: isinstance(value, Mapping), "a dict")),
     "random_state": choice(None, otherwise=_SEED),
-    "solver": choice("auto", "newton", "sgd", *SKLEARN_SOLVERS, hidden=UNSET),
+    "solver": choice("auto", "newton", "sgd", "ftrl", *SKLEARN_SOLVERS, hidden=UNSET),
     "max_iter": integer(0),
     "multi_class": choice("auto", "multinomial", "ovr", hidden=UNSET),
     "verbose": Rule(lambda value: isinstance(value, int | np.integer | np.bool_) and bool(value >= 0), "an int >= 0"),
@@ -79,16 +88,17 @@ RULES: dict[str, Rule] = {
     "learning_rate": choice("auto", otherwise=number(0, ends="()")),
     "standardize": BOOLEAN,
     "handle_unknown": choice("ignore", "error"),
+    "handle_missing": choice("error", "indicator"),
+    "hash_bits": choice(None, otherwise=_BITS),
+    "crosses": choice(None, otherwise=_CROSSES),
 }
 
 
 def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, Rule] = RULES) -> None:
     """Check those of `values` that have a rule."""
-    for name, rule in rules.items():
-        if name in values and not rule.allows(values[name]):
-            raise ParameterError(
-                f"The {name!r} parameter of {owner} must be {rule.wanted}. Got {values[name]!r} instead."
-            )
+    for name, value in values.items():
+        if (rule := rules.get(name)) and not rule.allows(value):
+            raise ParameterError(f"The {name!r} parameter of {owner} must be {rule.wanted}. Got {value!r} instead.")
 
 
 def given_alpha(alpha: float | None) -> float | None:

@@ -58,6 +58,16 @@ class ArrowFrame(Frame):
     def values(self, position: int) -> NDArray[Any]:
         return _decoded(self.column(position)).to_numpy()  # which would give a dictionary's nulls its first value
 
+    def arrow_text(self, position: int) -> pa.ChunkedArray | None:
+        column = self.column(position)
+        column = _decoded(column) if types.is_dictionary(column.type) else column
+        if types.is_integer(column.type):
+            return column.cast(pa.large_string())
+        return column if column.type in _TEXT_TYPES else None
+
+    def is_blank(self, position: int) -> bool:
+        return self.column(position).null_count == self.n_rows
+
     def _numbers(self, position: int) -> Numbers:
         column = self.column(position)
         if types.is_decimal(column.type):

@@ -47,9 +47,7 @@ class Column:
         if all(part.levels is None for part in decided):
             return NUMERIC_COLUMN
         if any(part.levels is None for part in decided):
-            raise ValueError(
-                f"Column {name!r} is numeric in one part of the data and categorical in another: give it one dtype."
-            )
+            raise changed_kind(name)
         orders = {part.order for part in decided}
         seen = [level for part in parts for level in part.levels or part.blank or ()]
         seen.sort(key=lambda level: type(level) is not int)  # of 1 and 1.0, keep the same one whichever came first
@@ -86,6 +84,12 @@ class Column:
 
 
 NUMERIC_COLUMN = Column()
+
+
+def changed_kind(name: Hashable) -> ValueError:
+    return ValueError(
+        f"Column {name!r} is numeric in one part of the data and categorical in another: give it one dtype."
+    )
 
 
 def learn_levels(

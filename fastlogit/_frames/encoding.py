@@ -41,7 +41,9 @@ class Encoding:
     _columns: tuple[Column, ...]
 
     @classmethod
-    def learn(cls, frame: Any, rows: ArrayLike | None = None, *, threads: int | None = None) -> tuple[Encoding, Matrix]:
+    def learn(
+        cls, frame: Any, rows: ArrayLike | None = None, *, threads: int | None = None, allows_missing: bool = False
+    ) -> tuple[Encoding, Matrix]:
         """Learn the levels that occur in the boolean mask `rows` (by default, anywhere), and encode every row.
 
         A numeric column of nothing but nulls comes back as NaN, not as an error: other parts may prove it categorical.
@@ -61,8 +63,8 @@ class Encoding:
             if kind is not Kind.CATEGORY:
                 numbers.append(column := sparse.get(at) or source.numbers(at, kind))
                 columns[at] = NUMERIC_COLUMN if at in sparse else Column.of_numbers(column.values)
-                if columns[at].blank is None:
-                    _check_no_nulls(source.names[at], column)
+                if columns[at].blank is None and not allows_missing:
+                    check_no_nulls(source.names[at], column)
 
         categorical = [at for at, kind in enumerate(kinds) if kind is Kind.CATEGORY]
         codes = np.empty((source.n_rows, len(categorical)), np.int32, order="F")
@@ -71,7 +73,9 @@ class Encoding:
         encoding = cls(source.names, tuple(columns[at] for at in range(len(kinds))))
         return encoding, encoding._matrix(numbers, codes)
 
-    def encode(self, frame: Any, unseen: str = "ignore", *, threads: int | None = None) -> Matrix:
+    def encode(
+        self, frame: Any, unseen: str = "ignore", *, threads: int | None = None, allows_missing: bool = False
+    ) -> Matrix:
         """Encode a frame. A level that was not learnt sets no entry, or raises if `unseen` is "error"."""
         if unseen not in ("ignore", "error"):
             raise ValueError(f"unseen must be 'ignore' or 'error', got {unseen!r}.")
@@ -86,7 +90,8 @@ class Encoding:
         sparse = source.sparse_columns()
         numbers = [sparse.get(positions[index]) or source.numbers(positions[index]) for index in self._numeric]
         for index, column in zip(self._numeric, numbers, strict=True):
-            _check_no_nulls(self.column_names[index], column)
+            if not allows_missing:
+                check_no_nulls(self.column_names[index], column)
 
         def encode_levels(index: int, out: NDArray[np.int32]) -> None:
             own_codes, values = source.coded(positions[index])
@@ -199,12 +204,21 @@ class Encoding:
         ]
         return cls(names, tuple(map(Column.merge, names, zip(*aligned, strict=True))))
 
+    def outline(self) -> Encoding:
+        """With no more levels than show each column's kind."""
+        return Encoding(
+            self.column_names, tuple(Column(c.levels and c.levels[:1], None, c.blank) for c in self._columns)
+        )
+
+    def matched_in(self, other: Encoding) -> Sequence[int]:
+        """For each frame column, its position among another encoding's."""
+        return match_columns(self.column_names, other.column_names, any_order=True)
+
     def positions_in(self, wider: Encoding) -> NDArray[np.intp]:
         """For each matrix column, its position in the matrix of an encoding that this one was merged into."""
         starts = wider.starts.tolist()
-        matched = match_columns(self.column_names, wider.column_names, any_order=True)
         positions = []
-        for name, levels, at in zip(self.column_names, self.levels, matched, strict=True):
+        for name, levels, at in zip(self.column_names, self.levels, self.matched_in(wider), strict=True):
             target = wider._columns[at]
             if levels is None and target.levels is None:
                 positions.append(starts[at])
@@ -220,7 +234,7 @@ class Encoding:
     def to_state(self) -> dict[str, Any]:
         """Everything, as strict JSON can hold it."""
         return {
-            "names": [_name_to_json(name) for name in self.column_names],
+            "names": [name_to_json(name) for name in self.column_names],
             "columns": [column.to_state() for column in self._columns],
         }
 
@@ -231,14 +245,14 @@ class Encoding:
             names, columns = state["names"], state["columns"]
             if not (isinstance(names, list) and isinstance(columns, list) and len(names) == len(columns)):
                 raise ValueError("names and columns must be lists of one length")
-            encoding = cls(tuple(map(_name_from_json, names)), tuple(map(Column.from_state, columns)))
+            encoding = cls(tuple(map(name_from_json, names)), tuple(map(Column.from_state, columns)))
             check_unique(encoding.column_names)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"The saved column encoding is invalid ({type(error).__name__}: {error}).") from error
         return encoding
 
 
-def _name_to_json(name: Any) -> Any:
+def name_to_json(name: Any) -> Any:
     """pandas allows any label. Those that are not strings only match by position, so their text will do."""
     if isinstance(name, tuple):
         return [str(part) for part in name]
@@ -249,17 +263,17 @@ def _name_to_json(name: Any) -> Any:
     return level_to_json(level) if isinstance(level, str) == isinstance(name, str) else [level]
 
 
-def _name_from_json(item: Any) -> Any:
+def name_from_json(item: Any) -> Any:
     if isinstance(item, list):
         return tuple(map(level_from_json, item))
     return None if item is None else level_from_json(item)
 
 
-def _check_no_nulls(name: Any, column: Numbers) -> None:
+def check_no_nulls(name: Any, column: Numbers) -> None:
     if column.has_nulls and (missing := np.isnan(column.values)).any():
         raise ValueError(
             f"Input X contains NaN: column {name!r} has a missing number in row {missing.argmax()}. "
-            "Fill it in, drop the row, or give missing values a bin with Discretizer."
+            "Fill it in, drop the row, set handle_missing='indicator', or give missing values a bin with Discretizer."
         )
 
 

@@ -87,6 +87,14 @@ class Frame(ABC):
         """A column in the dtype that suits it, with None or NaN for null."""
         return np.asarray(self.column(position))
 
+    def arrow_text(self, position: int) -> Any:
+        """A column of text or integers as text that exports an Arrow stream, or None if the library has no such."""
+        return None
+
+    def is_blank(self, position: int) -> bool:
+        """Whether a column has no value, so that its dtype may be an accident."""
+        return not self.n_rows
+
     def sparse_columns(self) -> dict[int, Numbers]:
         """The sparse columns by position, if there are enough for the matrix to be sparse."""
         return {}

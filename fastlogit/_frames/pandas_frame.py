@@ -89,6 +89,14 @@ class PandasFrame(Frame):
             return _as_arrow(column).values(0)
         return np.asarray(column)
 
+    def arrow_text(self, position: int) -> Any:
+        column = self.column(position)
+        return _as_arrow(column).arrow_text(0) if isinstance(column.array, pd.arrays.ArrowExtensionArray) else None
+
+    def is_blank(self, position: int) -> bool:
+        column = self.column(position)
+        return not self.n_rows or bool(pd.isna(column.iloc[0]) and column.isna().all())
+
     def sparse_columns(self) -> dict[int, Numbers]:
         found = {
             at: Numbers(array.sp_values, rows=array.sp_index.to_int_index().indices)

@@ -52,6 +52,15 @@ class PolarsFrame(Frame):
             return narrow.to_numpy() if fits else np.array(column.to_list(), object)
         return np.asarray(column)
 
+    def arrow_text(self, position: int) -> pl.Series | None:
+        column = self.column(position)
+        if isinstance(column.dtype, pl.Categorical | pl.Enum) or column.dtype.is_integer():
+            return column.cast(pl.String)
+        return column if isinstance(column.dtype, pl.String | pl.Binary) else None
+
+    def is_blank(self, position: int) -> bool:
+        return self.column(position).null_count() == self.n_rows
+
     def block(self) -> NDArray[np.floating] | None:
         dtypes = set(map(type, self.native.dtypes))
         if not dtypes or not dtypes <= {pl.Float32, pl.Float64} or any(self.native.null_count().row(0)):

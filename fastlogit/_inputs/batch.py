@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import Storage
-from fastlogit._frames import Encoding
 from fastlogit._inputs import vectors
-from fastlogit._inputs.schema import Schema
+from fastlogit._losses import loss_for
 from fastlogit._types import Floats, Indices
+
+FEW_LABELS = 32  # up to here, looking each up beats NumPy's fixed costs
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,17 +40,25 @@ class Batch:
     def weights(self) -> Floats | None:
         return vectors.as_weights(self.sample_weight, self.n_rows)
 
-    def design(self, storage: Storage, classes: np.ndarray) -> LocalDesign:
-        own, numbers = self.labels()
+    def class_numbers(self, classes: np.ndarray) -> Floats:
+        """Each row's number among the classes of the whole."""
+        labels = vectors.as_labels(self.y, self.n_rows)
+        if len(labels) <= FEW_LABELS and labels.dtype.kind in "biufU" and len(classes) <= FEW_LABELS:
+            with suppress(ValueError):  # which is worded below
+                return np.array([*map(classes.tolist().index, labels.tolist())], float)
+        own, numbers = vectors.encode_labels(labels)
         if not np.array_equal(positions := class_positions(own, classes), np.arange(len(own))):
             if (positions < 0).any():
                 row = int((positions[numbers.astype(np.intp)] < 0).argmax())
                 label = own.tolist()[int(numbers[row])]
                 raise ValueError(f"y has the label {label!r:.80} in row {row}, which is not among {classes!r:.200}.")
             numbers = positions.astype(float)[numbers.astype(np.intp)]
-        n_classes = max(len(classes), 2)
-        offset = vectors.as_offset(self.offset, self.n_rows, 1 if n_classes == 2 else n_classes)
-        return LocalDesign(storage, numbers, n_classes, self.weights(), offset)
+        return numbers
+
+    def design(self, storage: Storage, classes: np.ndarray) -> LocalDesign:
+        numbers, loss = self.class_numbers(classes), loss_for(len(classes))
+        offset = vectors.as_offset(self.offset, self.n_rows, loss.n_margins)
+        return LocalDesign(storage, numbers, loss, self.weights(), offset)
 
 
 def as_classes(classes: Any) -> np.ndarray:
@@ -78,27 +88,3 @@ def merged_classes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     if len(classes) > 2:
         vectors.check_classes(classes, 0)
     return classes
-
-
-def merged_schema(first: Schema, second: Schema) -> Schema:
-    """The columns of both, with the levels of either."""
-    if first == second:
-        return first
-    if first.encoding is None and second.encoding is None:
-        raise ValueError(f"X has {second.n_columns} features, but the rows before it have {first.n_columns}.")
-    if first.encoding is None or second.encoding is None:
-        raise ValueError("X is a table in some parts of the data and a matrix in others.")
-    encoding = Encoding.merge([first.encoding, second.encoding])
-    return Schema(int(encoding.starts[-1]), encoding)
-
-
-def widened(values: Floats, schema: Schema, wider: Schema) -> Floats:
-    """Move an array's rows, one for each column and perhaps one for the intercept, and give new levels zeros."""
-    if schema == wider:
-        return values
-    assert schema.encoding is not None
-    assert wider.encoding is not None
-    out = np.zeros((len(values) + wider.n_columns - schema.n_columns, *values.shape[1:]))
-    out[schema.encoding.positions_in(wider.encoding)] = values[: schema.n_columns]
-    out[wider.n_columns :] = values[schema.n_columns :]
-    return out

@@ -13,8 +13,9 @@ from fastlogit._designs.parts import Parts
 from fastlogit._frames import is_frame
 from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
-from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.schema import AS_IT_IS, Reading, Schema
 from fastlogit._inputs.survey import read_parts
+from fastlogit._losses import loss_for
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,34 @@ class Data:
         return self.design.class_totals.tolist().count(0) == len(self.classes) - 1
 
 
-def read_data(X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, allow_one_class: bool = False) -> Data:
+def read_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    offset: Any = None,
+    *,
+    allow_one_class: bool = False,
+    reading: Reading = AS_IT_IS,
+) -> Data:
     """Check the data. A row of weight zero brings no level, though its class stays, with probability zero.
 
     With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
     """
     if is_dask(X):
-        return read_batches(_dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class)
+        return read_batches(
+            _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
+        )
     weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
-    schema, storage = Schema.learn(X, None if weights is None else weights > 0)
+    schema, storage = Schema.learn(X, None if weights is None else weights > 0, reading=reading)
     n_rows = storage.shape[0]
     classes, numbers = vectors.encode_labels(vectors.as_labels(y, n_rows))
     weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
     vectors.check_classes(classes, n_rows, storage.shape[1])
     offsets = vectors.as_offset(offset, n_rows, 1 if len(classes) == 2 else len(classes))
-    design = LocalDesign(storage, numbers, len(classes), weights, offsets)
+    design = LocalDesign(storage, numbers, loss_for(len(classes)), weights, offsets)
     if weights is not None:
         check_weighted_classes(design, classes, allow_one_class)
-    if schema.encoding is not None or weights is not None or offsets is not None:
+    if schema.column_names is not None or weights is not None or offsets is not None:
         arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
         suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
     return Data(design, classes, schema)
@@ -61,9 +72,11 @@ def _dask_batches(X: Any, y: Any, sample_weight: Any, offset: Any) -> Parts:
     return batches.kept() if batches.is_on_cluster else batches
 
 
-def read_batches(batches: Parts, classes: np.ndarray | None = None, *, allow_one_class: bool = False) -> Data:
+def read_batches(
+    batches: Parts, classes: np.ndarray | None = None, *, allow_one_class: bool = False, reading: Reading = AS_IT_IS
+) -> Data:
     """As `read_data`, for parts that are each a `Batch`. `classes` may hold more than occur."""
-    data = Data(*read_parts(batches, classes))
+    data = Data(*read_parts(batches, classes, reading))
     check_weighted_classes(data.design, data.classes, allow_one_class)
     return data
 

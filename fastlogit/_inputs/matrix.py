@@ -14,15 +14,16 @@ from fastlogit._table import Table
 
 MOST_COLUMNS = 2**31 - 2  # the kernels number columns with C ints
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_CSR_STATE = vars(sp.csr_array((1, 1)))
 
 
 def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
     """Check an array, a sparse matrix or an encoded table. `allow_empty` admits a matrix without rows."""
     if isinstance(X, Table):
-        _check_shape(X.shape, allow_empty)
+        check_shape(X.shape, allow_empty)
         return TableStorage(X)
     if type(X) is not np.ndarray and sp.issparse(X):
-        _check_shape(X.shape, allow_empty)
+        check_shape(X.shape, allow_empty)
         return _sparse_storage(X)
     if np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
@@ -32,7 +33,7 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
         # Not for the usual types, since it swaps the process's warning filters, which is not safe on a thread.
         X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     array = np.asarray(X)
-    _check_shape(array.shape, allow_empty)
+    check_shape(array.shape, allow_empty)
     if array.dtype not in _FLOATS:
         array = array.astype(_holding_type(array.dtype))
     if not (array.flags.aligned and (array.flags.forc or _has_contiguous_lines(array))):
@@ -60,7 +61,7 @@ def _has_contiguous_lines(array: np.ndarray) -> bool:
     return step == array.itemsize and stride > step and stride % step == 0
 
 
-def _check_shape(shape: tuple[int, ...], allow_empty: bool) -> None:
+def check_shape(shape: tuple[int, ...], allow_empty: bool) -> None:
     if len(shape) != 2:
         raise ValueError(f"Expected a 2D matrix, got one of shape {shape}. Reshape your data.")
     if shape[1] == 0 or (shape[0] == 0 and not allow_empty):
@@ -111,7 +112,13 @@ def _check_integers(*indices: np.ndarray) -> None:
 
 
 def _values(data: np.ndarray) -> np.ndarray:
-    return np.require(data, data.dtype if data.dtype in _FLOATS else _holding_type(data.dtype), ["C", "A"])
+    return _plain(data, data.dtype if data.dtype in _FLOATS else _holding_type(data.dtype))
+
+
+def _plain(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """Contiguous and aligned, as by `np.require`, which is slow beside the learning of a row."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any, int, bool]:
@@ -119,7 +126,8 @@ def _checked_compressed(X: Any, shape: tuple[int, int], line: str) -> tuple[Any,
     if X.data.ndim != 1:
         raise ValueError("its values are not a vector")
     indices, indptr, longest, rising = _checked_structure(X, len(X.data), shape, line)
-    csr = sp.csr_array((1, 1))
+    csr = object.__new__(sp.csr_array)
+    vars(csr).update(_CSR_STATE)
     # Set directly: the constructor would scan the indices again, and copy wide ones.
     csr._shape, csr.data, csr.indices, csr.indptr = shape, _values(X.data[: indptr[-1]]), indices[: indptr[-1]], indptr
     return csr, longest, rising
@@ -134,7 +142,7 @@ def _checked_structure(X: Any, n_values: int, shape: tuple[int, int], line: str)
             f"but indptr has shape {indptr.shape} and indices {indices.shape}"
         )
     dtype = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
-    indices, indptr = np.require(indices, dtype, ["C", "A"]), np.require(indptr, dtype, ["C", "A"])
+    indices, indptr = _plain(indices, dtype), _plain(indptr, dtype)
     bad, longest, rising = _native.inspect_compressed(indices, indptr, shape[1])
     if bad >= 0:
         raise ValueError(f"{line} {bad} has an index outside [0, {shape[1]}) or an indptr out of order")

@@ -3,54 +3,93 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from fastlogit import _threads
-from fastlogit._designs.storage import Storage
+from fastlogit._designs.filled import FilledStorage, columns_with_nan
+from fastlogit._designs.storage import SparseStorage, Storage
+from fastlogit._errors import ColumnError, NamingColumns
 from fastlogit._frames import Encoding, is_frame
 from fastlogit._frames.column import NUMERIC_COLUMN
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.encoding import FEW_ROWS
-from fastlogit._inputs.matrix import as_storage, real_matrix
-from fastlogit._types import Mask
+from fastlogit._frames.hashing import Hashing
+from fastlogit._frames.levels import MISSING_LABEL
+from fastlogit._frames.names import all_strings
+from fastlogit._inputs.matrix import as_storage, check_shape, real_matrix
+from fastlogit._types import Indices, Mask
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The parameters that say how X becomes a matrix."""
+
+    handle_missing: str = "error"
+    hash_bits: int | None = None
+    crosses: Sequence[Sequence[Any]] | None = None
+
+
+AS_IT_IS = Reading()
 
 
 @dataclass(frozen=True)
 class Schema:
-    n_columns: int  # of the matrix, so with one for each level of a categorical column
-    encoding: Encoding | None = None  # if X was a table
+    n_columns: int  # of the matrix, so with one for each level of a categorical column, and each indicator
+    encoding: Encoding | None = None  # if X was a table, and is not hashed
+    # The matrix columns that have an indicator of NaN; those come last, in this order. None if NaN is an error.
+    indicated: tuple[int, ...] | None = None
+    hashing: Hashing | None = None
 
     @classmethod
-    def learn(cls, X: Any, rows: Mask | None = None, *, allow_empty: bool = False) -> tuple[Schema, Storage]:
+    def learn(
+        cls, X: Any, rows: Mask | None = None, *, allow_empty: bool = False, reading: Reading = AS_IT_IS
+    ) -> tuple[Schema, Storage]:
         """Read X. A table's levels are those that occur in `rows`."""
-        encoding = None
+        encoding, allows_missing = None, reading.handle_missing == "indicator"
+        if reading.hash_bits is not None:
+            if not is_frame(X):
+                raise TypeError(f"hash_bits hashes the columns of a table, but X is a {type(X).__name__}.")
+            check_shape(((frame := open_frame(X)).n_rows, len(frame.names)), allow_empty)
+            hashing = Hashing.learn(X, int(reading.hash_bits), reading.crosses)
+            schema = cls(1 << hashing.bits, None, () if allows_missing else None, hashing)
+            return schema, schema.read(X, "", allow_empty=allow_empty)
         if is_frame(X):
-            encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count())
+            encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count(), allows_missing=allows_missing)
         storage = as_storage(X, allow_empty=allow_empty)
-        return cls(storage.shape[1], encoding), storage
+        if not allows_missing:
+            return cls(storage.shape[1], encoding), storage
+        if len(indicated := columns_with_nan(storage)):
+            storage = FilledStorage(storage, indicated)
+        return cls(storage.shape[1], encoding, tuple(indicated.tolist())), storage
 
     def read(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
         """Read more rows with these columns. `owner` names the estimator in messages."""
-        return self.store(self.encode(X, owner, unseen, stacklevel=5), owner, allow_empty=allow_empty)
+        return self.store(self.encode(X, owner, unseen, stacklevel=5), owner, unseen, allow_empty=allow_empty)
 
     def encode(self, X: Any, owner: str, unseen: str = "ignore", stacklevel: int = 4) -> Any:
-        """The first half of `read`: match the names, and turn a data frame into an array or a `Table`."""
+        """The first half of `read`: match the names, and turn a data frame into a matrix or a `Table`."""
+        allows_missing = self.indicated is not None
         if is_frame(X):
+            if self.hashing is not None:
+                return self.hashing.encode(X, allows_missing)
             if self.encoding is not None:
                 if not self.encoding.has_categories and (few := _few_numbers(X, self.encoding)) is not None:
                     return few
-                return self.encoding.encode(X, unseen, threads=_threads.thread_count())
-            encoding, X = Encoding.learn(X)
+                return self.encoding.encode(X, unseen, threads=_threads.thread_count(), allows_missing=allows_missing)
+            encoding, X = Encoding.learn(X, allows_missing=allows_missing)
             if encoding.has_categories:
                 raise ValueError(f"X has categorical columns, but {owner} was fitted on numbers.")
             if encoding.has_string_names:
                 message = f"X has feature names, but {owner} was fitted without feature names"
                 warnings.warn(message, stacklevel=stacklevel)
             return X
+        if self.hashing is not None:
+            raise ValueError(f"{owner} hashes the columns of a table, so X must be a table.")
         if self.encoding is not None and self.encoding.has_categories:
             raise ValueError(f"{owner} was fitted on a table with categorical columns, so X must be a table too.")
         if self.encoding is not None and self.encoding.has_string_names:
@@ -60,39 +99,72 @@ class Schema:
             return array  # scikit-learn's checks would cost many times a prediction
         return X
 
-    def store(self, X: Any, owner: str, *, allow_empty: bool = False) -> Storage:
+    def store(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
         """The second half of `read`: check what `encode` gave."""
+        if self.hashing is not None:  # the kernel's own matrix, whose check would cost as much as making it
+            check_shape(X.shape, allow_empty)
+            return SparseStorage(X, len(self.hashing.column_names) + len(self.hashing.crosses))
         storage = as_storage(X, allow_empty=allow_empty)
-        if storage.shape[1] != self.n_columns:
+        if storage.shape[1] != self.n_given:
             raise ValueError(
-                f"X has {storage.shape[1]} features, but {owner} is expecting {self.n_columns} features as input."
+                f"X has {storage.shape[1]} features, but {owner} is expecting {self.n_given} features as input."
             )
-        return storage
+        if self.indicated is None:
+            return storage
+        if unseen == "error" and (new := set(columns_with_nan(storage).tolist()) - set(self.indicated)):
+            found = storage.subset(np.array([min(new)])).find_non_finite()
+            with NamingColumns(self.given_names):
+                message = f"Column {{column}} has a missing value in row {found and found[0]}, unseen in fit."
+                raise ColumnError(message, min(new))
+        return FilledStorage(storage, np.array(self.indicated, np.intp))
+
+    @property
+    def n_given(self) -> int:
+        """The matrix columns before the indicators."""
+        return self.n_columns - len(self.indicated or ())
+
+    @property
+    def column_names(self) -> tuple[Any, ...] | None:
+        """Those of X, if it was a table."""
+        table = self.encoding or self.hashing
+        return None if table is None else table.column_names
 
     @property
     def n_features(self) -> int:
-        return self.n_columns if self.encoding is None else len(self.encoding.column_names)
+        return self.n_given if self.column_names is None else len(self.column_names)
 
     @property
     def feature_names(self) -> np.ndarray | None:
-        if self.encoding is None or not self.encoding.has_string_names:
-            return None
-        return np.array(self.encoding.column_names, object)
+        return np.array(self.column_names, object) if all_strings(self.column_names or ()) else None
+
+    @property
+    def features(self) -> Indices:
+        """For each matrix column, the column of X that it comes from. A hashed table counts as its matrix."""
+        given = np.arange(self.n_given)
+        if self.encoding is not None:
+            given = np.repeat(np.arange(self.n_features), np.diff(self.encoding.starts))
+        return np.append(given, given[list(self.indicated or ())])
 
     def named(self, names: Any) -> Schema:
-        """With these names for the input columns, if there is one for each."""
+        """With these names for the input columns, if there is one for each. Hashes depend on the names of the fit."""
         names = tuple(names.tolist() if isinstance(names, np.ndarray) else names)
-        if len(names) != self.n_features or (self.encoding is not None and names == self.encoding.column_names):
+        if len(names) != self.n_features or names == self.column_names or self.hashing is not None:
             return self
         columns = (NUMERIC_COLUMN,) * len(names) if self.encoding is None else self.encoding._columns
-        return Schema(self.n_columns, Encoding(names, columns))
+        return replace(self, encoding=Encoding(names, columns))
 
     def given_names(self) -> list[str] | None:
         """A name for each matrix column, if X was a table."""
-        return None if self.encoding is None else self.encoding.coef_names
+        return None if self.encoding is None else self.coef_names()
 
     def coef_names(self) -> list[str]:
-        return self.given_names() or [f"x{column}" for column in range(self.n_columns)]
+        names = [f"x{column}" for column in range(self.n_given)] if self.encoding is None else self.encoding.coef_names
+        return names + [f"{names[column]}[{MISSING_LABEL}]" for column in self.indicated or ()]
+
+
+def given_array(storage: Storage) -> Any:
+    """The matrix that a storage was read from, with its NaNs."""
+    return (storage.inner if isinstance(storage, FilledStorage) else storage).to_array()
 
 
 def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:

@@ -18,6 +18,7 @@ import numpy as np
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Change, Combine, Parts, composed
+from fastlogit._losses import loss_for
 from fastlogit._types import Floats
 
 TOLERANCE = 1e-10  # relative; adding the same rows in another order changes a sum by less
@@ -129,7 +130,7 @@ class SteadyParts(Parts):
 def _visit(work: Change, probe: Floats | None, marks: Floats | None, part: LocalDesign) -> tuple[Tally, Any]:
     loss, moments = None, None if marks is None else marked_moments(part, marks)
     if probe is not None:
-        loss = LocalDesign(part.storage, part.y / (part.n_classes - 1), 2, part.weights).evaluate(probe).loss
+        loss = LocalDesign(part.storage, part.y / (part.n_classes - 1), loss_for(2), part.weights).evaluate(probe).loss
     if not np.isfinite(loss or 0) or (moments and not np.isfinite(moments.squares).all()):
         part.storage.check_finite()
     return Tally(part.n_rows, part.class_totals, moments, loss), work(part)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,7 @@ import scipy.sparse as sp
 from tqdm import tqdm
 
 from fastlogit._designs.parts import Numbered
+from fastlogit._designs.spool import Spool
 from fastlogit._designs.stream import StreamParts
 from fastlogit._frames.detect import is_frame, is_pandas, open_frame
 from fastlogit._inputs.batch import Batch
@@ -19,6 +21,21 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.vectors import as_array
 
 _END = object()
+
+
+class Located(tuple[Any, ...]):
+    """A batch that can name the file and line of each row."""
+
+    origin: Callable[[int | None], str]
+
+
+@dataclass(frozen=True, repr=False)
+class LocatedBatch(Batch):
+    origin: Any = None
+
+
+class ParsedSource:
+    """A source of `Located` batches that own their buffers, and are worth keeping for a second pass."""
 
 
 class Stream:
@@ -30,10 +47,31 @@ class Stream:
             raise TypeError(f"batches must be an iterable or a function that returns one, got {type(source).__name__}.")
         self.source, self.show_progress = source, show_progress
         self.n_passes, self.n_rows = 0, 0
+        self._spool: Spool | None = None
+        self.has_offset: bool | None = None
+        self.remark = ""  # for the progress bar
 
     @property
     def is_one_shot(self) -> bool:
         return isinstance(self.source, Iterator)
+
+    def parts(self) -> StreamParts:
+        """For several passes."""
+        is_parsed = isinstance(self.source, ParsedSource)
+        return StreamParts(self._parsed_once if is_parsed else self, is_parsed=is_parsed)
+
+    def _parsed_once(self) -> Iterator[Batch]:
+        if self._spool is not None:
+            yield from self._spool if self._spool.is_whole else self()
+            self._spool = None  # the encoded rows take its place
+        elif self.n_passes:
+            yield from self()
+        else:
+            spool = Spool()
+            for batch in self():
+                spool.append(batch)
+                yield batch
+            self._spool = spool
 
     def __call__(self) -> Iterator[Batch]:
         self.n_passes += 1
@@ -54,14 +92,25 @@ class Stream:
                 del item
                 yield batch
                 n_rows += size
+                bar.set_postfix_str(self.remark, refresh=False)
                 bar.update(size)
         self.n_rows = n_rows
 
     def _as_batch(self, item: Any) -> Batch:
-        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3, 4):
             length = f" of length {len(item)}" if isinstance(item, tuple | list) else ""
-            raise ValueError(f"Expected (X, y) or (X, y, sample_weight), got a {type(item).__name__}{length}.")
-        return Batch(*(item if isinstance(self.source, list | tuple) else map(_detached, item)))
+            raise ValueError(
+                f"Expected (X, y) or (X, y, sample_weight) or (X, y, sample_weight, offset), "
+                f"got a {type(item).__name__}{length}."
+            )
+        if isinstance(item, Located):
+            return LocatedBatch(item[0], item[1], item[2] if len(item) > 2 else None, None, item.origin)
+        batch = Batch(*(item if isinstance(self.source, list | tuple) else map(_detached, item)))
+        if batch.n_rows:
+            if self.has_offset is (batch.offset is None):
+                raise ValueError("Some batches have an offset and others none. Give 0 where that is meant.")
+            self.has_offset = batch.offset is not None
+        return batch
 
 
 def _detached(values: Any) -> Any:

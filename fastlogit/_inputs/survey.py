@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fastlogit._designs.design import Moments
+from fastlogit._designs import joining
+from fastlogit._designs.design import Design, Moments
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.partitioned import PartitionedDesign
 from fastlogit._designs.parts import Parts
 from fastlogit._errors import NamingColumns
 from fastlogit._inputs import vectors
-from fastlogit._inputs.batch import Batch, class_positions, merged_classes, merged_schema, widened
-from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.batch import Batch, class_positions, merged_classes
+from fastlogit._inputs.merging import check_mergeable, merged_schema, positions_in
+from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.steady import Record, SteadyParts, class_marks, marked_moments
 from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns, warn_of
+from fastlogit._losses import loss_for
 from fastlogit._types import Floats
+
+FEW_COLUMNS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,36 @@ class Columns:
     moments: Moments | None  # None if a column of nothing but nulls has left its type open
     marked: Moments | None  # as `Record` has them
 
-    def __add__(self, other: Columns) -> Columns:
-        schema = merged_schema(self.schema, other.schema)
-
-        def added(own: Moments | None, others: Moments | None) -> Moments | None:
-            first, second = self._moments_in(schema, own), other._moments_in(schema, others)
-            return first and second and first + second
-
-        return Columns(schema, added(self.moments, other.moments), added(self.marked, other.marked))
-
-    def _moments_in(self, wider: Schema, moments: Moments | None) -> Moments | None:
-        if moments is None:
-            return None
+    @classmethod
+    def joined(cls, parts: Sequence[Columns]) -> Columns:
+        schema = merged_schema([part.schema for part in parts])
         try:
-            return Moments(moments.total, *(widened(v, self.schema, wider) for v in (moments.sums, moments.squares)))
+            places = [slice(None) if part.schema == schema else positions_in(schema, part.schema) for part in parts]
         except ValueError:
-            return None
+            return cls(schema, None, None)
+
+        def added(terms: list[Moments | None]) -> Moments | None:
+            total, sums, squares = np.zeros(1), np.zeros((schema.n_columns, 1)), np.zeros((schema.n_columns, 1))
+            for term, at in zip(terms, places, strict=True):
+                if term is None:
+                    return None
+                total += term.total
+                sums[at] += term.sums
+                squares[at] += term.squares
+            return Moments(total, sums, squares)
+
+        return cls(schema, added([part.moments for part in parts]), added([part.marked for part in parts]))
+
+
+def _piled(first: tuple[Columns, ...], second: tuple[Columns, ...]) -> tuple[Columns, ...]:
+    """Later parts wait until they have as many columns as the first, so that no batch pays for all levels so far."""
+    parts = first + second
+    if len(parts) < 2:
+        return parts
+    if sum(part.schema.n_columns for part in parts[1:]) + FEW_COLUMNS >= parts[0].schema.n_columns:
+        return (Columns.joined(parts),)
+    check_mergeable(parts[0].schema, parts[-1].schema)
+    return parts
 
 
 @dataclass(frozen=True)
@@ -55,22 +75,24 @@ class Survey:
     least_weight: float
     classes: np.ndarray
     class_totals: Floats
-    columns: Columns | None  # None if no row has weight
+    columns: tuple[Columns, ...]  # empty if no row has weight
     suspicions: Suspicions
 
     @classmethod
-    def of(cls, batch: Batch, classes: np.ndarray | None = None) -> Survey | None:
+    def of(cls, batch: Batch, classes: np.ndarray | None, reading: Reading, wants_moments: bool) -> Survey | None:
         """None if the batch is empty."""
         (own, numbers), weights = batch.labels(), batch.weights()
         if not len(numbers):
             return None
         counts = weights is None or bool(weights.any())
-        schema, storage = Schema.learn(batch.X, weights > 0 if weights is not None and counts else None)
+        schema, storage = Schema.learn(
+            batch.X, weights > 0 if weights is not None and counts else None, reading=reading
+        )
         if classes is not None:
-            own, numbers = classes, batch.design(storage, classes).y
-        design = LocalDesign(storage, numbers, max(len(own), 2), weights)
-        moments: Moments | None = design.moments
-        if not (counts and np.isfinite(design.moments.squares).all()) and (found := storage.find_non_finite()):
+            own, numbers = classes, batch.class_numbers(classes)
+        design = LocalDesign(storage, numbers, loss_for(len(own)), weights)
+        moments = design.moments if wants_moments else None
+        if not (counts and moments and np.isfinite(moments.squares).all()) and (found := storage.find_non_finite()):
             # A table's column that starts with NaN may be all nulls, which other parts can show to be a level.
             if schema.encoding is None or found[0] > 0:
                 with NamingColumns(schema.given_names):
@@ -78,7 +100,7 @@ class Survey:
             moments = None
         totals = np.bincount(numbers.astype(np.intp), weights, len(own)).astype(float)
         facts = design.n_entries, design.is_sparse, batch.offset is not None, design.least_weight
-        columns = Columns(schema, moments, moments and marked_moments(design, class_marks(own))) if counts else None
+        columns = (Columns(schema, moments, moments and marked_moments(design, class_marks(own))),) if counts else ()
         found_here = text_columns(batch.X, schema) | reordered(vars(batch))
         return cls(len(numbers), len(numbers), *facts, own, totals, columns, found_here)
 
@@ -96,43 +118,57 @@ class Survey:
             min(self.least_weight, other.least_weight),
             classes,
             totals,
-            self.columns + other.columns if self.columns and other.columns else self.columns or other.columns,
+            _piled(self.columns, other.columns),
             other.suspicions | self.suspicions,
         )
 
 
-def read_parts(batches: Parts, classes: np.ndarray | None = None) -> tuple[PartitionedDesign, np.ndarray, Schema]:
+def read_parts(batches: Parts, classes: np.ndarray | None, reading: Reading) -> tuple[Design, np.ndarray, Schema]:
     """The design, classes and schema of parts that are each a `Batch`."""
     with np.errstate(all="ignore"):
-        survey: Survey | None = batches.total(partial(Survey.of, classes=classes), operator.add)
+        # Moments cost each batch the model's width. Files are read only once, and so need no check by them.
+        survey_of = partial(Survey.of, classes=classes, reading=reading, wants_moments=not batches.is_parsed)
+        survey: Survey | None = batches.total(survey_of, operator.add)
     if survey is None:
         raise ValueError(f"Found 0 sample(s) while a minimum of 1 is required: no {batches.name} has any rows.")
-    vectors.check_classes(survey.classes, survey.most_rows, survey.columns.schema.n_columns if survey.columns else 0)
-    if survey.columns is None:
+    columns = Columns.joined(survey.columns) if len(survey.columns) > 1 else next(iter(survey.columns), None)
+    vectors.check_classes(survey.classes, survey.most_rows, columns.schema.n_columns if columns else 0)
+    if columns is None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     warn_of({subject: f"In a {batches.name}: {text}" for subject, text in survey.suspicions.items()})
-    schema = survey.columns.schema
-    record = Record(survey.n_rows, survey.class_totals, class_marks(survey.classes), survey.columns.marked)
-    parts = batches.mapped(partial(_read, schema, survey.classes))
+    schema = columns.schema
+    record = Record(survey.n_rows, survey.class_totals, class_marks(survey.classes), columns.marked)
+    parts = batches.mapped(partial(_read, schema, survey.classes, batches.is_parsed))
     if parts.can_keep((12 if survey.is_sparse else 8) * survey.n_entries + 16 * survey.n_rows):
         parts = parts.kept()
     with np.errstate(all="ignore"), NamingColumns(schema.given_names):
-        parts = SteadyParts.of(parts, record)
+        steady = parts if batches.is_parsed else SteadyParts.of(parts, record)
+        # Dense rows cost their source little more than they would a temporary file, and need few passes.
+        if batches.is_parsed or (batches.is_stream and survey.is_sparse):
+            held = joining.kept(steady, joining.n_bytes(survey) <= joining.MOST_HELD_BYTES)
+            if isinstance(held, LocalDesign):
+                return held, survey.classes, schema
+            steady = SteadyParts.of(parts, record) if held is parts else held
     design = PartitionedDesign(
-        parts,
+        steady,
         n_rows=survey.n_rows,
         n_columns=schema.n_columns,
-        n_margins=1 if len(survey.classes) == 2 else len(survey.classes),
+        loss=loss_for(len(survey.classes)),
         n_entries=survey.n_entries,
         is_sparse=survey.is_sparse,
         has_offset=survey.has_offset,
         class_totals=survey.class_totals,
         least_weight=survey.least_weight,
     )
-    if survey.columns.moments is not None:
-        design.moments = survey.columns.moments
+    if columns.moments is not None:
+        design.moments = columns.moments
     return design, survey.classes, schema
 
 
-def _read(schema: Schema, classes: np.ndarray, batch: Batch) -> LocalDesign | None:
-    return batch.design(schema.read(batch.X, "the fit"), classes) if batch.n_rows else None
+def _read(schema: Schema, classes: np.ndarray, is_checked: bool, batch: Batch) -> LocalDesign | None:
+    if not batch.n_rows:
+        return None
+    storage = schema.read(batch.X, "the fit")
+    if is_checked:
+        storage.check_finite()
+    return batch.design(storage, classes)

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastlogit._errors import warn
 from fastlogit._frames.detect import is_pandas, open_frame
-from fastlogit._frames.numeric_text import numeric_text_warning
+from fastlogit._frames.frame import Frame, Kind
+from fastlogit._frames.numeric_text import SAMPLE_SIZE, numeric_text_warning
 from fastlogit._inputs.schema import Schema
 
 Suspicions = dict[Hashable, str]  # warnings by their subject, so that data in many parts gives each once
@@ -17,13 +18,19 @@ Suspicions = dict[Hashable, str]  # warnings by their subject, so that data in m
 
 def text_columns(X: Any, schema: Schema) -> Suspicions:
     """X's text columns that look numeric. `schema` was learnt from X."""
-    if schema.encoding is None or not schema.encoding.has_categories:
+    if schema.hashing is None and (schema.encoding is None or not schema.encoding.has_categories):
         return {}
     frame, found = open_frame(X), Suspicions()
-    for at, levels in enumerate(schema.encoding.levels):
+    for at, levels in enumerate(schema.encoding.levels if schema.encoding else _first_levels(frame)):
         if levels and (message := numeric_text_warning(frame, at, levels)):
             found["column", frame.names[at]] = message
     return found
+
+
+def _first_levels(frame: Frame) -> list[list[Any]]:
+    """For a hashed table, whose levels are never listed."""
+    first = open_frame(frame.native[:SAMPLE_SIZE])
+    return [first.coded(at).values if frame.kind(at) is Kind.CATEGORY else [] for at in range(len(frame.names))]
 
 
 def reordered(arguments: Mapping[str, Any]) -> Suspicions:

@@ -82,7 +82,7 @@ class Reader:
         file.seek(0)
         self._file = file
         self._text_bytes, self._array_bytes = _read_header(file.read(_HEADER.size))
-        self._unclaimed_bytes = self._array_bytes
+        self._unclaimed_bytes, self._zero_bytes = self._array_bytes, 0
         expected = _HEADER.size + self._text_bytes + self._array_bytes + _CHECKSUM.size
         if size != expected:
             fault = "truncated" if size < expected else "damaged"
@@ -97,6 +97,11 @@ class Reader:
     def document(self) -> Any:
         self._file.seek(_HEADER.size)
         return json.loads(self._file.read(self._text_bytes).decode(), parse_constant=_reject_constant)
+
+    def claim_zeros(self, n_bytes: int) -> None:
+        """Count memory that the file asks for and does not hold."""
+        self._zero_bytes += n_bytes
+        check_size("coefficients, once dense", self._zero_bytes, MOST_ARRAY_BYTES)
 
     def array(self, reference: dict[str, Any]) -> np.ndarray:
         if not _DTYPES.fullmatch(reference["dtype"]):

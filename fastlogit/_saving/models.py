@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit._designs.design import Moments
 from fastlogit._frames import Encoding
+from fastlogit._frames.encoding import name_from_json, name_to_json
+from fastlogit._frames.hashing import MOST_BITS, Hashing
 from fastlogit._inputs.schema import Schema
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import Reader, Writer, check_known
-from fastlogit._saving.values import from_json, to_json
-from fastlogit._solvers.online.sgd import Memory, Seen
+from fastlogit._saving.memory import memory_from_state, memory_to_state
+from fastlogit._saving.values import from_json, is_mostly_zero, nonzeros_to_json, to_json
 
-_FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online", "offset")
+_FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online", "offset", "indicated", "hashed")
 
 
 def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
     def saved(name: str, value: Any) -> Any:
         try:
+            if name == "coef_" and is_mostly_zero(value):
+                return nonzeros_to_json(value, writer)
             return code_to_json(name, value, writer) if name in CODE_PARAMETERS else to_json(value, writer)
         except TypeError as error:
             raise TypeError(f"{name} cannot be saved without pickle: {error}.") from None
@@ -34,6 +37,7 @@ def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
         "one_versus_rest": model.one_versus_rest,
         "table": model.schema.encoding and model.schema.encoding.to_state(),
         "online": model.memory and memory_to_state(model.memory, writer.add),
+        **schema_to_state(model.schema, name_to_json),
     } | ({"offset": True} if model.has_offset else {})
 
 
@@ -51,20 +55,12 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
     n_margins, n_columns = _checked_shape(attributes["coef_"], attributes["intercept_"], attributes["classes_"])
 
     encoding = None if item["table"] is None else Encoding.from_state(item["table"])
-    if encoding is not None and n_columns != encoding.starts[-1]:
-        raise ValueError("coef_ does not match the table's columns and levels")
+    schema = schema_from_state(n_columns, encoding, item, name_from_json)
     if not isinstance(item["one_versus_rest"], bool):
         raise ValueError("one_versus_rest must be true or false")
-    lengths = {"weight": 1, "class_weights": max(n_margins, 2), "l1_credits": 2 * (n_columns + 1) * n_margins}
-
-    def vector(source: Mapping[str, Any], name: str) -> np.ndarray:
-        values = reader.array(source[name])
-        if values.shape != (lengths.get(name, n_columns),) or values.dtype != np.float64:  # the kernel trusts these
-            raise ValueError(f"partial_fit's {name} do not match coef_")
-        return values
-
-    memory = None if item["online"] is None else memory_from_state(item["online"], vector)
-    private = Schema(n_columns, encoding), item["one_versus_rest"], item.get("offset") is True, memory
+    online = item["online"]
+    memory = None if online is None else memory_from_state(online, reader.array, n_columns, n_margins)
+    private = schema, item["one_versus_rest"], item.get("offset") is True, memory
     return FittedModel(*private, item["kind"], parameters, attributes)
 
 
@@ -84,26 +80,41 @@ def _checked_shape(coef: Any, intercept: Any, classes: Any) -> tuple[int, int]:
     return coef.shape
 
 
-def memory_to_state(memory: Memory, add: Callable[[np.ndarray], Any]) -> dict[str, Any]:
-    sums = None
-    if (seen := memory.seen) is not None:
-        sums = {
-            "n_rows": int(seen.n_rows),
-            "weight": add(seen.moments.total),
-            "column_sums": add(seen.moments.sums[:, 0]),
-            "column_squares": add(seen.moments.squares[:, 0]),
-            "column_nonzero_weights": add(seen.nonzero),
-            "class_weights": add(seen.class_totals),
+def schema_to_state(schema: Schema, write_name: Callable[[Any], Any]) -> dict[str, Any]:
+    """The fields that only some models have."""
+    state: dict[str, Any] = {} if schema.indicated is None else {"indicated": list(schema.indicated)}
+    if (hashing := schema.hashing) is not None:
+        state["hashed"] = {
+            "names": list(map(write_name, hashing.column_names)),
+            "numeric": list(hashing.is_numeric),
+            "crosses": list(map(list, hashing.crosses)),
+            "bits": hashing.bits,
         }
-    credits = None if memory.credits is None else add(memory.credits)
-    return {"fitted_weight": float(memory.fitted_weight), "seen": sums, "l1_credits": credits}
+    return state
 
 
-def memory_from_state(item: dict[str, Any], vector: Callable[[Mapping[str, Any], str], np.ndarray]) -> Memory:
-    seen = None
-    if (sums := item["seen"]) is not None:
-        by_column = (vector(sums, name)[:, None] for name in ("column_sums", "column_squares"))
-        moments = Moments(vector(sums, "weight"), *by_column)
-        seen = Seen(int(sums["n_rows"]), moments, vector(sums, "column_nonzero_weights"), vector(sums, "class_weights"))
-    credits = None if item["l1_credits"] is None else vector(item, "l1_credits")
-    return Memory(float(item["fitted_weight"]), seen, credits)
+def schema_from_state(
+    n_columns: int, encoding: Encoding | None, item: dict[str, Any], read_name: Callable[[Any], Any]
+) -> Schema:
+    hashing = None
+    if (hashed := item.get("hashed")) is not None:
+        check_known("field", hashed, ["names", "numeric", "crosses", "bits"])
+        names, crosses = tuple(map(read_name, hashed["names"])), tuple(map(tuple, hashed["crosses"]))
+        hashing = Hashing(names, tuple(hashed["numeric"]), crosses, hashed["bits"])
+        if encoding or item.get("indicated") or not _are_among([hashing.bits], MOST_BITS + 1):
+            raise ValueError("the hashing is invalid")
+        if n_columns != 1 << hashing.bits or not len(set(names)) == len(hashing.is_numeric) == len(names) > 0:
+            raise ValueError("coef_ does not match the hashed columns")
+        if not all(_are_among(cross, len(names)) for cross in crosses):
+            raise ValueError("a cross names no column")
+    schema = Schema(n_columns, encoding, tuple(item["indicated"]) if "indicated" in item else None, hashing)
+    indicated = list(schema.indicated or ())
+    if not _are_among(indicated, schema.n_given) or indicated != sorted(set(indicated)):
+        raise ValueError("coef_ does not match the indicators of missing numbers")
+    if encoding is not None and schema.n_given != encoding.starts[-1]:
+        raise ValueError("coef_ does not match the table's columns and levels")
+    return schema
+
+
+def _are_among(numbers: Iterable[Any], stop: int) -> bool:
+    return all(type(number) is int and 0 <= number < stop for number in numbers)

@@ -7,15 +7,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from typing import Any
 
 from fastlogit._frames import Encoding
 from fastlogit._frames.column import Column
-from fastlogit._inputs.schema import Schema
 from fastlogit._model import FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, NotSaved
-from fastlogit._saving.models import memory_from_state, memory_to_state
+from fastlogit._saving.memory import memory_from_state, memory_to_state
+from fastlogit._saving.models import schema_from_state, schema_to_state
 
 FIT = "_fit_in_format_1"  # the key of these fields in an estimator's state
 _STAND_INS = "_not_saved"
@@ -56,6 +55,7 @@ def model_to_state(model: FittedModel) -> dict[str, Any]:
         "one_versus_rest": model.one_versus_rest,
         "offset": model.has_offset,
         "online": model.memory and memory_to_state(model.memory, _as_it_is),
+        **schema_to_state(model.schema, _as_it_is),
     }
 
 
@@ -63,8 +63,11 @@ def model_from_state(state: dict[str, Any]) -> FittedModel:
     encoding = None
     if table := state["table"]:
         encoding = Encoding(table["names"], tuple(Column.from_state(each, _as_it_is) for each in table["columns"]))
-    memory = state["online"] and memory_from_state(state["online"], operator.getitem)
-    return FittedModel(Schema(state["n_columns"], encoding), state["one_versus_rest"], state["offset"], memory)
+    schema, memory = schema_from_state(state["n_columns"], encoding, state, _as_it_is), None
+    if online := state["online"]:
+        n_classes = len((online["seen"] or online.get("listed") or {}).get("class_weights", ()))
+        memory = memory_from_state(online, _as_it_is, schema.n_columns, n_classes if n_classes > 2 else 1)
+    return FittedModel(schema, state["one_versus_rest"], state["offset"], memory)
 
 
 def _as_it_is(value: Any) -> Any:

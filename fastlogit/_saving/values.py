@@ -19,6 +19,7 @@ from fastlogit._frames.levels import level_from_json, level_to_json
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._saving.container import MOST_ARRAY_BYTES, Reader, Writer, check_size, checked_shape, newer
 
+LEAST_THINNED = 1024  # items; a smaller array is always written whole
 _LEVEL_TYPES = (bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta)
 _LEVEL_TAGS = ("bytes", "decimal", "date", "datetime", "time", "microseconds")
 _CONTAINERS: dict[str, type] = {"tuple": tuple, "frozenset": frozenset}
@@ -79,6 +80,29 @@ def to_json(value: Any, writer: Writer) -> Any:
     return to_json(_plain_equal(value), writer)
 
 
+def is_mostly_zero(value: Any) -> bool:
+    """Whether it is an array of floats that `nonzeros_to_json` would make much smaller."""
+    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < LEAST_THINNED:
+        return False
+    return 4 * int(np.count_nonzero(value)) < value.size
+
+
+def nonzeros_to_json(array: np.ndarray, writer: Writer) -> dict[str, Any]:
+    positions = np.flatnonzero(array)
+    content = {"positions": writer.add(positions.astype(np.int64)), "values": writer.add(array.flat[positions])}
+    return {"nonzeros": {"shape": list(array.shape), **content}}
+
+
+def _from_nonzeros(content: dict[str, Any], reader: Reader) -> np.ndarray:
+    shape, positions = checked_shape(content["shape"]), reader.array(content["positions"])
+    reader.claim_zeros(8 * math.prod(shape))
+    array, values = np.zeros(shape), reader.array(content["values"])
+    if values.shape != positions.shape or values.dtype != np.float64 or positions.min(initial=0) < 0:
+        raise ValueError("an array's positions do not match its values")
+    array.put(positions, values)
+    return array
+
+
 def _portable(array: np.ndarray) -> np.ndarray:
     """A long double differs between machines."""
     narrow = array.astype(np.float64) if array.dtype == np.longdouble else array
@@ -110,6 +134,8 @@ def from_json(item: Any, reader: Reader) -> Any:
         return _FROM_VALUES[tag](from_json(content, reader))
     if tag == "array":
         return reader.array(content)
+    if tag == "nonzeros":
+        return _from_nonzeros(content, reader)
     if tag == "scalar":
         return reader.array(content).reshape(())[()]
     if tag == "items":

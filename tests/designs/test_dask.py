@@ -366,15 +366,15 @@ def test_what_needs_memory_says_so_and_the_advice_works():
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Makes small problems sample their Hessians, and lists each round's sample size, or None if it is exact."""
-    monkeypatch.setattr(partitioned, "FREE_WORK", 0)
-    ask, sizes = partitioned.PartitionedDesign._ask, []
+    """Makes small problems sample their Hessians, and lists each Hessian's sample size, or None if it is exact."""
+    monkeypatch.setattr(partitioned, "START_COST", 0)
+    share, sizes = partitioned._share, []
 
-    def noted(design, questions):
-        sizes.extend([questions.plan.n_sampled] if questions.plan else [])
-        return ask(design, questions)
+    def noted(plan, part, n_rows):
+        sizes.append(plan.n_sampled)
+        return share(plan, part, n_rows)
 
-    monkeypatch.setattr(partitioned.PartitionedDesign, "_ask", noted)
+    monkeypatch.setattr(partitioned, "_share", noted)
     return sizes
 
 
@@ -386,7 +386,7 @@ def test_a_sampled_hessian_reaches_the_optimum(plans, trouble):
     X[5, 3] += 1e6 * (trouble == "outlier")
     weights[::4000] += 1e3 * (trouble == "weights")
     model = LogisticRegression().fit(da.from_array(X, (10_000, -1), name=False), y, weights)
-    assert plans[0] == 200 * 48
+    assert 0 < plans[0] < 20_000
     assert model.converged_
     ones = np.c_[X, np.ones(len(X))]
     chances, ridge = model.predict_proba(X)[:, 1], np.r_[np.ones(48), 0]

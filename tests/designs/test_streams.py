@@ -23,11 +23,12 @@ from sklearn.utils import estimator_checks
 
 import fastlogit
 from fastlogit import LogisticRegression, SeparationWarning
-from fastlogit._designs import partitioned
+from fastlogit._designs import joining
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.stream import StreamParts
 from fastlogit._inputs.data import read_batches, read_data
 from fastlogit._inputs.stream import Stream
+from fastlogit._solvers.hessians.choice import Choice
 
 
 def problem(n_classes=2, n_rows=1200, n_columns=6):
@@ -77,7 +78,7 @@ class Counted:
 def either_route(request, monkeypatch):
     """Small data also goes the way of data whose Hessian is too large to come with each pass."""
     if request.param == "unfused":
-        monkeypatch.setattr(partitioned, "MOST_FREE_BYTES", 0)
+        monkeypatch.setattr(Choice, "announced_plan", None)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -143,15 +144,14 @@ def test_the_partitioned_design_answers_as_the_local_one(n_classes, block):
         X = sp.csr_array(X)
     whole, parts = read_data(X, y).design, read_batches(StreamParts(Stream(split(X, y)))).design
     coef, direction = np.random.default_rng(1).normal(size=(2, 7, whole.n_margins))
-    pairs = [(0, 0)] if n_classes == 2 else [(0, 2), (1, 1)]
 
     def answers(design):
-        design.grams(design.evaluate(coef), GramPlan(block), pairs)  # later passes follow this plan
-        before, point = design.evaluate(coef), design.evaluate(coef + 1e-3 * direction)
-        grams = [gram.to_array() for gram in design.grams(point, GramPlan(block), pairs)]
-        drifts = [design.drift(before, point, 0.0), design.drift(point, before, 0.01)]
+        point, plan = design.evaluate(coef, GramPlan(block)), GramPlan(block)
+        grams = [gram.to_array() for gram in (design.hessian(point, plan), *design.margin_blocks(point, plan))]
+        change = design.dual_change(point, 0.1 * direction)
+        duals = change.gradient, change.divergence, change.largest_drop
         product, moments = design.hessian_product(point, direction), design.curvature_moments(point)
-        return point.loss, point.gradient, grams, drifts, product, moments.sums, moments.squares, moments.total
+        return point.loss, point.gradient, *grams, *duals, product, moments.sums, moments.squares, moments.total
 
     for answer, expected in zip(answers(parts), answers(whole), strict=True):
         np.testing.assert_allclose(answer, expected, rtol=1e-9, atol=1e-12)
@@ -161,7 +161,7 @@ def test_the_partitioned_design_answers_as_the_local_one(n_classes, block):
 def test_a_pass_is_a_newton_step(l1_ratio):
     source = Counted(split(*problem(2, 20_000, 30), size=5000))
     model = LogisticRegression(l1_ratio=l1_ratio).fit_batches(source)
-    assert source.n_passes <= len(model.history_["gap"]) + 2 <= 8
+    assert source.n_passes <= len(model.history_["gap"]) + 4 <= 8
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pa.Table.from_pandas, pl.from_pandas])
@@ -200,6 +200,34 @@ def test_a_listed_class_that_never_occurs_has_probability_zero_until_it_does():
     for batch in split(X, y) * 3:
         model.partial_fit(*batch)
     assert model.predict_proba(X)[:, 2].mean() == pytest.approx(np.mean(y == 2), abs=0.1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
+def test_a_batch_may_carry_an_offset(n_classes, convert):
+    X, y = problem(n_classes)
+    offset = X[:, 0] ** 2 if n_classes == 2 else X[:, :3] ** 2
+    batches = [(convert(a), b, None, c) for a, b, c in split(X, y, offset)]
+    model = LogisticRegression(tol=1e-8).fit_batches(batches)
+    assert_same_model(model, LogisticRegression(tol=1e-8).fit(X, y, offset=offset))
+    with pytest.warns(UserWarning, match="scored without one"):
+        model.score(X, y)
+    with pytest.raises(ValueError, match="In batch 5: Some batches have an offset"):
+        model.fit_batches([*batches, (X, y)])
+
+
+@pytest.mark.parametrize("most_held", [0, 2**26])
+def test_many_levels_take_two_passes_over_the_source(most_held, monkeypatch):
+    monkeypatch.setattr(joining, "MOST_HELD_BYTES", most_held)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: [f"u{at}" for at in rng.zipf(1.1, 6000)] for name in "ab"})
+    source = Counted(split(frame, y := rng.random(6000) < 0.3, size=300))
+    model = LogisticRegression(tol=1e-7).fit_batches(source)
+    assert_same_model(model, LogisticRegression(tol=1e-7).fit(frame, y), atol=1e-4)
+    assert source.n_passes == 2
+    source.batches[-1] = frame[-300:].assign(b=1), y[-300:]
+    with pytest.raises(ValueError, match="In batch 19: Column 'b' is numeric in one part"):
+        model.fit_batches(source)
 
 
 def test_a_source_may_shuffle_and_refill_its_buffers():

@@ -351,7 +351,6 @@ def test_duplicates_of_a_boolean_matrix_count_once(layout):
     assert_allclose(margins, matrix.toarray() @ model.coef_[0] + model.intercept_)
 
 
-@pytest.mark.xfail(strict=True, reason="predict_few takes a boolean matrix's values for numbers")
 @pytest.mark.parametrize("kind", ["csr", "coo"])
 def test_duplicates_of_a_boolean_row_count_once(kind):
     model, row = fit_quietly(X, Y), sp.csr_array(([True, True], [2, 2], [0, 2]), (1, 6)).asformat(kind)

@@ -1,0 +1,132 @@
+"""The map from a frame's cells to a matrix's columns by a hash, which needs no vocabulary. See docs/tables.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from fastlogit import _native, _threads
+from fastlogit._errors import ParameterError
+from fastlogit._frames.column import changed_kind
+from fastlogit._frames.detect import open_frame
+from fastlogit._frames.encoding import check_no_nulls
+from fastlogit._frames.frame import Frame, Kind, Numbers
+from fastlogit._frames.levels import Level
+from fastlogit._frames.names import Names, check_unique, match_columns
+from fastlogit._types import Floats
+
+MOST_BITS = 28
+MISSING_TEXT = b"\xff"  # which no UTF-8 holds
+_THREADED_ROWS = 10_000
+
+Hashes = NDArray[np.uint32]
+
+
+@dataclass(frozen=True)
+class Hashing:
+    column_names: Names
+    is_numeric: tuple[bool | None, ...]  # None for a column that has shown no value, and so goes by its dtype
+    crosses: tuple[tuple[int, ...], ...]  # by position
+    bits: int
+
+    @classmethod
+    def learn(cls, frame: Any, bits: int, crosses: Sequence[Sequence[Any]] | None) -> Hashing:
+        source = open_frame(frame)
+        check_unique(source.names)
+        if unknown := [name for cross in crosses or () for name in cross if name not in source.names]:
+            raise ParameterError(f"crosses names {unknown[0]!r}, which is no column of X.")
+        positions = tuple(tuple(map(source.names.index, cross)) for cross in crosses or ())
+        return cls(source.names, tuple(_is_numeric(source, at) for at in range(len(source.names))), positions, bits)
+
+    def merged(self, other: Hashing) -> Hashing:
+        """The hashing of the concatenation of two parts."""
+        positions, kinds = match_columns(self.column_names, other.column_names, any_order=True), []
+        for name, own, at in zip(self.column_names, self.is_numeric, positions, strict=True):
+            if {own, other.is_numeric[at]} == {True, False}:
+                raise changed_kind(name)
+            kinds.append(other.is_numeric[at] if own is None else own)
+        return replace(self, is_numeric=tuple(kinds))
+
+    def encode(self, frame: Any, allows_missing: bool) -> sp.csr_array:
+        source, names = open_frame(frame), self.column_names
+        positions = match_columns(names, source.names, any_order=True)
+        kinds = zip(self.is_numeric, positions, strict=True)
+        numeric = [at for at, (kind, own) in enumerate(kinds) if (_is_numeric(source, own) if kind is None else kind)]
+        categorical = sorted(set(range(len(names))) - set(numeric))
+        seeds = [_native.hash_bytes(level_text(str(name))) for name in names]
+        hashes = np.empty((len(names) + len(self.crosses), source.n_rows), np.uint32)
+
+        numbers = np.empty((len(numeric), source.n_rows))
+        for at, out, values in zip(numeric, hashes, numbers, strict=False):
+            out[:], values[:] = seeds[at], source.numbers(positions[at]).values
+            if not np.isfinite(values).all():
+                missing = _missing_rows(names[at], values, allows_missing)
+                out[missing], values[missing] = _native.hash_bytes(MISSING_TEXT, seeds[at]), 1
+
+        cells = dict(zip(categorical, hashes[len(numeric) :], strict=False))
+        cells |= {at: np.empty_like(hashes[0]) for cross in self.crosses for at in cross if at not in cells}
+        _for_each(lambda at: _hash_cells(source, positions[at], seeds[at], cells[at]), list(cells), source.n_rows)
+        for cross, out in zip(self.crosses, hashes[len(names) :], strict=True):
+            _native.hash_cross([cells[at] for at in cross], out)
+        return _matrix(hashes, numbers, self.bits)
+
+
+def level_text(level: Level) -> bytes:
+    """What is hashed. Levels that are equal have one text, and so have 7 and "7"."""
+    if isinstance(level, str):
+        return level.encode(errors="surrogatepass")
+    if level is None or isinstance(level, bytes):
+        return MISSING_TEXT if level is None else level
+    if isinstance(level, date | time):
+        return level.isoformat().removesuffix("T00:00:00").encode()
+    number = level.total_seconds() if isinstance(level, timedelta) else level
+    is_whole = isinstance(number, int) or (Decimal(number).is_finite() and number == int(number))
+    return repr(int(number) if is_whole else float(number)).encode()
+
+
+def _is_numeric(frame: Frame, position: int) -> bool | None:
+    kind = frame.kind(position)
+    if kind is Kind.OTHER:
+        raise frame.unsupported(position)
+    return None if frame.is_blank(position) else kind is not Kind.CATEGORY
+
+
+def _missing_rows(name: Any, values: Floats, allows_missing: bool) -> NDArray[np.bool_]:
+    if (infinite := np.isinf(values)).any():
+        raise ValueError(f"Input X contains infinity in row {infinite.argmax()}, column {name!r}.")
+    if not allows_missing:
+        check_no_nulls(name, Numbers(values, has_nulls=True))
+    return np.isnan(values)
+
+
+def _hash_cells(frame: Frame, position: int, seed: int, out: Hashes) -> None:
+    if (text := frame.arrow_text(position)) is not None:
+        _native.hash_text(text, seed, _native.hash_bytes(MISSING_TEXT, seed), out)
+        return
+    codes, levels = frame.coded(position)
+    hashes = [_native.hash_bytes(level_text(level), seed) for level in [*levels, None]]
+    np.array(hashes, np.uint32).take(codes, out=out, mode="wrap")
+
+
+def _for_each(work: Callable[[int], None], columns: list[int], n_rows: int) -> None:
+    if n_rows >= _THREADED_ROWS and columns:
+        _threads.run(lambda part: work(columns[part]), len(columns))
+        return
+    for column in columns:
+        work(column)
+
+
+def _matrix(hashes: Hashes, numbers: Floats, bits: int) -> sp.csr_array:
+    index_type, n_rows = np.int32 if hashes.size < 2**31 else np.int64, hashes.shape[1]
+    values = np.empty(hashes.size, np.float64 if len(numbers) else np.float32)
+    indices, starts = np.empty(hashes.size, index_type), np.zeros(n_rows + 1, index_type)
+    if hashes.size:
+        _native.hashed_rows(hashes, numbers if len(numbers) else None, (1 << bits) - 1, values, indices, starts)
+    return sp.csr_array((values[: starts[-1]], indices[: starts[-1]], starts), (n_rows, 1 << bits))
