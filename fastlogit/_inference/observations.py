@@ -15,6 +15,7 @@ from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
+from fastlogit._losses import loss_for
 from fastlogit._types import Floats, Indices
 
 
@@ -67,7 +68,7 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     copies = vectors.as_weights(1.0 if sample_weight is None else sample_weight, n_rows) * (trials > 0)
     schema, storage = Schema.learn(X, copies > 0 if is_frame(X) else None)
     shares, failures, classes = successes / np.maximum(trials, 1), trials - successes, np.array([0, 1])
-    design = LocalDesign(storage, shares, 2, copies * trials, vectors.as_offset(offset, n_rows, 1))
+    design = LocalDesign(storage, shares, loss_for(2), copies * trials, vectors.as_offset(offset, n_rows, 1))
     check_weighted_classes(design, classes)
     suspicions.warn_of(suspicions.text_columns(X, schema))
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))

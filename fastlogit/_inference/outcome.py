@@ -83,4 +83,4 @@ def _keys(labels: Any) -> list[Any]:
 def _renumbered(order: Indices, part: LocalDesign) -> LocalDesign:
     # Of two classes, y may hold any share.
     y = 1 - part.y if len(order) == 2 else np.argsort(order).astype(float)[part.y.astype(np.intp)]
-    return LocalDesign(part.storage, y, part.n_classes, part.weights, part.offset)
+    return LocalDesign(part.storage, y, part.loss, part.weights, part.offset)
