@@ -1,0 +1,170 @@
+# Adds each of many columns in turn to a fit of two classes.
+
+ctypedef fused candidate:
+    signed char
+    float
+    double
+
+cpdef enum Finding:
+    ESTIMATED
+    UNDECIDED
+    NOT_FINITE
+    CONSTANT
+    ALIASED
+    SEPARATING
+
+cdef double LEAST_UNEXPLAINED = 1e-3  # of a column's squared length: with less, a difference of sums loses digits
+cdef double FIRST_REACH = 3  # of the margins: a longer first step may land where the loss is flat
+
+cdef enum:
+    GATHERED_COLUMNS = 8
+    GATHERED_ROWS = 64
+
+
+cdef class Scan(Refit):
+    """Without `refits`, it stops at the first step, which gives the score test.
+
+    For a robust error, each row has a cluster, and a factor for its weighted residual.
+    """
+
+    cdef const Index[::1] rows, clusters
+    cdef const double[::1] factors
+    cdef double[::1] cluster_sums
+    cdef double* gathered
+    cdef double* weighted
+    cdef double* known_residuals
+    cdef double* known_curvatures
+    cdef double least_share
+    cdef bint refits, has_intercept
+
+    def __init__(
+        self, columns, y, weights, margins, bint is_penalised, rows, bint refits, bint has_intercept,
+        double least_share, clusters=None, factors=None,
+    ):
+        """`rows` are the candidates' that are used. One is aliased with under `least_share` of its length left."""
+        Refit.__init__(self, columns, y, weights, margins, is_penalised)
+        self.rows, self.refits, self.has_intercept, self.least_share = rows, refits, has_intercept, least_share
+        self.clusters, self.factors = clusters, factors
+        self.cluster_sums = None if clusters is None else np.empty(clusters.max() + 1)
+        self.gathered = self.arena.doubles((GATHERED_COLUMNS + 3) * self.n_rows)
+        self.weighted = self.gathered + GATHERED_COLUMNS * self.n_rows
+        self.known_residuals, self.known_curvatures = self.weighted + self.n_rows, self.weighted + 2 * self.n_rows
+        self.size += 1
+        with nogil:
+            binomial_loss(self.margins, self.y, self.weights, self.n_rows, self.known_residuals, self.state)
+            self.set_curvatures(self.weights, 0, self.n_rows, self.known_curvatures)
+
+    cdef Finding standardise(self, double* column, double* scale) noexcept nogil:
+        """Bring it within [-1, 1], and see whether it is of use."""
+        cdef vd case_high = splat(-INFINITY), case_low = case_high, control_high = case_high, control_low = case_high
+        cdef vd nothing = splat(0), none = case_high, x, y
+        cdef Index i
+        for i in range(self.n_rows // VD):  # the lows are kept negated
+            x, y = load(column + i * VD), load(self.y + i * VD)
+            nothing += x - x
+            case_high = larger(case_high, if_less(splat(0), y, x, none))
+            case_low = larger(case_low, if_less(splat(0), y, -x, none))
+            control_high = larger(control_high, if_less(y, splat(1), x, none))
+            control_low = larger(control_low, if_less(y, splat(1), -x, none))
+        if lane_sum(nothing) != 0:
+            return NOT_FINITE
+        cdef double high = largest_lane(larger(case_high, control_high))
+        cdef double low = -largest_lane(larger(case_low, control_low))
+        cdef double centre = 0.5 * column[0] * self.has_intercept  # halves, so that no difference overflows
+        cdef double extent = max(0.5 * high - centre, centre - 0.5 * low)
+        if not extent > 1e-300:
+            return CONSTANT
+        scale[0] = 0.5 / extent
+        for i in range(self.n_rows // VD):
+            store(column + i * VD, (splat(0.5) * load(column + i * VD) - splat(centre)) * splat(1 / extent))
+        if self.is_penalised:
+            return ESTIMATED
+        if self.has_cut(largest_lane(control_high), -largest_lane(case_low)):
+            return SEPARATING
+        return SEPARATING if self.has_cut(largest_lane(case_high), -largest_lane(control_low)) else ESTIMATED
+
+    cdef inline bint has_cut(self, double below, double above) noexcept nogil:
+        return below <= above if self.has_intercept else below <= 0 <= above
+
+    cdef double unexplained(self, double* column) noexcept nogil:
+        """Its information given the other columns, or zero if it is aliased. Its fit by them is left in `coef`."""
+        cdef Index attempt, i, j, last = self.size - 1
+        cdef double whole, left, least = 0
+        for attempt in range(3):
+            for i in range(self.n_rows):
+                self.weighted[i] = self.known_curvatures[i] * column[i]
+            for j in range(last):
+                self.coef[j] = dot(self.lines[j], self.weighted, self.n_rows)
+            whole = dot(column, self.weighted, self.n_rows)
+            left = whole - dot(self.coef, self.coef, last)
+            if attempt == 0:
+                least = self.least_share * self.least_share * whole
+            if left > max(LEAST_UNEXPLAINED * whole, least):
+                return left
+            for j in range(last):
+                add_scaled(column, -self.coef[j], self.lines[j], self.n_rows)
+        return 0
+
+    cdef double robust_error(self) noexcept nogil:
+        """Of the last coefficient, at the point that was evaluated last."""
+        cdef Index i, count = self.cluster_sums.shape[0]
+        cdef double* sums = &self.cluster_sums[0]
+        clear(self.step, self.size)
+        self.step[self.size - 1] = 1
+        self.factor.solve_vector(self.step)
+        clear(self.weighted, self.n_rows)
+        self.add_margins(self.step, 0, self.n_rows, self.weighted)
+        clear(sums, count)
+        for i in range(self.n_rows):
+            sums[self.clusters[i]] += self.weighted[i] * self.residuals[i] * self.factors[i]
+        return sqrt(dot(sums, sums, count))
+
+    cdef int estimate(self, double* column, double* out) except -1 nogil:
+        """Returns the finding, and writes the coefficient, its error, and Firth's likelihood ratio statistic."""
+        cdef Index i, last = self.size - 1
+        cdef double scale = 1, left, unit, first_step, held = 0
+        cdef Finding finding = self.standardise(column, &scale)
+        if finding != ESTIMATED:
+            return finding
+        if not (left := self.unexplained(column)):
+            return ALIASED
+        unit = 1 / sqrt(left)
+        scale, first_step = scale * unit, -unit * dot(column, self.known_residuals, self.n_rows)
+        if not self.refits and self.clusters is None:
+            out[0], out[1] = scale * first_step, scale
+            return ESTIMATED
+        for i in range(self.n_rows):
+            column[i] *= unit
+        self.lines[last], self.extents[last] = column, largest_magnitude(column, self.n_rows)
+        self.coef[last] = 0
+        if self.refits and not self.is_penalised:
+            self.coef[last] = copysign(min(fabs(first_step), FIRST_REACH / self.extents[last]), first_step)
+        for i in range(last):
+            self.coef[i] *= -unit * self.coef[last]
+        if self.is_penalised:
+            if not self.minimise(last):
+                return UNDECIDED
+            held = self.value
+        if not (self.minimise(self.size) if self.refits else self.evaluate(self.coef) < INFINITY):
+            return UNDECIDED
+        out[0] = scale * (self.coef[last] if self.refits else first_step)
+        out[1] = scale * (self.last_error if self.clusters is None else self.robust_error())
+        out[2] = max(2 * (held - self.value), 0)
+        return ESTIMATED
+
+    def run(self, const candidate[:, :] block, double[:, ::1] out, signed char[::1] findings):
+        """Fill a row of `out` and an entry of `findings` for each column of `block`."""
+        cdef Index first = 0, count, start, i, k
+        cdef double* column
+        with nogil:
+            while first < block.shape[1]:
+                count, start = min(<Index>GATHERED_COLUMNS, block.shape[1] - first), 0
+                while start < self.n_rows:  # in tiles, which suit either order
+                    for k in range(count):
+                        column = self.gathered + k * self.n_rows
+                        for i in range(start, min(start + GATHERED_ROWS, self.n_rows)):
+                            column[i] = block[self.rows[i], first + k]
+                    start += GATHERED_ROWS
+                for k in range(count):
+                    findings[first + k] = self.estimate(self.gathered + k * self.n_rows, &out[first + k, 0])
+                first += count
