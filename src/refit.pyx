@@ -20,9 +20,10 @@ cdef void add_lines_gram(
     cdef vd weighted
     cdef const double* left[REFIT_TILE]
     cdef const double* right[REFIT_TILE]
-    cdef Index top, first, a, b, i
-    for top in range(0, size, REFIT_TILE):
-        for first in range(top, size, REFIT_TILE):
+    cdef Index down, across, top, first, a, b, i, n_tiles = (size + REFIT_TILE - 1) // REFIT_TILE
+    for down in range(n_tiles):
+        for across in range(down, n_tiles):
+            top, first = down * REFIT_TILE, across * REFIT_TILE
             for a in range(REFIT_TILE):
                 left[a], right[a] = lines[min(top + a, size - 1)] + start, lines[min(first + a, size - 1)] + start
                 for b in range(REFIT_TILE):

@@ -145,7 +145,9 @@ cdef class Scan(Refit):
             if not self.minimise(last):
                 return UNDECIDED
             held = self.value
-        if not (self.minimise(self.size) if self.refits else self.evaluate(self.coef) < INFINITY):
+        if not self.refits:
+            self.evaluate(self.coef)
+        elif not self.minimise(self.size):
             return UNDECIDED
         out[0] = scale * (self.coef[last] if self.refits else first_step)
         out[1] = scale * (self.last_error if self.clusters is None else self.robust_error())

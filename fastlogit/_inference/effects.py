@@ -17,7 +17,10 @@ from fastlogit._types import Floats
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Σ w ∂p[k] / ∂logit[l], and its derivative in the coefficients of logit m. The reference class is left out."""
+    """Σ w ∂p[k] / ∂logit[l], and its derivative in the coefficients of logit m.
+
+    A nominal model's reference class is left out.
+    """
 
     first: Floats  # k x l
     second: Floats  # k x l x m x (columns + 1)
@@ -32,11 +35,11 @@ class Sensitivity:
 
     def effects(self, layout: Layout, parameters: Floats, root: Floats) -> tuple[Floats, Floats]:
         """The mean of ∂p[k] / ∂x[j] and its standard error by the delta method, as classes x columns."""
-        n_logits = layout.n_logits
-        slopes = parameters[layout.slopes].reshape(n_logits, layout.n_columns)
-        slope_roots = root[layout.slopes].reshape(n_logits, layout.n_columns, root.shape[1])
+        n_logits, n_columns = layout.n_logits, layout.n_columns - layout.n_thresholds
+        slopes = parameters[layout.slopes].reshape(n_logits, n_columns)
+        slope_roots = root[layout.slopes].reshape(n_logits, n_columns, root.shape[1])
         first, second = self.first / self.weight, self.second[..., layout.rows] / self.weight
-        second = second.reshape(n_logits, n_logits, -1) @ root
+        second = second.reshape(*first.shape, -1) @ root
         if n_logits > 1:  # the probabilities add up to one
             first, second = (np.concatenate([-sums.sum(axis=0, keepdims=True), sums]) for sums in (first, second))
         errors = [

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
 from fastlogit._frames.detect import is_pandas
 from fastlogit._inference import formula, limits
+from fastlogit._inference.families import Family, Matched, Nominal, Ordered
 from fastlogit._inference.fitting import fit
-from fastlogit._inference.observations import read_observations
+from fastlogit._inference.formula import FormulaRows
+from fastlogit._inference.missing import complete_in_vectors, complete_rows, taken
+from fastlogit._inference.observations import Observations, read_observations, read_ordinal
 from fastlogit._inference.outcome import ClassOrder
 from fastlogit._inference.result import InferenceResult
+from fastlogit._inference.sample import Request
+from fastlogit._inference.sandwich import Covariance
+from fastlogit._inference.strata import Strata
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.data import Data
 from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_array
 
 COV_TYPES = ("model", "HC0", "HC1", "cluster")
+MISSING = ("error", "drop")
 
 
 def infer(
@@ -37,6 +47,9 @@ def infer(
     groups: Any = None,
     firth: bool = False,
     baseline: Any = None,
+    missing: str = "error",
+    ordinal: bool = False,
+    strata: Any = None,
 ) -> InferenceResult:
     """Fit a logistic regression without a penalty, with standard errors, intervals and tests.
 
@@ -47,7 +60,7 @@ def infer(
     y : array-like of shape (n_rows,) or (n_rows, 2), default=None
         Labels of 2 to 100 classes, or numbers of successes with `trials`, or two columns of successes and failures.
     data : table, default=None
-        The columns of a formula. `sample_weight`, `offset`, `trials` and `groups` may then be column names.
+        The columns of a formula. `sample_weight`, `offset`, `trials`, `groups` and `strata` may then be column names.
     sample_weight : array-like of shape (n_rows,), default=None
         Frequencies: a weight of 2 is the same as the row given twice.
     offset : array-like of shape (n_rows,), or (n_rows, n_classes) for more than two classes, default=None
@@ -66,12 +79,21 @@ def infer(
         and p-values then come from its profiles.
     baseline : label, default=None
         The outcome's reference class; by default, the first in sorted order.
+    missing : {"error", "drop"}, default="error"
+        With "drop", only the rows that lack no value are fitted.
+    ordinal : bool, default=False
+        Fit proportional odds, in the order that y declares or else the sorted one. A positive slope favours higher
+        classes, and the thresholds follow the slopes. `offset` has one value a row.
+    strata : array-like of shape (n_rows,), default=None
+        Each row's stratum or matched set, for the exact conditional likelihood, which has no intercept.
+        `sample_weight` then counts whole strata.
 
     Returns
     -------
     InferenceResult
         With `names`, `coef`, `std_err`, `z`, `p_value`, `cov`, measures of fit, and the methods `conf_int`,
-        `odds_ratios`, `marginal_effects`, `wald_tests`, `predict` and `to_frame`.
+        `odds_ratios`, `marginal_effects`, `wald_tests`, `term_tests`, `residuals`, `influence`, `bootstrap`, `scan`,
+        `predict` and `to_frame`.
 
     Warns
     -----
@@ -88,31 +110,88 @@ def infer(
     array([0.5, 4. ])
     """
     cov_type = _checked_options(cov_type, groups, fit_intercept, firth, reference)
-    if is_dask(X) and groups is not None:
-        raise ValueError("groups needs X in memory, since a cluster may span partitions. 'HC0' and 'HC1' work on Dask.")
-    given = {"sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups}
+    _check_family(ordinal, strata, firth, trials)
+    if not isinstance(missing, str) or missing not in MISSING:
+        raise ParameterError(f"missing must be one of {MISSING}; got {missing!r:.80}.")
+    if is_dask(X):
+        _check_for_dask(groups, strata, ordinal, missing)
+    given = {"sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups, "strata": strata}
     warn_of(reordered({"X": X, "data": data, "y": y, **given}))
-    columns, order = None, ClassOrder.declared_by(y)
+    formula_rows, complete, order = None, None, ClassOrder.declared_by(y)
     if isinstance(X, str):
         if y is not None or reference is not None or not fit_intercept:
             raise ValueError(
                 "A formula takes its table as data=, and stands for y, reference and fit_intercept: write "
                 "C(b, contr.treatment('level')) for a reference level, and 0 + for no intercept."
             )
-        X, y, order, columns = formula.read_formula(X, data, formula.callers_variables())
-        fit_intercept = bool(columns.ones)
-        given = {name: formula.column(data, name, v) if isinstance(v, str) else v for name, v in given.items()}
+        frame = formula.open_table(data)
+        given = {name: formula.column(frame, name, v) if isinstance(v, str) else v for name, v in given.items()}
+        complete = complete_in_vectors(given, frame.n_rows) if missing == "drop" else None
+        X, y, order, formula_rows, complete = formula.read_formula(X, data, formula.callers_variables(), complete)
+        fit_intercept = bool(formula_rows.columns.ones)
     elif data is not None:
         raise ValueError("data goes with a formula, as in infer('y ~ a + b', data=table).")
+    elif missing == "drop":
+        X, y, complete = complete_rows(X, y, given)
+    if complete is not None and complete.all():
+        complete = None
+    given = {name: taken(name, values, complete) for name, values in given.items()}
+    y, sample_weight, offset, trials, groups, strata = (_without_index(*each) for each in {"y": y, **given}.items())
 
-    y, sample_weight, offset, trials, groups = (_without_index(name, v) for name, v in {"y": y, **given}.items())
-    observations = read_observations(X, y, sample_weight, offset, trials, order.with_baseline(baseline))
-    schema, n_classes = observations.data.schema, len(observations.data.classes)
-    if schema.encoding is None and columns is None:
-        limits.check_size(schema.n_columns + fit_intercept, n_classes, {})  # before naming each of millions
-    terms = Terms.of_formula(columns) if columns else Terms.of_schema(schema, fit_intercept, reference or {})
-    limits.check_size(len(terms.names) + fit_intercept, n_classes, Counter(terms.owners))
-    return fit(observations, terms, bool(fit_intercept), cov_type, groups, bool(firth))
+    if ordinal and not fit_intercept:
+        raise ValueError("An ordinal model's thresholds are its intercepts, so it cannot go without them.")
+    order = order.with_baseline(baseline)
+    observations = (
+        read_ordinal(X, y, sample_weight, offset, order)
+        if ordinal
+        else read_observations(X, y, sample_weight, offset, trials, order)
+    )
+    terms = _terms(observations.data, formula_rows, bool(fit_intercept) or strata is not None, reference or {})
+    family, covariance = _family(observations, bool(fit_intercept), bool(ordinal), strata, cov_type, groups)
+    return fit(observations, Request(terms, family, covariance, bool(firth), complete, formula_rows))
+
+
+def _terms(data: Data, formula_rows: FormulaRows | None, has_intercept: bool, reference: Mapping[Any, Any]) -> Terms:
+    schema, n_classes, n_logits = data.schema, len(data.classes), max(data.design.n_margins - 1, 1)
+    if schema.encoding is None and formula_rows is None:
+        limits.check_size((schema.n_columns + has_intercept) * n_logits, n_classes, {})  # before naming millions
+    terms = (
+        Terms.of_formula(formula_rows.columns) if formula_rows else Terms.of_schema(schema, has_intercept, reference)
+    )
+    limits.check_size((len(terms.names) + has_intercept) * n_logits, n_classes, Counter(terms.owners))
+    return terms
+
+
+def _family(
+    observations: Observations, fit_intercept: bool, ordinal: bool, strata: Any, cov_type: str, groups: Any
+) -> tuple[Family, Covariance]:
+    design, covariance = observations.data.design, Covariance(cov_type, observations.count, observations.trials)
+    if groups is not None:
+        assert isinstance(design, LocalDesign)
+        covariance = covariance.clustered(groups, design)
+    if strata is None:
+        return Ordered() if ordinal else Nominal(fit_intercept), covariance
+    assert isinstance(design, LocalDesign)
+    strata = Strata.read(strata, design, observations.trials)
+    if covariance.clusters is not None:
+        strata.check_nested(covariance.clusters, design)
+    return Matched(strata), replace(covariance, n_units=float(strata.weights(design).sum()))
+
+
+def _check_family(ordinal: Any, strata: Any, firth: bool, trials: Any) -> None:
+    if not isinstance(ordinal, bool | np.bool_):
+        raise ParameterError(f"ordinal must be True or False; got {ordinal!r:.80}.")
+    if ordinal + (strata is not None) * 1 + firth > 1:
+        raise ParameterError("ordinal=True, strata and firth=True each have a likelihood of their own: choose one.")
+    if ordinal and trials is not None:
+        raise ParameterError("An ordinal outcome has no trials. Give each class's count as sample_weight.")
+
+
+def _check_for_dask(groups: Any, strata: Any, ordinal: bool, missing: str) -> None:
+    if groups is not None:
+        raise ValueError("groups needs X in memory, since a cluster may span partitions. 'HC0' and 'HC1' work on Dask.")
+    if strata is not None or ordinal or missing == "drop":
+        raise ValueError("strata, ordinal=True and missing='drop' need X in memory, not in a Dask collection.")
 
 
 def _without_index(name: str, values: Any) -> Any:

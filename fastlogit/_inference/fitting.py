@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -12,74 +11,70 @@ from sklearn.exceptions import ConvergenceWarning
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import NamingColumns, SeparationWarning
-from fastlogit._inference import aliasing, firth, likelihood, sandwich
-from fastlogit._inference.effects import Sensitivity
+from fastlogit._inference import firth, likelihood
+from fastlogit._inference.families import Matched, Nominal
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.model import Model
-from fastlogit._inference.observations import Observations, read_clusters
+from fastlogit._inference.observations import Observations
+from fastlogit._inference.profile import Profile
 from fastlogit._inference.result import InferenceResult, Likelihoods, listed
+from fastlogit._inference.sample import Request, Sample, private
 from fastlogit._inference.terms import Terms
-from fastlogit._solvers import solve
 from fastlogit._solvers.progress import Status
 
 
-def fit(
-    observations: Observations, terms: Terms, fit_intercept: bool, cov_type: str, groups: Any, use_firth: bool
-) -> InferenceResult:
-    design = observations.data.design
-    clusters, n_clusters = (
-        read_clusters(groups, design) if groups is not None and isinstance(design, LocalDesign) else (None, 0)
-    )
-    design = design.columns(terms.columns)
+def fit(observations: Observations, request: Request) -> InferenceResult:
+    terms, family, covariance = request.terms, request.family, request.covariance
+    given = observations.data.design.columns(terms.columns)
     with np.errstate(all="ignore"):
         with NamingColumns(lambda: terms.names):
-            design, kept, shift = aliasing.identified(design, fit_intercept)
-        names, layout = [terms.names[at] for at in kept], Layout(len(kept), design.n_margins, fit_intercept)
+            design, layout, kept, shift = family.problem(given)
+        names = [terms.names[at] for at in kept]
         if not layout.size:
-            raise ValueError("There is nothing to estimate: the model has no intercept and no column that is not zero.")
-        factor = _small_sample_factor(cov_type, observations.count, layout.size, n_clusters)
+            lack = "varies in a stratum with both classes" if isinstance(family, Matched) else "is not zero"
+            raise ValueError(f"There is nothing to estimate: the model has no intercept and no column that {lack}.")
+        factor = covariance.factor(layout.size)
         with NamingColumns(lambda: names):
-            estimate = (firth if use_firth else likelihood).maximise(design, layout)
+            estimate = (firth if request.is_penalised else likelihood).maximise(design, layout)
         separated = [names[at] for at in likelihood.separating_columns(design, layout, estimate)]
-        _warn_unless_converged(estimate.status, separated, terms)
+        _warn_unless_converged(estimate.status, separated, terms, isinstance(family, Nominal))
 
-        coef, root = layout.to_coef(estimate.parameters), estimate.inverse.root
-        if cov_type != "model":
-            root = sandwich.robust_root(design, layout, coef, estimate.inverse, observations.trials, clusters)
-            root *= np.sqrt(factor)
-        null_loss = solve.null_loss(design, fit_intercept)
+        root = covariance.unadjusted_root(design, layout, estimate)
+        root *= np.sqrt(factor)
+        null_loss = family.null_loss(given)
         lr_statistic, profiled = max(2 * (null_loss - estimate.loss), 0.0), None
-        if use_firth:
+        if request.is_penalised:
             lr_statistic, profiled = _profile(design, layout, estimate)
-        errors = {"model": "model-based", "cluster": f"cluster-robust ({n_clusters:,} groups)"}.get(cov_type, cov_type)
+        model = family.model(terms, kept, shift, layout, estimate.parameters, root, design.has_offset)
+        sample = Sample(private(given), request, layout.to_coef(estimate.parameters), estimate.loss)
+        counts = (
+            (0.0, 0.0) if isinstance(family, Matched) else (observations.saturated_loss, observations.log_orderings)
+        )
         return InferenceResult(
-            Model(terms, kept, shift, layout, estimate.parameters, root, design.has_offset),
+            model,
             observations.data.classes,
             observations.count,
-            Likelihoods(estimate.loss, null_loss, observations.saturated_loss, observations.log_orderings),
-            Sensitivity.of(design, coef),
+            Likelihoods(estimate.loss, null_loss, *counts),
+            model.sensitivity(design),
+            sample=sample,
             lr_statistic=lr_statistic,
             profiled=profiled,
             converged=estimate.status is Status.CONVERGED,
             separated=separated,
-            method=("Firth's penalised" if use_firth else "Maximum") + f" likelihood; {errors} standard errors",
+            method=f"{_likelihood_name(request, given)}; {covariance.description}",
         )
 
 
-def _small_sample_factor(cov_type: str, n_obs: float, size: int, n_clusters: int) -> float:
-    if cov_type in ("model", "HC0"):
-        return 1.0
-    if n_obs <= size:
-        raise ValueError(
-            f"cov_type={cov_type!r} needs more observations than coefficients, but there are {n_obs:g} and {size}. "
-            "Weights count as observations."
-        )
-    return (n_obs if cov_type == "HC1" else (n_obs - 1) * n_clusters / (n_clusters - 1)) / (n_obs - size)
+def _likelihood_name(request: Request, design: Design) -> str:
+    if not isinstance(request.family, Matched):
+        return "Firth's penalised likelihood" if request.is_penalised else "Maximum likelihood"
+    assert isinstance(design, LocalDesign)
+    weights, is_mixed = request.family.strata.weights(design), request.family.strata.are_mixed(design)
+    return f"Conditional likelihood of {weights.sum():,.10g} strata, {weights[is_mixed].sum():,.10g} with both classes"
 
 
 def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> tuple[float, Design | None]:
     """The penalised likelihood ratio against the null model, and the data for the result to profile."""
-    profile = firth.Profile(design, layout, estimate.parameters)
+    profile = Profile(firth.Penalised(design, layout), estimate.parameters)
     statistic = profile.statistic(np.eye(layout.size)[layout.slopes]) if layout.n_columns else 0.0
     if not firth.can_profile(design, layout):
         message = (
@@ -92,13 +87,14 @@ def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> t
     return statistic, copy.deepcopy(design) if isinstance(design, LocalDesign) else design
 
 
-def _warn_unless_converged(status: Status, separated: list[str], terms: Terms) -> None:
+def _warn_unless_converged(status: Status, separated: list[str], terms: Terms, offers_firth: bool) -> None:
     if status in (Status.SEPARATED, Status.QUASI_SEPARATED):
         kind, rows = ("Complete", "every row") if status is Status.SEPARATED else ("Quasi-complete", "some rows")
         message = (
             f"{kind} separation: the columns {listed(separated)} predict {rows} perfectly, so their estimates are "
-            "infinite, and the values and standard errors shown for them mean nothing. Use firth=True for finite ones."
+            "infinite, and the values and standard errors shown for them mean nothing."
         )
+        message += " Use firth=True for finite ones." * offers_firth
         if references := terms.references_behind(separated):
             message += f" As all other levels are affected, the cause may be the reference level {listed(references)}."
         warnings.warn(message, SeparationWarning, stacklevel=4)

@@ -7,20 +7,21 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastlogit._errors import warn
 from fastlogit._frames import is_frame
-from fastlogit._frames.detect import open_frame
+from fastlogit._frames.detect import is_pandas, open_frame
 from fastlogit._frames.frame import Frame, Kind
 from fastlogit._frames.numeric_text import numeric_text_warning
-from fastlogit._inference import limits
+from fastlogit._inference import limits, missing
 from fastlogit._inference.outcome import ClassOrder
 from fastlogit._inference.variables import mentioned_kinds, plain_table
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._types import Mask
 
 _CATEGORY_CALL = re.compile(r"C\(`?([^`,()]+)`?[,)]")
 _OPTIONS = {"output": "sparse", "na_action": "raise"}
@@ -50,6 +51,10 @@ class FormulaColumns:
     def ones(self) -> list[int]:
         return [at for term, columns in self.spec.term_indices.items() if term.degree == 0 for at in columns]
 
+    def marginal_terms(self) -> list[str]:
+        factors = {str(term): set(term.factors) for term in self.spec.terms if term.degree}
+        return [term for term, own in factors.items() if any(own < others for others in factors.values())]
+
     def matrix(self, data: Any, context: Mapping[str, Any]) -> Any:
         from fastlogit._inference.materializer import Materializer
 
@@ -57,8 +62,8 @@ class FormulaColumns:
             raise TypeError(f"The model has a formula, so X must be a table; got {type(data).__name__}.")
         table = plain_table(open_frame(data), self.kinds, self.no_rows)
         # Or a variable of the caller's with the same name would stand in.
-        if missing := (self.kinds.keys() & self.spec.variables_by_source.get("data", ())) - set(table.columns):
-            raise ValueError(f"X lacks the formula's columns {sorted(map(str, missing))!r:.200}.")
+        if absent := (self.kinds.keys() & self.spec.variables_by_source.get("data", ())) - set(table.columns):
+            raise ValueError(f"X lacks the formula's columns {sorted(map(str, absent))!r:.200}.")
         matrix = _compact(Materializer(table, context, self.spec).get_model_matrix(self.spec))
         self.warn_if_unstable()
         return matrix
@@ -72,19 +77,60 @@ class FormulaColumns:
             )
 
 
-def read_formula(text: str, data: Any, context: Mapping[str, Any]) -> tuple[Any, Any, ClassOrder, FormulaColumns]:
-    """X, y, the order of y's classes, and X's columns. y has two columns if the left side is `successes + failures`."""
+@dataclass(frozen=True)
+class FormulaRows:
+    """What a formula's right side read."""
+
+    columns: FormulaColumns
+    table: Any
+    context: dict[str, Any]
+
+    def variables(self) -> list[str]:
+        """Those of the table that can be altered, in the order of the terms."""
+        if self.columns.unstable:
+            raise ValueError(
+                f"The value of `{self.columns.unstable[0]}` in a row depends on the other rows, so it has no effect by "
+                "variable. Use a transform that remembers the fit's rows, such as center(x)."
+            )
+        read = [str(name) for names in self.columns.spec.term_variables.values() for name in sorted(names)]
+        # A column whose method is called is listed with it, as in age.clip.
+        names = dict.fromkeys(name if name in self.table else name.partition(".")[0] for name in read)
+        return [name for name in names if self.columns.kinds.get(name, Kind.OTHER) is not Kind.OTHER]
+
+    def levels(self, name: str) -> list[Any] | None:
+        """Those of a categorical variable that occur, the reference first."""
+        column = self.table[name].astype("category")
+        levels = list(column.cat.categories)
+        for factor, state in self.columns.spec.factor_contrasts.items():
+            if _column_of(factor, self.table) == name:
+                ordered = [level for level in state.levels if level in levels]
+                base = getattr(state.contrasts, "base", None)
+                return sorted(ordered, key=lambda level: level != base)
+        return levels if self.columns.kinds[name] is Kind.CATEGORY else None
+
+    def matrix_with(self, name: str, values: Any) -> Any:
+        table = self.table.copy(deep=False)
+        table[name] = values
+        return self.columns.matrix(table, self.context)
+
+
+class FormulaData(NamedTuple):
+    X: Any
+    y: Any  # with two columns if the left side is `successes + failures`
+    order: ClassOrder
+    rows: FormulaRows
+    complete: Mask | None
+
+
+def read_formula(text: str, data: Any, context: Mapping[str, Any], complete: Mask | None) -> FormulaData:
+    """Given the rows that are `complete` so far, it takes those in which the formula reads no missing value."""
     try:
         import formulaic
     except ImportError as error:
         raise ImportError("Formulas need formulaic: install fastlogit's `formula` extra.") from error
-    from fastlogit._inference.materializer import Materializer
+    from fastlogit._inference.materializer import Materializer, MissingValue
 
-    if is_dask(data):
-        raise TypeError("A formula needs its table in memory. With Dask, pass the columns as infer(X, y).")
-    if not is_frame(data):
-        raise TypeError(f"A formula needs data=, a pandas, polars or Arrow table; got {type(data).__name__}.")
-    frame = open_frame(data)
+    frame = open_table(data)
     formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": list(frame.names)})
     left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
     if not (isinstance(left, formulaic.SimpleFormula) and isinstance(right, formulaic.SimpleFormula) and len(left)):
@@ -98,13 +144,47 @@ def read_formula(text: str, data: Any, context: Mapping[str, Any]) -> tuple[Any,
     widths = {str(term): math.prod(_n_levels(factor, table, kinds) - 1 for factor in term.factors) for term in right}
     limits.check_size(sum(widths.values()), 2, widths)
 
-    y, order = _outcome(left, frame, table, context)
-    materializer = Materializer(table, context)
-    matrix = materializer.get_model_matrix(right, **_OPTIONS)
+    whole, all_variables = table, context
+    while True:  # only evaluation shows what a formula reads
+        if complete is not None and not complete.all():
+            missing.check_any(complete)
+            table, context = _complete_rows(whole, all_variables, complete)
+        try:
+            y, order = _outcome(left, frame, table, context, complete)
+            materializer = Materializer(table, context)
+            matrix = materializer.get_model_matrix(right, **_OPTIONS)
+            break
+        except MissingValue as error:
+            if complete is None:
+                raise
+            complete = complete.copy()
+            complete[complete] = ~error.rows
     unstable = tuple(each.expr for each in factors if materializer.depends_on_other_rows(each, matrix.model_spec))
     columns = FormulaColumns(matrix.model_spec, kinds, table[:0].reset_index(drop=True).copy(), unstable)
     columns.warn_if_unstable()
-    return _compact(matrix), y, order, columns
+    names = context.keys() & set(re.findall(r"\w+", _expressions(right)))
+    used = {name: context[name].copy() if _has_rows(context[name], len(table)) else context[name] for name in names}
+    return FormulaData(_compact(matrix), y, order, FormulaRows(columns, table, used), complete)
+
+
+def open_table(data: Any) -> Frame:
+    if is_dask(data):
+        raise TypeError("A formula needs its table in memory. With Dask, pass the columns as infer(X, y).")
+    if not is_frame(data):
+        raise TypeError(f"A formula needs data=, a pandas, polars or Arrow table; got {type(data).__name__}.")
+    return open_frame(data)
+
+
+def _has_rows(value: Any, n_rows: int) -> bool:
+    return (isinstance(value, np.ndarray) or is_pandas(value)) and value.shape[:1] == (n_rows,)
+
+
+def _complete_rows(table: Any, context: Mapping[str, Any], complete: Mask) -> tuple[Any, Mapping[str, Any]]:
+    """Of the table, without the levels that are lost, and of the caller's arrays."""
+    part = table[complete].copy()
+    for name in part.select_dtypes("category"):
+        part[name] = part[name].cat.remove_unused_categories()
+    return part, {name: value[complete] if _has_rows(value, len(table)) else value for name, value in context.items()}
 
 
 def callers_variables() -> Mapping[str, Any]:
@@ -113,8 +193,7 @@ def callers_variables() -> Mapping[str, Any]:
     return {**frame.f_globals, **frame.f_locals}
 
 
-def column(data: Any, argument: str, name: str) -> np.ndarray:
-    frame = open_frame(data)
+def column(frame: Frame, argument: str, name: str) -> np.ndarray:
     if name not in frame.names:
         raise ValueError(f"{argument}={name!r:.80} is not a column of data.")
     return frame.values(frame.names.index(name))
@@ -148,7 +227,9 @@ def _n_levels(factor: Any, table: Any, kinds: Mapping[str, Kind]) -> int:
     return table[name].nunique()
 
 
-def _outcome(left: Any, frame: Frame, table: Any, context: Mapping[str, Any]) -> tuple[Any, ClassOrder]:
+def _outcome(
+    left: Any, frame: Frame, table: Any, context: Mapping[str, Any], complete: Mask | None
+) -> tuple[Any, ClassOrder]:
     from formulaic.transforms import C
 
     from fastlogit._inference.materializer import Materializer
@@ -156,7 +237,11 @@ def _outcome(left: Any, frame: Frame, table: Any, context: Mapping[str, Any]) ->
     only = left[0].factors[0] if len(left) == 1 and len(left[0].factors) == 1 else None
     if only and (name := _column_of(only, table)) and (only.expr == name or "," not in only.expr):
         at = frame.names.index(name)
-        return frame.values(at), ClassOrder(declared=frame.declared_order(at))
+        order = ClassOrder(declared=frame.declared_order(at))
+        if complete is None:
+            return frame.values(at), order
+        Materializer(table, context).data_context[name]  # which looks for missing values
+        return frame.take(frame.column(at), np.flatnonzero(complete)), order
     calls = []
 
     def noted(labels: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,19 @@ from fastlogit._types import Floats, Indices
 
 @dataclass(frozen=True)
 class Layout:
-    """Parameters go class by class, each with its intercept first. The first class is the reference, and has none."""
+    """Parameters go class by class, each with its intercept first. The first class is the reference, and has none.
+
+    An ordinal model's thresholds are the last of its columns.
+    """
 
     n_columns: int
     n_margins: int
     fit_intercept: bool
+    n_thresholds: int = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("positions", None)  # 0.1.0 cached them in another order
 
     @property
     def n_logits(self) -> int:
@@ -39,8 +48,8 @@ class Layout:
 
     @property
     def slopes(self) -> Indices:
-        """The parameters that are not intercepts."""
-        return np.flatnonzero(np.tile(self.rows < self.n_columns, self.n_logits))
+        """The parameters that are not intercepts or thresholds."""
+        return np.flatnonzero(np.tile(self.rows < self.n_columns - self.n_thresholds, self.n_logits))
 
     def to_coef(self, parameters: Floats) -> Floats:
         coef = np.zeros((self.n_columns + 1) * self.n_margins)
@@ -63,5 +72,8 @@ class Layout:
         if shift is None:
             return values
         blocks = values.reshape(self.n_logits, len(self.rows), -1).copy()
-        blocks[:, 0] -= shift @ blocks[:, 1:]
+        if self.n_thresholds:
+            blocks[0, len(shift) :] += shift @ blocks[0, : len(shift)]
+        else:
+            blocks[:, 0] -= shift @ blocks[:, 1:]
         return blocks.reshape(values.shape)

@@ -5,8 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.design import Design
+from fastlogit._designs.ordinal import OrdinalDesign
+from fastlogit._designs.wrapped import WrappedDesign
+from fastlogit._errors import warn
 from fastlogit._inference.information import InformationNewton, Whitening, inverse_information
 from fastlogit._inference.layout import Layout
 from fastlogit._penalties.elastic_net import ElasticNet
@@ -35,10 +39,13 @@ class Estimate:
 def maximise(design: Design, layout: Layout) -> Estimate:
     penalty = ElasticNet.none(design.n_columns, layout.fit_intercept)
     is_cheap = costs.exact_hessian(design, design.n_columns) <= CHEAP_HESSIAN + design.reading_cost
-    solution = solve(design, penalty, Progress(TOL, wants_proof=is_cheap and bool(design.in_memory)))
-    objective, direction = Objective(design, penalty), InformationNewton(design, layout)
-    at = objective.at(layout.to_coef(layout.from_coef(solution.coef)), direction.plan)
-    if solution.ray is None:
+    objective, direction, solution = Objective(design, penalty), InformationNewton(design, layout), None
+    if isinstance(design, WrappedDesign):
+        at = objective.at(design.start())
+    else:
+        solution = solve(design, penalty, Progress(TOL, wants_proof=is_cheap and bool(design.in_memory)))
+        at = objective.at(layout.to_coef(layout.from_coef(solution.coef)), direction.plan)
+    if solution is None or solution.ray is None:
         rule = StoppingRule(objective, progress := Progress(TOL))
         rule.takes_last_step = True
         solution, at = minimise(objective, direction, at, progress, rule)
@@ -47,14 +54,30 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     return Estimate(layout.from_coef(at.coef), solution.loss, inverse, solution.status, solution.ray)
 
 
+def least_loss(design: Design, layout: Layout) -> float:
+    """Under separation, its limit."""
+    if not layout.size:
+        return design.evaluate(layout.to_coef(np.zeros(0))).loss
+    estimate = maximise(design, layout)
+    if estimate.status is not Status.CONVERGED and estimate.ray is None:
+        warn("The fit of a smaller model failed to converge, so its test is inexact.", ConvergenceWarning)
+    return estimate.loss
+
+
 def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> Indices:
     """The columns that carry the direction of escape, the strongest first."""
     if estimate.ray is None:
         return np.arange(0)
-    found = culprits(design, ElasticNet.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
+    # Thresholds separate the classes just if they separate the rows below each from those above.
+    searched, n_slopes = (
+        design.inner if isinstance(design, OrdinalDesign) else design,
+        layout.n_columns - layout.n_thresholds,
+    )
+    found = culprits(searched, ElasticNet.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
+    found = found[found < n_slopes]
     if estimate.status is Status.SEPARATED:
         return found
     # One ray may leave out a rare level that separates too, but its lost information gives it away.
     lengths, root = design.moments.spread if layout.fit_intercept else design.moments.squares, estimate.inverse.root
     variances = np.einsum("ij,ij->i", root, root)[layout.slopes].reshape(layout.n_logits, -1).max(axis=0)
-    return np.append(found, np.setdiff1d(np.flatnonzero(variances * lengths[:, 0] > LOST_INFORMATION), found))
+    return np.append(found, np.setdiff1d(np.flatnonzero(variances * lengths[:n_slopes, 0] > LOST_INFORMATION), found))

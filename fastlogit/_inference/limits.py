@@ -6,14 +6,13 @@ MOST_COEFFICIENTS = 8_000  # a covariance matrix of 512 MB, of which a fit holds
 MOST_CLASSES = 100
 
 
-def check_size(n_per_class: int, n_classes: int, widths: Mapping[str, int]) -> None:
+def check_size(size: int, n_classes: int, widths: Mapping[str, int]) -> None:
     """`widths` has the number of columns of any terms that may be to blame."""
     if n_classes > MOST_CLASSES:
         raise ValueError(
             f"y has {n_classes:,} classes, and infer's limit is {MOST_CLASSES}: the covariance has a block for each "
             "pair of them. Is y an identifier or a quantity? For counts of successes, pass trials."
         )
-    size = n_per_class * (n_classes - 1)
     if size > MOST_COEFFICIENTS:
         widest = max(widths, key=widths.__getitem__, default="")
         blame = f" The term {widest!r:.80} alone takes {widths[widest]:,} columns." if widths.get(widest, 0) > 1 else ""

@@ -12,12 +12,13 @@ from formulaic.errors import FactorEvaluationError
 from formulaic.materializers import PandasMaterializer
 
 from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._types import Mask
 
 MOST_PROBED_ROWS = 1000
 
 
-class _MissingValue(ValueError):
-    pass
+class MissingValue(ValueError):
+    rows: Mask
 
 
 class _Complete(Mapping[str, Any]):
@@ -30,10 +31,12 @@ class _Complete(Mapping[str, Any]):
         value = self.variables[name]
         if name not in self.checked and getattr(value, "shape", None) == (len(self.table),):
             if (missing := np.asarray(pd.isna(value))).any():
-                raise _MissingValue(
+                error = MissingValue(
                     f"`{name}` contains null values, the first in row {missing.argmax()}, and the formula reads it. "
-                    "Fill them in, or drop those rows."
+                    "Fill them in, or drop those rows, as infer does with missing='drop'."
                 )
+                error.rows = missing
+                raise error
             warn_of(reordered({"data": self.table, name: value}))
             self.checked.add(name)
         return value
@@ -66,8 +69,8 @@ class Materializer(PandasMaterializer):
         try:
             evaluated = super()._evaluate_factor(factor, spec, drop_rows)
         except FactorEvaluationError as error:
-            if isinstance(error.__cause__, _MissingValue):
-                raise ValueError(*error.__cause__.args) from None
+            if isinstance(error.__cause__, MissingValue):
+                raise error.__cause__ from None
             raise
         # formulaic only warns of these, and a filter that made an error of it would hold for every thread.
         if (levels := self.levels_of.get(factor.expr)) is not None:

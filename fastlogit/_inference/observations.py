@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
 from fastlogit._losses import loss_for
-from fastlogit._types import Floats, Indices
+from fastlogit._losses.ordinal import Ordinal
+from fastlogit._types import Floats, Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,7 @@ def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: A
         _check_in_memory(X)
         counted = _read_counts(X, y, sample_weight, offset, trials)
         return replace(counted, data=order.applied(counted.data))
-    data = order.applied(read_data(X, y, sample_weight, offset))
-    if not (present := data.design.class_totals > 0).all():
-        data = Data(data.design.classes(present), data.classes[present], data.schema)
+    data = _without_empty_classes(order.applied(read_data(X, y, sample_weight, offset)))
     return Observations(data, float(data.design.class_totals.sum()))
 
 
@@ -73,24 +73,48 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     suspicions.warn_of(suspicions.text_columns(X, schema))
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))
     saturated = -copies @ (xlogy(successes, shares) + xlogy(failures, 1 - shares))
-    return Observations(Data(design, classes, schema), float(copies.sum()), trials, float(orderings), float(saturated))
+    return Observations(
+        Data(design, classes, schema), float(copies.sum()), trials.copy(), float(orderings), float(saturated)
+    )
 
 
-def read_clusters(groups: Any, design: LocalDesign) -> tuple[Indices, int]:
-    """Each row's cluster number, and how many clusters have any weight."""
-    labels = vectors.as_array("groups", groups)
+def read_ordinal(X: Any, y: Any, sample_weight: Any, offset: Any, order: ClassOrder) -> Observations:
+    data = _without_empty_classes(order.applied_as_ranks(read_data(X, y, sample_weight)))
+    part = data.design
+    assert isinstance(part, LocalDesign)
+    offsets = vectors.as_offset(offset, part.n_rows, 1)
+    design = LocalDesign(part.storage, part.y, Ordinal(part.n_classes), part.weights, offsets)
+    return Observations(replace(data, design=design), float(design.class_totals.sum()))
+
+
+def _without_empty_classes(data: Data) -> Data:
+    if (present := data.design.class_totals > 0).all():
+        return data
+    totals = data.design.class_totals[present]
+    design = data.design.derived(partial(_with_classes, present), loss=loss_for(len(totals)), class_totals=totals)
+    return Data(design, data.classes[present], data.schema)
+
+
+def _with_classes(present: Mask, part: LocalDesign) -> LocalDesign:
+    y, loss = np.maximum(present.cumsum() - 1.0, 0)[part.y.astype(np.intp)], loss_for(int(present.sum()))
+    offset = None if part.offset is None else part.offset[present]
+    if offset is not None and loss.n_margins == 1:
+        offset = np.diff(offset, axis=0)
+    return LocalDesign(part.storage, y, loss, part.weights, offset)
+
+
+def read_labels(name: str, given: Any, n_rows: int) -> Indices:
+    """Each row's number among the distinct labels."""
+    labels = vectors.as_array(name, given)
     if labels.ndim != 1:
-        raise ValueError(f"groups must have one label for each row; got shape {labels.shape}.")
-    vectors.check_length("groups", len(labels), design.n_rows)
+        raise ValueError(f"{name} must have one label for each row; got shape {labels.shape}.")
+    vectors.check_length(name, len(labels), n_rows)
     if labels.dtype.kind == "O":
         numbers: dict[Any, int] = {}
-        clusters = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
-        missing = np.array([not vectors._is_label(label) for label in numbers])[clusters]
+        codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
+        missing = np.array([not vectors._is_label(label) for label in numbers])[codes]
     else:
-        clusters, missing = np.unique(labels, return_inverse=True)[1], labels != labels
-    if (missing := missing | np.ma.getmask(groups) if np.ma.isMaskedArray(groups) else missing).any():
-        raise ValueError(f"groups has a missing label in row {missing.argmax()}.")
-    count = int(np.count_nonzero(np.bincount(clusters, design.weights)))
-    if count < 2:
-        raise ValueError("A cluster-robust covariance needs at least 2 groups.")
-    return clusters, count
+        codes, missing = np.unique(labels, return_inverse=True)[1], labels != labels
+    if (missing := missing | np.ma.getmask(given) if np.ma.isMaskedArray(given) else missing).any():
+        raise ValueError(f"{name} has a missing label in row {missing.argmax()}.")
+    return codes

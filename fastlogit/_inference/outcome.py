@@ -56,6 +56,18 @@ class ClassOrder:
         design = data.design.derived(partial(_renumbered, order), class_totals=data.design.class_totals[order])
         return Data(design, data.classes[order], data.schema)
 
+    def applied_as_ranks(self, data: Data) -> Data:
+        """For an ordinal outcome, whose declared order counts."""
+        if self.baseline is not None:
+            raise ValueError("An ordinal outcome has no baseline. Declare its order, or use C(y, levels=[...]).")
+        levels = self.declared if self.levels is None else self.levels
+        if levels is None and isinstance(data.classes[0], str):
+            warn(
+                f"The outcome declares no order, so it is taken to be alphabetical: {_keys(data.classes)!r:.200}. Make "
+                "it a categorical with its levels in order, or write C(y, levels=[...]) in a formula."
+            )
+        return ClassOrder(levels).applied(data)
+
     def _warn_unless_sorted(self, classes: np.ndarray) -> None:
         if self.declared is None:
             return

@@ -15,7 +15,7 @@ class Report:
     """Named rows of numbers. Each column is an array attribute, and `report[heading]` too."""
 
     def __init__(
-        self, names: Sequence[str], columns: Mapping[str, np.ndarray], title: Sequence[str], notes: Sequence[str] = ()
+        self, names: Sequence[Any], columns: Mapping[str, np.ndarray], title: Sequence[str], notes: Sequence[str] = ()
     ) -> None:
         self.names, self._headings, self._title, self._notes = list(names), list(columns), title, notes
         vars(self).update(columns)
@@ -31,7 +31,7 @@ class Report:
 
     def _cells(self) -> list[list[str]]:
         def line(row: int) -> list[str]:
-            return [_printable(self.names[row]), *(_number(head, self[head][row]) for head in self._headings)]
+            return [_printable(str(self.names[row])), *(_number(head, self[head][row]) for head in self._headings)]
 
         lines = [["", *self._headings], *map(line, range(min(len(self.names), MOST_ROWS)))]
         if len(self.names) > MOST_ROWS:
@@ -66,7 +66,9 @@ def p_value_text(value: float) -> str:
     return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
 
 
-def _number(heading: str, value: float) -> str:
+def _number(heading: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if np.isnan(value):
         return "-"
     if heading == "p_value":

@@ -22,6 +22,11 @@ def weights_of(part: LocalDesign) -> Floats:
     return np.ones(part.n_rows) if part.weights is None else part.weights
 
 
+def copies_of(part: LocalDesign, trials: Floats | None) -> Floats:
+    """The weights as they were given, before the trials multiplied them."""
+    return weights_of(part) if trials is None else weights_of(part) / np.maximum(trials, 1)
+
+
 def predict(storage: Storage, coef: Floats, output: Output, offset: Floats | None = None) -> Floats:
     """As in `prediction`, whose kernel needs a column: a model with only intercepts gets an empty one."""
     if not storage.shape[1]:
@@ -44,15 +49,19 @@ def column_sums(part: LocalDesign, values: Floats) -> Floats:
     return part.transposed_product(np.ascontiguousarray(values))
 
 
+def blocks(storage: Storage, width: int) -> Iterator[tuple[slice, Any]]:
+    """Rows as arrays or sparse arrays, few enough to make `width` values from each."""
+    n_rows, step = storage.shape[0], max(1, BLOCK_ELEMENTS // width)
+    for start in range(0, n_rows, step):
+        block = storage if n_rows <= step else storage.rows(np.arange(start, min(start + step, n_rows)))
+        yield slice(start, start + step), block.to_array()
+
+
 def logit_covariances(storage: Storage, layout: Layout, root: Floats) -> Iterator[tuple[slice, Floats]]:
     """Blocks of rows, with each row's covariance matrix of its logits, if the parameters' is root @ root.T."""
-    n_rows, by_logit = storage.shape[0], root.reshape(layout.n_logits, len(layout.rows), -1)
-    step = max(1, BLOCK_ELEMENTS // (layout.n_logits * max(root.shape)))
-    for start in range(0, n_rows, step):
-        block: Any = (
-            storage if n_rows <= step else storage.rows(np.arange(start, min(start + step, n_rows)))
-        ).to_array()
-        spread = np.empty((block.shape[0], layout.n_logits, root.shape[1]))
+    by_logit = root.reshape(layout.n_logits, len(layout.rows), -1)
+    for block, array in blocks(storage, layout.n_logits * max(root.shape)):
+        spread = np.empty((array.shape[0], layout.n_logits, root.shape[1]))
         for logit, own in enumerate(by_logit):
-            spread[:, logit] = block @ own[1:] + own[0] if layout.fit_intercept else block @ own
-        yield slice(start, start + step), np.einsum("ikr,ilr->ikl", spread, spread)
+            spread[:, logit] = array @ own[1:] + own[0] if layout.fit_intercept else array @ own
+        yield block, np.einsum("ikr,ilr->ikl", spread, spread)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -13,25 +13,86 @@ from scipy.linalg import lapack
 from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.wrapped import Scores, WrappedDesign
 from fastlogit._inference import rows
-from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.likelihood import Estimate
+from fastlogit._inference.observations import read_labels
+from fastlogit._inputs.matrix import as_storage
 from fastlogit._solvers.costs import exact_plan
 from fastlogit._types import Floats, Indices
 
 
-def robust_root(
-    design: Design, layout: Layout, coef: Floats, inverse: Whitening, trials: Floats | None, clusters: Indices | None
-) -> Floats:
-    """A root of the sandwich, without a small-sample factor. `trials` and `clusters` need a design in memory."""
-    root, weak = inverse.root, inverse.weak
-    sums = design.total(_Meat(layout, coef, exact_plan(design), root[:, weak], trials, clusters))
-    meat = root.T @ sums[:, : layout.size] @ root
-    measured = root.T @ sums[:, layout.size :]
-    meat[:, weak], meat[weak] = measured, measured.T
-    # With few clusters the meat is singular, which a pivoted factor allows.
-    lower, pivots, rank, _ = lapack.dpstrf(meat, lower=True)
-    return root[:, pivots - 1] @ np.tril(lower)[:, : max(rank, 1)]
+@dataclass(frozen=True)
+class Covariance:
+    """The kind that was asked for. `trials` and `clusters` need a design in memory."""
+
+    kind: str
+    n_units: float  # the independent observations, if there are no clusters
+    trials: Floats | None = None
+    clusters: Indices | None = None
+    n_clusters: int = 0
+
+    def clustered(self, groups: Any, design: LocalDesign) -> Covariance:
+        clusters = read_labels("groups", groups, design.n_rows)
+        if (count := int(np.count_nonzero(np.bincount(clusters, design.weights)))) < 2:
+            raise ValueError("A cluster-robust covariance needs at least 2 groups.")
+        return replace(self, clusters=clusters, n_clusters=count)
+
+    @property
+    def is_robust(self) -> bool:
+        return self.kind != "model"
+
+    @property
+    def description(self) -> str:
+        names = {"model": "model-based", "cluster": f"cluster-robust ({self.n_clusters:,} groups)"}
+        return f"{names.get(self.kind, self.kind)} standard errors"
+
+    def factor(self, size: int) -> float:
+        """The correction for a small sample."""
+        count, n_clusters = self.n_units, self.n_clusters
+        if self.kind in ("model", "HC0"):
+            return 1.0
+        if count <= size:
+            raise ValueError(
+                f"cov_type={self.kind!r} needs more observations than coefficients, but there are {count:g} and "
+                f"{size}. Weights count as observations."
+            )
+        return (count if self.kind == "HC1" else (count - 1) * n_clusters / (n_clusters - 1)) / (count - size)
+
+    def by_row(self, design: LocalDesign) -> tuple[Indices, Floats]:
+        """Each row's cluster, and the factor that makes its weighted residual its part in that cluster's score."""
+        if self.clusters is not None:
+            return self.clusters, np.ones(design.n_rows)
+        copies = rows.copies_of(design, self.trials)
+        return np.arange(design.n_rows), 1 / np.sqrt(np.where(copies > 0, copies, 1))
+
+    def unadjusted_root(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
+        """A root of the covariance, without `factor`."""
+        coef, root, weak = layout.to_coef(estimate.parameters), estimate.inverse.root, estimate.inverse.weak
+        if not self.is_robust:
+            return root
+        if isinstance(design, WrappedDesign):
+            meat = self._whitened_meat(design.scores(coef), root)
+        else:
+            sums = design.total(_Meat(layout, coef, exact_plan(design), root[:, weak], self.trials, self.clusters))
+            meat = root.T @ sums[:, : layout.size] @ root
+            measured = root.T @ sums[:, layout.size :]
+            meat[:, weak], meat[weak] = measured, measured.T
+        # With few clusters the meat is singular, which a pivoted factor allows.
+        lower, pivots, rank, _ = lapack.dpstrf(meat, lower=True)
+        return root[:, pivots - 1] @ np.tril(lower)[:, : max(rank, 1)]
+
+    def _whitened_meat(self, scores: Scores, root: Floats) -> Floats:
+        if self.clusters is None:
+            adder = sp.diags_array(np.sqrt(scores.weights), format="csr")
+        else:
+            adder = sp.csr_array((scores.weights, (self.clusters[scores.rows], np.arange(len(scores.rows)))))
+        meat = np.zeros_like(root)
+        for _, sums in rows.blocks(as_storage(adder @ scores.gradients), len(root)):
+            whitened = sums @ root
+            meat += whitened.T @ whitened
+        return meat
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,10 @@ class Terms:
         columns = np.delete(np.arange(len(names)), out)
         return cls(source, columns, [names[at] for at in columns], [owners[at] for at in columns], references)
 
+    def marginal(self) -> list[str]:
+        """The terms that are part of an interaction."""
+        return self.source.marginal_terms() if isinstance(self.source, FormulaColumns) else []
+
     def references_behind(self, names: list[str]) -> list[str]:
         """The reference levels of the terms that have several columns, all of them among `names`."""
         given = set(names)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fastlogit._inference.result import INTERCEPT, InferenceResult
+from fastlogit._inference.result import InferenceResult
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
 from fastlogit.plot._models import coef_names, final_step
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def coefficients(model: Any, *, odds_ratios: bool = False, top: int | None = 30, ax: Axes | None = None) -> Axes:
-    """Draw a forest plot of the coefficients, without the intercept.
+    """Draw a forest plot of the coefficients, without the intercept or thresholds.
 
     Parameters
     ----------
@@ -73,11 +73,10 @@ def _estimates(model: Any) -> tuple[list[str], list[str], NDArray[np.float64], N
         coef = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
         return coef_names(model), list(map(str, final.classes_)), coef, None
     reference, *classes = map(str, model.classes)
-    coef, bounds = model.coef.reshape(len(classes), -1), model.conf_int().reshape(len(classes), -1, 2)
-    prefix = f"{classes[0]}: " if len(classes) > 1 else ""
-    names = [name.removeprefix(prefix) for name in model.names[: coef.shape[1]]]
-    first = int(names[0] == INTERCEPT)
-    return names[first:], [f"{label} against {reference}" for label in classes], coef[:, first:], bounds[:, first:]
+    layout, names = model._model.layout, model._model.terms.names
+    slopes = slice(int(layout.fit_intercept), layout.fit_intercept + len(names))
+    coef, bounds = model.coef.reshape(layout.n_logits, -1), model.conf_int().reshape(layout.n_logits, -1, 2)
+    return names, [f"{label} against {reference}" for label in classes], coef[:, slopes], bounds[:, slopes]
 
 
 def _plain_log_axis(ax: Axes) -> None:

@@ -1,0 +1,79 @@
+"""The kinds of model. Each turns the rows, with the columns of any terms, into a likelihood of full rank."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from fastlogit._designs.conditional import ConditionalDesign
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.ordinal import OrdinalDesign
+from fastlogit._inference import aliasing, likelihood
+from fastlogit._inference.conditional_model import ConditionalModel
+from fastlogit._inference.layout import Layout
+from fastlogit._inference.model import Model
+from fastlogit._inference.ordinal_model import OrdinalModel
+from fastlogit._inference.strata import Strata
+from fastlogit._solvers import solve
+from fastlogit._types import Floats, Indices
+
+
+class Problem(NamedTuple):
+    """The likelihood of X[:, kept] - shift."""
+
+    design: Design
+    layout: Layout
+    kept: Indices
+    shift: Floats | None
+
+
+class Family(ABC):
+    model: ClassVar[type[Model]]
+
+    @abstractmethod
+    def problem(self, design: Design) -> Problem: ...
+
+    def null_loss(self, design: Design) -> float:
+        return likelihood.least_loss(*self.problem(design.columns(np.arange(0)))[:2])
+
+
+@dataclass(frozen=True)
+class Nominal(Family):
+    """Binomial or multinomial."""
+
+    fit_intercept: bool
+    model = Model
+
+    def problem(self, design: Design) -> Problem:
+        design, kept, shift = aliasing.identified(design, self.fit_intercept)
+        return Problem(design, Layout(len(kept), design.n_margins, self.fit_intercept), kept, shift)
+
+    def null_loss(self, design: Design) -> float:
+        return solve.null_loss(design, self.fit_intercept)
+
+
+class Ordered(Family):
+    model = OrdinalModel
+
+    def problem(self, design: Design) -> Problem:
+        source, kept, shift = aliasing.identified(design, True)
+        assert isinstance(source, LocalDesign)
+        stacked = OrdinalDesign(source)
+        return Problem(stacked, Layout(stacked.n_columns, 1, False, source.n_classes - 1), kept, shift)
+
+
+@dataclass(frozen=True)
+class Matched(Family):
+    strata: Strata
+    model = ConditionalModel
+
+    def problem(self, design: Design) -> Problem:
+        assert isinstance(design, LocalDesign)
+        differences, loss, origins = self.strata.differences(design)
+        kept = aliasing.identified(differences, False)[1]
+        stratified = ConditionalDesign(differences.with_columns(kept), loss, origins)
+        return Problem(stratified, Layout(len(kept), 1, False), kept, None)

@@ -1,0 +1,84 @@
+"""The rows of a fit, which a result keeps for the methods that need them, and a pickle leaves behind."""
+
+from __future__ import annotations
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.local import LocalDesign
+from fastlogit._inference.families import Family, Problem
+from fastlogit._inference.formula import FormulaRows
+from fastlogit._inference.sandwich import Covariance
+from fastlogit._inference.terms import Terms
+from fastlogit._types import Floats, Indices, Mask
+
+MOST_COPIED = 1 << 22  # values of X: a larger copy would take much of a fit's time, and double its memory
+
+
+def is_copied(design: Design) -> bool:
+    return isinstance(design, LocalDesign) and design.n_entries <= MOST_COPIED
+
+
+def private(design: Design) -> Design:
+    return copy.deepcopy(design) if is_copied(design) else design
+
+
+@dataclass(frozen=True)
+class Request:
+    """infer's arguments beside the observations, once they are checked."""
+
+    terms: Terms
+    family: Family
+    covariance: Covariance
+    is_penalised: bool
+    complete: Mask | None  # of the rows as given, if any were dropped
+    formula_rows: FormulaRows | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    design: Design  # with all the terms' columns, the aliased ones too
+    request: Request
+    coef: Floats  # the estimate, and the loss there
+    loss: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: Any) -> Sample:
+        return self
+
+    @cached_property
+    def problem(self) -> Problem:
+        with np.errstate(all="ignore"):
+            return self.request.family.problem(self.design)
+
+    @property
+    def trials(self) -> Floats | None:
+        return self.request.covariance.trials
+
+    @property
+    def positions(self) -> Indices:
+        """Each row's place among those given."""
+        return np.arange(self.design.n_rows) if self.request.complete is None else np.flatnonzero(self.request.complete)
+
+    def in_memory(self, method: str) -> LocalDesign:
+        if not isinstance(self.design, LocalDesign):
+            raise ValueError(f"{method} needs a fit of data in memory, not of a Dask collection.")
+        return self.design
+
+    def check_unchanged(self, method: str) -> None:
+        """A large X is the caller's own. Any change that matters shows in the loss."""
+        if is_copied(self.design):
+            return
+        with np.errstate(all="ignore"):
+            design = self.request.family.problem(self.design).design
+            is_same = design.n_columns + 1 == len(self.coef)
+            if not (is_same and math.isclose(design.evaluate(self.coef).loss, self.loss, rel_tol=1e-11, abs_tol=1e-9)):
+                raise ValueError(f"{method} needs the rows of the fit, but they have changed since. Call infer again.")
