@@ -7,12 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import column_or_1d
 
-from fastlogit._inputs.suspicions import reordered, warn_of
-from fastlogit._inputs.vectors import as_array
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
-from fastlogit.plot._models import as_classifier
+from fastlogit.plot._models import as_classifier, class_matches
 from fastlogit.plot._typical import TypicalRows
 
 if TYPE_CHECKING:
@@ -166,13 +163,6 @@ def _rows_by_class(model: Any, X: Any, y: ArrayLike | None, n_rows: int) -> list
     """The rows to draw for each class: the same share of each, but enough of a rare one to see it."""
     if y is None:
         return []
-    warn_of(reordered({"X": X, "y": y}))
-    labels = column_or_1d(as_array("y", y))
-    if len(labels) != n_rows:
-        raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
-    matches = np.array([labels == label for label in model.classes_])
-    if not (known := matches.any(axis=0)).all():
-        raise ValueError(f"y has {labels[known.argmin()]!r:.80} in row {known.argmin()}, which is not a class.")
     random = np.random.default_rng(0)
-    members = [random.permutation(np.flatnonzero(match)) for match in matches]
+    members = [random.permutation(np.flatnonzero(match)) for match in class_matches(model, X, y, n_rows)]
     return [rows[: max(len(rows) * _MOST_POINTS // n_rows, _MOST_POINTS // 100)] for rows in members]

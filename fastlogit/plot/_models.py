@@ -5,26 +5,44 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fastlogit._inference.result import InferenceResult
+from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.vectors import as_array
+from fastlogit._types import Mask
 
 
 class _ResultAsClassifier:
     def __init__(self, result: InferenceResult) -> None:
         self.result, self.classes_ = result, result.classes
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        chances = self.result.predict(X).probability
+    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        chances = self.result.predict(X, offset).probability
         return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
 
 
 def as_classifier(model: Any) -> Any:
     if isinstance(model, InferenceResult):
+        if model._model.needs_strata:
+            raise ValueError("A conditional model has probabilities only within strata. plot.coefficients can draw it.")
         return _ResultAsClassifier(model)
     check_is_fitted(model)
     return model
+
+
+def class_matches(model: Any, X: Any, y: ArrayLike, n_rows: int) -> Mask:
+    """Classes x rows: whether y has that class."""
+    warn_of(reordered({"X": X, "y": y}))
+    labels = column_or_1d(as_array("y", y))
+    if len(labels) != n_rows:
+        raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")
+    matches = np.array([labels == label for label in model.classes_])
+    if not (known := matches.any(axis=0)).all():
+        raise ValueError(f"y has {labels[known.argmin()]!r:.80} in row {known.argmin()}, which is not a class.")
+    return matches
 
 
 def final_step(model: Any, attribute: str, expected: str) -> Any:

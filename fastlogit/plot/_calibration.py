@@ -1,0 +1,100 @@
+"""The plot of observed shares against predicted probabilities."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastlogit._inference.confidence import normal_quantiles
+from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.vectors import as_weights
+from fastlogit._types import Floats
+from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
+from fastlogit.plot._models import as_classifier, class_matches
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def calibration(
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    n_bins: int = 10,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the share of rows in a class against their mean predicted probability, with Wilson's 95% intervals.
+
+    A calibrated model lies on the diagonal. Of two classes only the second is drawn.
+
+    Parameters
+    ----------
+    model : fitted classifier, pipeline or result of `infer`
+    X : table, array or sparse matrix
+        Rows as `model` takes them, at best ones that it was not fitted to.
+    y : array-like
+        The rows' classes.
+    n_bins : int, default=10
+        The rows are grouped by quantiles of the probability. Equal probabilities share a bin, so there may be fewer.
+    sample_weight : array-like, default=None
+        Frequencies.
+    offset : array-like, default=None
+        For a model that was fitted with one.
+    ax : matplotlib.axes.Axes, default=None
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from fastlogit import LogisticRegression, plot
+    >>> X, y = [[1], [2], [3], [4]], [0, 1, 0, 1]
+    >>> ax = plot.calibration(LogisticRegression().fit(X, y), X, y, n_bins=2)
+    """
+    if not (isinstance(n_bins, int | np.integer) and n_bins >= 1):
+        raise ValueError(f"n_bins must be a positive integer, got {n_bins!r:.80}.")
+    if is_dask(X):
+        raise TypeError("A plot needs X in memory: pass a computed sample of the Dask collection.")
+    model = as_classifier(model)
+    proba = model.predict_proba(X) if offset is None else model.predict_proba(X, offset=offset)
+    matches = class_matches(model, X, y, len(proba))
+    weights = np.ones(len(proba)) if (given := as_weights(sample_weight, len(proba))) is None else given
+    if not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
+    shown = range(1 if len(matches) == 2 else 0, len(matches))
+
+    ax = axes_or_new(ax, 5.2, 4.8)
+    handles = []
+    for k in shown:
+        predicted, observed, counts = _binned(proba[:, k], matches[k], weights, n_bins)
+        handles += ax.plot(predicted, observed, "o-", color=f"C{k}", markersize=4, linewidth=1)
+        ax.vlines(predicted, *_wilson_limits(observed, counts), color=f"C{k}", alpha=0.5)
+    highest = min(1.05 * max(ax.dataLim.x1, ax.dataLim.y1), 1)  # a rare class would be lost in a corner
+    ax.plot([0, highest], [0, highest], color="gray", linestyle=":", linewidth=1, zorder=0)
+    if len(handles) > 1:
+        add_legend(ax, handles, list(map(str, model.classes_)))
+    ax.set_xlabel("predicted probability" + f" of {model.classes_[1]}" * (len(handles) == 1), **LITERAL)
+    ax.set_ylabel("observed share, with 95% interval")
+    return ax
+
+
+def _binned(chances: Floats, outcomes: np.ndarray, weights: Floats, n_bins: int) -> tuple[Floats, Floats, Floats]:
+    """The mean probability, the mean outcome and the weight of each bin that has any."""
+    distinct = np.unique(chances, return_inverse=True)[1]
+    totals = np.bincount(distinct, weights)
+    bins = np.unique(np.floor((totals.cumsum() - totals / 2) / totals.sum() * n_bins), return_inverse=True)[1][distinct]
+    counts, predicted, observed = (np.bincount(bins, weights * values) for values in (1, chances, outcomes))
+    used = counts > 0
+    return predicted[used] / counts[used], observed[used] / counts[used], counts[used]
+
+
+def _wilson_limits(shares: Floats, counts: Floats) -> Floats:
+    quantiles = normal_quantiles(0.95)[:, None]
+    added = quantiles**2 / counts
+    return (shares + added / 2 + quantiles * np.sqrt((shares * (1 - shares) + added / 4) / counts)) / (1 + added)
