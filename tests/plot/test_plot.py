@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import binomtest
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -257,3 +258,38 @@ def test_a_sparsified_model_has_a_forest_plot():
 def test_an_empty_history_is_refused():
     with pytest.raises(ValueError, match="history_ is empty"):
         plot.convergence(LogisticRegression().partial_fit(IRIS, SPECIES, [0, 1, 2]))
+
+
+def test_calibration_draws_each_bin_s_share_with_wilson_s_interval(ax):
+    model = LogisticRegression().fit(IRIS, VERSICOLOR)
+    plot.calibration(model, IRIS, VERSICOLOR, n_bins=3, ax=ax)
+    chances = model.predict_proba(IRIS)[:, 1]
+    bins = chances.argsort().reshape(3, 50)
+    hits = VERSICOLOR.to_numpy()[bins].sum(axis=1)
+    assert_allclose(ax.lines[0].get_data(), [chances[bins].mean(axis=1), hits / 50])
+    limits = [binomtest(count, 50).proportion_ci(method="wilson") for count in hits]
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 1], limits, atol=1e-12)
+
+
+def test_a_saturated_model_is_calibrated_in_each_class(ax):
+    X, y, counts = np.repeat([[0], [1]], 3, axis=0), ["$a", "b", "c"] * 2, [5, 3, 2, 1, 4, 9]
+    plot.calibration(infer(X, y, sample_weight=counts), X, y, sample_weight=counts, ax=ax)
+    assert legend_of(ax) == ["$a", "b", "c"]
+    assert_allclose([line.get_xdata() for line in ax.lines[:3]], [line.get_ydata() for line in ax.lines[:3]])
+    with pytest.raises(ValueError, match="n_bins"):
+        plot.calibration(infer(X, y), X, y, n_bins=0)
+
+
+def test_ordinal_and_conditional_results(ax):
+    sepals = IRIS.iloc[:, :2]
+    ordinal, matched = infer(sepals, SPECIES, ordinal=True), infer(sepals, VIRGINICA, strata=np.arange(150) % 25)
+    for result in ordinal, matched:
+        ax.clear()
+        plot.coefficients(result, ax=ax)
+        assert rows_of(ax) == list(sepals)
+        assert_allclose(ax.lines[0].get_xdata(), result.coef[:2])
+    ax.clear()
+    plot.probability_curve(ordinal, sepals, SPECIES, ax=ax)
+    assert_allclose(sum(line.get_ydata() for line in ax.lines[:3]), 1)
+    with pytest.raises(ValueError, match="only within strata"):
+        plot.probability_curve(matched, sepals)

@@ -1,0 +1,120 @@
+"""A scan gives what a loop of fits would."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+
+from fastlogit import SeparationWarning, _threads, infer
+from fastlogit._inference import scan
+
+pytestmark = pytest.mark.filterwarnings("error")
+rng = np.random.default_rng(0)
+X, G = rng.normal(size=(301, 3)), rng.binomial(2, rng.uniform(0.05, 0.5, 75), (301, 75)).astype(np.int8)
+y = rng.random(301) < expit(X[:, 0] + 2 * G[:, 0] - 1)
+WEIGHTS, TRIALS = rng.integers(0, 4, 301), rng.integers(1, 4, 301)
+
+
+def looped(columns, X=X, y=y, **options):
+    fits = [infer(np.c_[X, column], y, **options) for column in columns.T]
+    return np.array([[fit.coef[-1], fit.std_err[-1], fit.p_value[-1]] for fit in fits])
+
+
+def figures(found):
+    return np.c_[found.coef, found.std_err, found.p_value]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"sample_weight": WEIGHTS, "offset": X[:, 1] ** 2, "cov_type": "HC1"},
+        {"fit_intercept": False, "groups": np.arange(301) // 4},
+        {"y": y * TRIALS // 2, "trials": TRIALS, "sample_weight": WEIGHTS, "cov_type": "HC0"},
+    ],
+)
+def test_wald_tests(options, monkeypatch):
+    monkeypatch.delattr(scan._Scanner, "_fit_in_general")  # ordinary columns must not need it
+    columns = np.c_[G[:, :2], 1e-20 * G[:, 2], X[:, 0] + 1e-5 * G[:, 3]]
+    found = infer(X, **{"y": y} | options).scan(columns)
+    assert_allclose(figures(found), looped(columns, **options), rtol=2e-5)
+
+
+def test_score_tests_are_statsmodels():
+    base = sm.GLM(y, sm.add_constant(X), sm.families.Binomial()).fit(tol=1e-13)
+    expected = [base.score_test(exog_extra=column[:, None].astype(float))[1].item() for column in G.T[:5]]
+    assert_allclose(infer(X, y).scan(G[:, :5] + 1.7e9, "score").p_value, expected, rtol=1e-7)
+
+    ones, weights = sm.add_constant(X), base.mu * (1 - base.mu)
+    left = G - ones @ np.linalg.solve(ones.T * weights @ ones, ones.T * weights @ G)
+    scores = left * base.resid_response[:, None]
+    assert_allclose(infer(X, y, cov_type="HC0").scan(G, "score").z, scores.sum(axis=0) / np.linalg.norm(scores, axis=0))
+
+
+def test_firth_s_tests_are_finite_under_separation():
+    columns = np.c_[G[:, :2], y & (np.arange(301) < 9)]
+    expected = looped(columns, firth=True)
+    assert_allclose(figures(infer(X, y).scan(columns, "firth")), expected, rtol=1e-5)
+    with pytest.warns(SeparationWarning):
+        separated = infer(np.c_[X, columns[:, 2]], y)
+    assert_allclose(
+        figures(separated.scan(G[:, :1], "firth")), looped(G[:, :1], np.c_[X, columns[:, 2]], firth=True), rtol=1e-5
+    )
+    with pytest.raises(ValueError, match="use test='firth'"):
+        separated.scan(G)
+
+
+def test_a_column_without_an_estimate_gets_a_reason_and_spares_the_rest():
+    outlier = np.where(np.arange(301) == y.argmax(), 1e9, G[:, 0])
+    columns = np.c_[G[:, 0], 0 * y + 7, 2 * X[:, 1] - 3, y & (X[:, 2] > 1), y + 5 * X[:, 1], outlier]
+    found = infer(X, y).scan(columns)
+    assert found.reason.tolist() == ["", "constant", "aliased", "separating", "separating", ""]
+    assert np.isnan(figures(found)[1:5]).all()
+    assert_allclose(figures(found)[[0, 5]], looped(columns[:, [0, 5]]), rtol=1e-5)
+    assert "Not estimated: 1 constant, 1 aliased, 2 separating" in repr(found)
+    assert infer(X, y).scan(columns[:, :4], "score").reason.tolist() == found.reason[:4].tolist()
+
+
+def test_any_form_and_thread_count_gives_the_same_bits(tmp_path, capsys):
+    result = infer(X, y)
+    with _threads.using(1):
+        expected = figures(result.scan(G))
+    np.save(tmp_path / "G.npy", G)
+    forms = [np.load(tmp_path / "G.npy", mmap_mode="r"), np.asfortranarray(G, np.float32), G.astype(">i8"), G.tolist()]
+    for form in [*forms, sp.csr_matrix(G), sp.coo_array(G), G[::-1].copy()[::-1], pd.DataFrame(G).add_prefix("g")]:
+        assert_array_equal(figures(found := result.scan(form)), expected)
+    assert found.to_frame().index[1] == "g1"
+    assert not capsys.readouterr().err
+    assert len(result.scan(G[:, :0]).coef) == 0
+    result.scan(G, verbose=True)
+    assert "75/75" in capsys.readouterr().err
+
+
+def test_dropped_rows_are_dropped_from_the_candidates():
+    holed, columns = np.where(np.arange(301)[:, None] == 4, np.nan, [X, G[:, :3]])
+    result, expected = infer(holed, y, missing="drop"), infer(np.delete(X, 4, 0), np.delete(y, 4))
+    for given in columns, np.delete(columns, 4, 0):
+        assert_array_equal(result.scan(given).coef, expected.scan(np.delete(columns, 4, 0)).coef)
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({}, (pd.DataFrame(G).astype("Int8").add_prefix("g").mask(G == 2),), r"missing value in row \d+, column 'g"),
+        ({}, (np.ma.masked_equal(G[:, :1], 1),), "missing value in row .*'x0'"),
+        ({}, (sp.csc_array(np.c_[X, np.full(301, np.inf)]),), "infinity in row 0, column 'x3'"),
+        ({}, (G[1:],), "301 rows, but candidates has 300"),
+        ({}, (G[:, 0],), "must be a matrix"),
+        ({}, (pd.DataFrame({"arm": ["a"] * 301}),), "'arm' must hold numbers"),
+        ({}, (G, "lr"), "test must be"),
+        ({"cov_type": "HC0"}, (G, "firth"), "no robust form"),
+        ({"ordinal": True}, (G,), "two classes"),
+        ({"y": G[:, 0]}, (G,), "two classes"),
+    ],
+)
+def test_bad_arguments(options, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        infer(X, **{"y": y} | options).scan(*arguments)
