@@ -92,13 +92,18 @@ class Formula:
 
 def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
     """Raises ValueError if the model cannot be exported."""
+    if model.schema.hashing is not None:
+        raise ValueError(
+            "A model with hash_bits cannot be exported: it keeps no levels, only their hashes, which neither SQL nor "
+            "ONNX can compute. Fit it without hash_bits."
+        )
     rows, intercept = model.coef_rows()
     if len(model.classes) != max(len(rows), 2) or len(rows) == 2:
         raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes)} classes.")
     if not (np.isfinite(rows).all() and np.isfinite(intercept).all()):
         raise ValueError("The coefficients contain NaN or infinity.")
     encoding = model.schema.encoding
-    own_names = tuple(range(rows.shape[1])) if encoding is None else encoding.column_names
+    own_names = tuple(range(model.schema.n_given)) if encoding is None else encoding.column_names
     levels: Sequence[Any] = (None,) * len(own_names) if encoding is None else encoding.levels
     if plan is None:
         plan = Plan(own_names if all_strings(own_names) else tuple(range(len(own_names))), {}, {}, [], False)
@@ -118,17 +123,26 @@ def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
         for factor in lookup.factors:
             if isinstance(factor, Levels):
                 _check_levels(names[factor.column], list(factor.code_of))
+    refuses_unseen = model.parameters.get("handle_unknown") == "error"
+    if_missing = {}
+    if (indicated := model.schema.indicated) is not None:
+        indicators, nothing = dict(zip(indicated, rows.T[model.schema.n_given :], strict=True)), np.zeros(len(rows))
+        if_missing = {
+            at: indicators.get(slope, nothing)
+            for at, slope in zip(numeric, slopes, strict=True)
+            if slope in indicators or not refuses_unseen
+        }
     if model.has_offset:
         warn("The model was fitted with an offset, but its export takes none: it predicts as with an offset of 0.")
     return Formula(
         names,
         all_strings(plan.names),
         intercept,
-        Slopes(numeric, rows.T[slopes], {}),
+        Slopes(numeric, rows.T[slopes], if_missing),
         lookups,
         model.classes.tolist(),
         model.one_versus_rest,
-        model.parameters.get("handle_unknown") == "error",
+        refuses_unseen,
     )
 
 

@@ -35,13 +35,18 @@ def write_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
 
 
 def _count_constants(formula: Formula) -> int:
-    count = 1 + int(formula.slopes.values.any(axis=1).sum()) + len(formula.slopes.if_missing)
+    count = 1 + int(formula.slopes.values.any(axis=1).sum()) + len(_indicated(formula))
     for lookup in formula.lookups:
         for depth, factor in enumerate(lookup.factors):
             members = factor.members if isinstance(factor, Levels) else {}
             branches = {cell[: depth + 1] for cell in lookup.cells}
             count += sum(len(members[branch[-1]]) if branch[-1] in members else 1 for branch in branches)
     return count
+
+
+def _indicated(formula: Formula) -> list[int]:
+    """The columns in which a missing number adds something."""
+    return [at for at, values in formula.slopes.if_missing.items() if values.any()]
 
 
 class _Writer:
@@ -52,17 +57,18 @@ class _Writer:
         slopes = formula.slopes
         self.sloped = [slopes.columns[at] for at in np.flatnonzero(slopes.values.any(axis=1)).tolist()]
         factors = [factor for lookup in formula.lookups for factor in lookup.factors]
-        used = {*self.sloped, *slopes.if_missing, *(factor.column for factor in factors)}
+        used = {*self.sloped, *_indicated(formula), *(factor.column for factor in factors)}
         syntax.check_names([formula.names[at] for at in sorted(used)])
 
     def finish(self, result: Node) -> str:
         """NULL for a row that the model would refuse. LEAST and GREATEST would pass over a NULL margin."""
         formula = self.formula
-        checks: list[Node] = [
-            exp.LTE(this=exp.Abs(this=self.double(at)), expression=number(_LARGEST_NUMBER))
-            for at in self.sloped
-            if at not in formula.slopes.if_missing
-        ]
+        checks: list[Node] = []
+        for at in self.sloped:
+            size: Node = exp.Abs(this=self.double(at))
+            if at in formula.slopes.if_missing:
+                size = case([(self.is_number(at), size)], number(0))
+            checks.append(exp.LTE(this=size, expression=number(_LARGEST_NUMBER)))
         for lookup in formula.lookups if formula.refuses_unseen else ():
             is_known = self.look_up(lookup.factors, dict.fromkeys(lookup.cells, 1.0), 0.0)
             checks.append(exp.EQ(this=is_known, expression=number(1)))
@@ -94,11 +100,12 @@ class _Writer:
         formula, slopes = self.formula, self.formula.slopes
         terms = [number(formula.intercept @ weights)]
         for at, slope in zip(slopes.columns, (slopes.values @ weights).tolist(), strict=True):
-            if at in slopes.if_missing:
+            if_missing = slopes.if_missing[at] @ weights if at in slopes.if_missing else None
+            if slope or if_missing:
                 product = exp.Mul(this=number(slope), expression=self.double(at))
-                terms.append(case([(self.is_number(at), product)], number(slopes.if_missing[at] @ weights)))
-            elif slope:
-                terms.append(exp.Mul(this=number(slope), expression=self.double(at)))
+                terms.append(
+                    product if if_missing is None else case([(self.is_number(at), product)], number(if_missing))
+                )
         for lookup in formula.lookups:
             values = dict(zip(lookup.cells, (lookup.values @ weights).tolist(), strict=True))
             terms.append(self.look_up(lookup.factors, values, 0.0))

@@ -127,6 +127,22 @@ def test_tables(n_classes, parameters):
     check(LogisticRegression(**parameters).fit(frame, y), later(frame))
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_missing_numbers_with_and_without_an_indicator(n_classes):
+    frame, y = table(n_classes)
+    frame = frame.iloc[:, ::-1].assign(whole=np.arange(400.0) % 7)  # so that levels come before the indicated column
+    frame.loc[::5, "x"] = np.nan
+    rows = later(frame)
+    rows.loc[::3, "whole"] = np.nan
+    model = LogisticRegression(handle_missing="indicator")
+    check(model.fit(frame, y), rows)
+    check(make_pipeline(Discretizer({1: 2}), model).fit(frame, y), rows)
+    check(model.fit(frame[["whole", "x"]].to_numpy(), y), X := rows[["whole", "x"]].to_numpy())
+    model.set_params(handle_unknown="error")
+    for run in in_sqlite, in_duckdb, in_onnx:
+        assert_array_equal(np.isnan(run(model, X)[:, -1]), np.isnan(X[:, 0]))
+
+
 @pytest.mark.parametrize(("n_classes", "strategy"), [(3, "quantile"), (2, "optimal")])
 def test_bins_codes_and_crosses(n_classes, strategy):
     frame, y = table(n_classes)
@@ -218,6 +234,7 @@ def fitted(**columns):
         (lambda: to_onnx(make_pipeline(Discretizer(), fitted(a=[0, 1]))), NotFittedError, "not fitted"),
         (lambda: to_sql(make_pipeline(StandardScaler(), fitted(a=[0, 1]))), TypeError, "StandardScaler, then"),
         (lambda: to_sql(make_pipeline(Discretizer().fit([[0]]), fitted(x0=[0, 1]))), ValueError, "not fitted on the"),
+        (lambda: LogisticRegression(hash_bits=8).fit(*table()).to_sql(), ValueError, "hash_bits cannot be exported"),
         (lambda: fitted(a=[0, 1]).to_sql("sequel"), ValueError, "sequel"),
         (lambda: fitted(a=[0, 1], A=[1, 0]).to_sql(), ValueError, "'a' and 'A' have one name"),
         (lambda: fitted(**{"${a}": [0, 1]}).to_sql("spark"), ValueError, "cannot be written"),

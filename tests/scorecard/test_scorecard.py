@@ -206,6 +206,7 @@ def test_a_damaged_file_is_refused(card, damage, tmp_path):
         ({"discretizer": "optimal"}, X, "discretizer must"),
         ({"estimator": linear_model.LogisticRegression()}, X, "estimator must"),
         ({"estimator": LogisticRegression(upper_bounds=1)}, X, "upper_bounds"),
+        ({"estimator": LogisticRegression(hash_bits=8)}, X, "hash_bits"),
         ({"discretizer": Discretizer({"age": 3})}, X, "'late' needs bins"),
         ({}, X.assign(day=pd.Timestamp(2020, 1, 1)), "'day' has dtype"),
         ({}, X[:5], "inconsistent numbers"),
