@@ -331,3 +331,42 @@ cdef class Schedule:
                 rate, forgotten = 1 / (stiffness + ridge), max(curvature - stiffness, 0.0) / (curvature + ridge) / age
             steps[0, j], steps[1, j] = rate, rate * ridge * forgotten / visits
             steps[2, j] = rate * self.terms[j, LASSO] / (visits * (1 + inherited))
+
+
+def ascend_rows(
+    Matrix matrix, const Index[::1] order, const double[::1] y, const double[::1] weights, const double[::1] offset,
+    double[::1] residuals, double[:, ::1] table,
+):
+    """Dual coordinate ascent on one part of a binary problem, whose other parts are not in memory.
+
+    `residuals` are the rows' q - y. For each column and the intercept, `table` has its coefficient and the reciprocal of
+    its ridge. Returns, for each visit, about the row's share of the duality gap before it.
+    """
+    cdef Workspace space = Workspace(matrix)
+    cdef double[::1] gains = np.empty(order.shape[0])
+    cdef const double* row_weights = optional(weights)
+    cdef const double* offsets = optional(offset)
+    cdef Index visit, i, j, entry, ones = matrix.n_columns
+    cdef double weight, z, reach, excess, variance, change
+    cdef Row row
+    with nogil:
+        for visit in range(order.shape[0]):
+            expect_rows(matrix, order, visit)
+            matrix.expect_columns(order[min(visit + 2, order.shape[0] - 1)], &table[0, 0], 2, space.scratch)
+            i = order[visit]
+            row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
+            z, reach = table[ones, 0] + (0 if offsets == NULL else offsets[i]), table[ones, 1]
+            for entry in range(row.size):
+                j = column_at(row, entry)
+                z += row.values[entry] * table[j, 0]
+                reach += row.values[entry] * row.values[entry] * table[j, 1]
+            excess = scalar_sigmoid(z) - y[i] - residuals[i]
+            variance = y[i] + residuals[i] + 0.5 * excess
+            variance = fabs(variance * (1 - variance)) + 1e-30
+            change, gains[visit] = excess / (1 + weight * reach * variance), 0.5 * weight * excess * excess / variance
+            residuals[i] += change
+            for entry in range(row.size):
+                j = column_at(row, entry)
+                table[j, 0] -= weight * change * row.values[entry] * table[j, 1]
+            table[ones, 0] -= weight * change * table[ones, 1]
+    return gains.base

@@ -40,7 +40,7 @@ def kept(parts: Parts, is_small: bool) -> LocalDesign | Parts:
         return _joined(waiting)
     if waiting:
         spool.append(_joined(waiting))
-    return StreamParts(spool.__iter__) if spool.is_whole else parts
+    return StreamParts(spool.__iter__, spool=spool) if spool.is_whole else parts
 
 
 def _joined(parts: list[LocalDesign]) -> LocalDesign:

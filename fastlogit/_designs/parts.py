@@ -32,6 +32,11 @@ class Parts(ABC):
     def mapped(self, change: Change) -> Parts:
         """The parts as `change` will make them when they are visited. It drops a part by returning None."""
 
+    @property
+    def spooled(self) -> Any:
+        """The parts as a sequence, if they lie in a temporary file, from which they can be read in any order."""
+        return None
+
     def can_keep(self, n_bytes: float) -> bool:
         """Whether `kept` has room for parts of this size in all."""
         return False

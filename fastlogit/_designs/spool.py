@@ -38,10 +38,15 @@ class Spool:
         except OSError:
             self._close()
 
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, number: int) -> Any:
+        self._file.seek(self._ends[number])
+        return pickle.load(self._file)
+
     def __iter__(self) -> Iterator[Any]:
-        for start in self._ends[:-1]:
-            self._file.seek(start)
-            yield pickle.load(self._file)
+        return map(self.__getitem__, range(len(self)))
 
 
 def _close(file: Any) -> None:

@@ -230,6 +230,22 @@ def test_many_levels_take_two_passes_over_the_source(most_held, monkeypatch):
         model.fit_batches(source)
 
 
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"solver": "liblinear"}, {"class_weight": {0: 0.3}}])
+def test_rows_in_a_temporary_file_take_few_passes_and_prove_their_gap(options, monkeypatch):
+    for name in "MOST_HELD_BYTES", "PART_BYTES", "COLUMN_BYTES":
+        monkeypatch.setattr(joining, name, 0)
+    rng, n_rows = np.random.default_rng(0), 8000
+    columns = (4000 ** rng.random((n_rows, 6))).astype(np.int32) + 4000 * np.arange(6, dtype=np.int32)
+    X = sp.csr_array((np.ones(columns.size), columns.ravel(), np.arange(0, columns.size + 1, 6)), (n_rows, 24_000))
+    weights, offset = rng.integers(0, 3, n_rows), rng.normal(size=n_rows)
+    y = X @ rng.normal(0, 0.5, 24_000) + offset + rng.logistic(size=n_rows) > 2
+    model = LogisticRegression(**options).fit_batches(split(X, y, weights, offset, size=1000))
+    best = LogisticRegression(tol=1e-7, **options).fit(X, y, weights, offset)
+    assert_same_model(model, best, atol=0.01)
+    assert -1e-12 < 1 - best.history_["objective"][-1] / model.history_["objective"][-1] <= model.gap_ <= 1e-6
+    assert int(re.fullmatch(r"dual coordinate ascent: (\d+) passes.*", model.route_)[1]) < 30
+
+
 def test_a_source_may_shuffle_and_refill_its_buffers():
     (X, y), rng = problem(), np.random.default_rng(1)
 
