@@ -406,7 +406,8 @@ class LogisticRegression(Estimator):
     def _fit_used_columns(self, data: Data) -> None:
         """Most columns of a hashed table may be empty. Their coefficients are 0, and the solver need not carry them."""
         used, start = np.flatnonzero(data.design.nonzero_weights()), self._warm_coef(data)
-        if not 0 < len(used) < data.schema.n_columns / 2:
+        # Parts that are not in memory would be narrowed again on each pass.
+        if not 0 < len(used) < data.schema.n_columns / (2 if data.design.in_memory else 32):
             return self._fit_penalty(data, self._penalty(data), start)
         narrow = Data(data.design.columns(used), data.classes, Schema(len(used)))
         with NamingColumns(lambda: used):

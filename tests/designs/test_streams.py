@@ -376,7 +376,6 @@ def test_the_sources_own_error_keeps_its_type():
         LogisticRegression().fit_batches(batches)
 
 
-@pytest.mark.xfail(strict=True, reason="the solvers signal their own overflows with the built-in OverflowError")
 def test_the_sources_own_overflow_is_not_the_fits():
     passes = itertools.count(1)
 

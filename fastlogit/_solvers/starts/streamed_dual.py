@@ -19,7 +19,7 @@ from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers.hessians.choice import WHOLE, Choice
 from fastlogit._solvers.objective import inner
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.starts.start import Start
+from fastlogit._solvers.starts.start import Solve, Start
 from fastlogit._types import Floats
 
 MOST_EPOCHS = 100
@@ -34,7 +34,7 @@ def suits(design: Design, penalty: Penalty) -> bool:
     return penalty.is_smooth and not penalty.unpenalised.any() and Choice(design).best_rank(0) < WHOLE
 
 
-def start(design: Design, penalty: Penalty, progress: Progress) -> Start | Solution:
+def start(design: Design, penalty: Penalty, progress: Progress, solve: Solve) -> Start | Solution:
     if not progress.next_iteration():
         return Start()
     progress.work.note("dual coordinate ascent")
