@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from fastlogit._designs.storage import DenseStorage, SparseStorage, Storage, Tab
 from fastlogit._designs.stream import StreamParts
 
 MOST_HELD_BYTES = 1 << 26  # up to here, all rows become one design in memory
-PART_BYTES = 1 << 23
-COLUMN_BYTES = 32  # a part is also large beside the sums that each pass makes of it
+PIECE_BYTES = 1 << 21
+COLUMN_BYTES = 4  # a part is also large beside the sums that each pass makes of it
+PIECES = 8  # in a part
 
 
 def n_bytes(design: Any) -> int:
@@ -25,22 +27,50 @@ def n_bytes(design: Any) -> int:
     return 8 * design.n_entries + 16 * design.n_rows
 
 
+@dataclass(frozen=True)
+class SpooledParts(StreamParts):
+    pieces: Spool = field(kw_only=True)
+    sizes: list[int] = field(kw_only=True)  # their rows
+
+    @property
+    def spooled(self) -> SpooledParts:
+        return self
+
+    def groups(self, order: Sequence[int]) -> Iterator[tuple[Sequence[int], LocalDesign]]:
+        """Parts that are made of the pieces in this order, each after its pieces' numbers."""
+        for numbers, part in _groups(self.pieces, order):
+            yield numbers, part if self.change is None else self.change(part)
+
+
+def _groups(pieces: Spool, order: Sequence[int]) -> Iterator[tuple[Sequence[int], LocalDesign]]:
+    for start in range(0, len(order), PIECES):
+        yield order[start : start + PIECES], _joined([pieces[number] for number in order[start : start + PIECES]])
+
+
 def kept(parts: Parts, is_small: bool) -> LocalDesign | Parts:
     """One pass. It gives one design, or parts in a temporary file, or if that has no room, the same parts."""
-    spool, waiting = Spool(), list[LocalDesign]()
+    pieces, sizes, waiting = Spool(), list[int](), list[LocalDesign]()
+
+    def write(whole: LocalDesign, n_pieces: int) -> None:
+        for rows in np.array_split(np.arange(whole.n_rows), min(n_pieces, whole.n_rows)):
+            pieces.append(whole if n_pieces == 1 else whole.rows(rows))
+            sizes.append(len(rows))
 
     def take(part: LocalDesign) -> bool:
         waiting.append(part)
-        if not is_small and sum(map(n_bytes, waiting)) >= max(PART_BYTES, COLUMN_BYTES * part.n_columns):
-            spool.append(_joined(waiting))
+        piece_bytes = max(PIECE_BYTES, COLUMN_BYTES * part.n_columns)
+        if not is_small and (n_pieces := sum(map(n_bytes, waiting)) // piece_bytes):
+            write(_joined(waiting), n_pieces)
         return True
 
     parts.total(take, max)
     if is_small:
         return _joined(waiting)
     if waiting:
-        spool.append(_joined(waiting))
-    return StreamParts(spool.__iter__, spool=spool) if spool.is_whole else parts
+        write(_joined(waiting), 1)
+    if not pieces.is_whole:
+        return parts
+    return SpooledParts(lambda: (part for _, part in _groups(pieces, range(len(pieces)))), pieces=pieces, sizes=sizes)
 
 
 def _joined(parts: list[LocalDesign]) -> LocalDesign:

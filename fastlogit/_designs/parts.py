@@ -34,7 +34,7 @@ class Parts(ABC):
 
     @property
     def spooled(self) -> Any:
-        """The parts as a sequence, if they lie in a temporary file, from which they can be read in any order."""
+        """These parts, if they lie in a temporary file as pieces that can be read in any order."""
         return None
 
     def can_keep(self, n_bytes: float) -> bool:

@@ -9,19 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastlogit._designs.parts import Change, Combine, Numbered, Parts, composed
-from fastlogit._designs.spool import Spool
-
-
-@dataclass(frozen=True)
-class _Changed:
-    spool: Spool
-    change: Change | None
-
-    def __len__(self) -> int:
-        return len(self.spool)
-
-    def __getitem__(self, number: int) -> Any:
-        return self.spool[number] if self.change is None else self.change(self.spool[number])
 
 
 @dataclass(frozen=True)
@@ -31,15 +18,10 @@ class StreamParts(Parts):
     start: Callable[[], Iterator[Any]]
     change: Change | None = None
     is_parsed: bool = False
-    spool: Spool | None = None  # if that is what `start` reads
     name, is_stream = "batch", True
 
     def mapped(self, change: Change) -> StreamParts:
         return replace(self, change=composed(self.change, change))
-
-    @property
-    def spooled(self) -> Any:
-        return None if self.spool is None else _Changed(self.spool, self.change)
 
     def total(self, work: Change, combine: Combine) -> Any:
         work = composed(self.change, work)

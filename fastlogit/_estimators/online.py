@@ -58,6 +58,17 @@ class Learner:
         self.is_uniform = all(isinstance(value, _SCALARS) for value in self.by_column)
         self.class_weight: Any = model.class_weight
         self.suspicions, self._n_rows = Suspicions(), 0
+        if state is not None:
+            self.state = self._with_same_reading(state)
+
+    def _with_same_reading(self, state: State) -> State:
+        model, hashing = self.model, state.schema.hashing
+        before = hashing and (hashing.bits, [[hashing.column_names[at] for at in each] for each in hashing.crosses])
+        if before != (model.hash_bits and (model.hash_bits, [list(each) for each in model.crosses or ()])):
+            raise ParameterError("hash_bits and crosses must stay as they were while a model goes on learning.")
+        if model.handle_missing == "indicator" and state.schema.indicated is None:
+            return replace(state := state.sorted(), schema=replace(state.schema, indicated=()))
+        return state
 
     def learn(self, batch: Batch) -> None:
         if is_dask(batch.X):
@@ -83,9 +94,10 @@ class Learner:
             batch.class_numbers(state.classes),
             vectors.as_offset(batch.offset, storage.shape[0], len(state.rows)),
         )
+        n_learnt = state.memory.n_rows
         with NamingColumns(state.schema.given_names):
             self._step(state, storage, y, self._weighted(y, weights, state.classes), offset)
-        if new:
+        if new and state.memory.n_rows > n_learnt:  # a batch without weight adds nothing
             state.vocabulary = state.vocabulary or Vocabulary(state.schema)
             state.vocabulary.added.update(new)
         self.state = state
@@ -105,7 +117,11 @@ class Learner:
             schema, storage = Schema.learn(X, rows, reading=self.model._reading())
             self.suspicions |= text_columns(X, schema)
             vectors.check_model_size(len(classes), schema.n_columns)
-            return State.blank(schema, classes, self.model._goes_one_versus_rest(len(classes))), storage, {}
+            state = State.blank(schema, classes, self.model._goes_one_versus_rest(len(classes)))
+            if self.model.lower_bounds is not None or self.model.upper_bounds is not None:  # which may exclude 0
+                bounds = _all_terms(schema, *self._penalty_parameters(state))[0][:-1, steps.BOUNDS :].T
+                state.rows.clip(*np.split(bounds, 2), out=state.rows)
+            return state, storage, {}
         schema = state.schema
         if schema.encoding is not None and schema.encoding.has_categories and is_frame(X):
             vocabulary = state.vocabulary or Vocabulary(schema)
@@ -162,20 +178,23 @@ class Learner:
         memory.records, memory.n_rows, memory.class_totals = store, lesson.n_rows, totals
         memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + sum(own_totals.tolist())
 
-    def _terms(self, state: State, matrix: _native.Touched, records: Floats) -> tuple[Floats, bool]:
-        """The penalty of the touched columns, and whether it is smooth."""
+    def _penalty_parameters(self, state: State) -> tuple[Any, ...]:
         model = self.model
         alpha = penalties.strength(model.penalty, model.C, given_alpha(model.alpha))
         scaling = 1.0 if isinstance(model.intercept_scaling, str) else model.intercept_scaling
         scalars = alpha, penalties.l1_share(model.penalty, model.l1_ratio), bool(model.fit_intercept)
-        parameters = len(state.rows), *scalars, scaling if model.solver == "liblinear" else None, *self.by_column
+        return len(state.rows), *scalars, scaling if model.solver == "liblinear" else None, *self.by_column
+
+    def _terms(self, state: State, matrix: _native.Touched, records: Floats) -> tuple[Floats, bool]:
+        """The penalty of the touched columns, and whether it is smooth."""
+        parameters = self._penalty_parameters(state)
         if self.is_uniform:
             terms, is_smooth = _uniform_terms(*parameters)
             terms = terms.repeat((matrix.n_columns, 1), axis=0)
         else:
             terms, is_smooth = _all_terms(state.schema, *parameters)
             terms = terms[np.append(matrix.columns, -1)]
-        if model.standardize:  # by all rows so far
+        if self.model.standardize:  # by all rows so far
             sums = records[:, :N_SUMS] + matrix.sums
             moments = Moments(sums[-1, NONZERO], sums[:-1, SUM], sums[:-1, SQUARES])
             variances = np.where(moments.spread > 1e-14 * moments.squares, moments.spread / moments.total, 1)

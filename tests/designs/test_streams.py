@@ -232,8 +232,8 @@ def test_many_levels_take_two_passes_over_the_source(most_held, monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"solver": "liblinear"}, {"class_weight": {0: 0.3}}])
 def test_rows_in_a_temporary_file_take_few_passes_and_prove_their_gap(options, monkeypatch):
-    for name in "MOST_HELD_BYTES", "PART_BYTES", "COLUMN_BYTES":
-        monkeypatch.setattr(joining, name, 0)
+    for name, size in {"MOST_HELD_BYTES": 0, "PIECE_BYTES": 16_000, "COLUMN_BYTES": 0}.items():
+        monkeypatch.setattr(joining, name, size)
     rng, n_rows = np.random.default_rng(0), 8000
     columns = (4000 ** rng.random((n_rows, 6))).astype(np.int32) + 4000 * np.arange(6, dtype=np.int32)
     X = sp.csr_array((np.ones(columns.size), columns.ravel(), np.arange(0, columns.size + 1, 6)), (n_rows, 24_000))

@@ -159,8 +159,8 @@ def test_a_file_is_parsed_once_if_its_rows_can_be_kept(room, tmp_path, monkeypat
     calls = []
     monkeypatch.setitem(source._READERS, "csv", lambda *given: calls.append(1) or delimited.chunks(*given))
     if room != "memory":
-        for module, name in (joining, "MOST_HELD_BYTES"), (joining, "PART_BYTES"), (spool, "MOST_IN_MEMORY"):
-            monkeypatch.setattr(module, name, 1)
+        for module, name in (joining, "MOST_HELD_BYTES"), (joining, "PIECE_BYTES"), (spool, "MOST_IN_MEMORY"):
+            monkeypatch.setattr(module, name, 500)
     if room == "none":
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert_is_the_fit_of(fitted(written(tmp_path / "a.csv", TEXT), "click"), ROWS.drop(columns="click"), ROWS["click"])

@@ -138,6 +138,21 @@ def test_new_levels_are_sorted_only_when_someone_looks(solver, monkeypatch):
     assert_array_equal(lazy.coef_names_, LogisticRegression().fit(frame, y).coef_names_)
 
 
+def test_a_column_that_has_not_shown_keeps_to_its_bounds():
+    model = LogisticRegression(solver="ftrl", lower_bounds=0.5).partial_fit(sp.eye_array(2, 5), [0, 1], [0, 1])
+    assert model.coef_.min() == 0.5
+
+
+def test_a_model_may_come_to_allow_gaps_but_not_to_hash():
+    frame, y = pd.DataFrame({"a": list("pq"), "x": [1.0, 2.0]}), [0, 1]
+    model = LogisticRegression().fit(frame, y).set_params(handle_missing="indicator")
+    assert "x[<missing>]" not in model.partial_fit(frame.assign(x=np.nan), y, sample_weight=0).coef_names_
+    assert np.isfinite(model.predict_proba(frame.assign(x=np.nan))).all()
+    assert "x[<missing>]" in model.partial_fit(frame.assign(x=np.nan), y).coef_names_
+    with pytest.raises(ValueError, match="must stay as they were"):
+        model.set_params(hash_bits=8).partial_fit(frame, y)
+
+
 def test_new_levels_get_their_columns_penalty():
     frame, y = pd.DataFrame({"a": list("pqrs"), "b": list("pqrs")}), np.array([0, 1, 0, 1])
     model = (

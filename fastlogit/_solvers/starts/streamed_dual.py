@@ -1,7 +1,8 @@
 """Dual coordinate ascent for a binary ridge on wide, sparse rows that lie in a temporary file.
 
 A pass visits each row once and its slow rows again, so it gains far more than one product with the Hessian. The rows'
-probabilities go to a temporary file too, so that memory holds only a part and the model.
+probabilities go to a temporary file too, so that memory holds only a part and the model. Each pass makes its
+parts of other pieces: rows that always came together could hardly change their total, as they share common columns.
 """
 
 from __future__ import annotations
@@ -69,10 +70,10 @@ class _Ascent:
         self.rng, self.anchor = np.random.default_rng(0), 0.0
         self.table = np.zeros((design.n_columns + 1, 2))
         self.table[:, 1] = 1 / penalty.stiffness[:, 0]
-        self.order: list[int] = []  # of the parts in the last sweep, and so of their residuals
+        self.order: list[int] = []  # of the pieces in the last sweep, and so of their residuals
         self.sums = np.zeros(2)  # of the weighted residuals above zero, and of those below
         if penalty.has_free_intercept:
-            moments = self.parts[0].moments
+            moments = next(self.parts.groups([0]))[1].moments
             reach = inner(moments.squares, self.table[:-1, [1]]) / (moments.total[0] or 1)
             self.anchor = float(design.loss.null_intercepts(design.class_totals)[0])
             self.table[-1] = self.anchor, INTERCEPT_SHARE * (reach or 1)
@@ -80,10 +81,10 @@ class _Ascent:
     def sweep(self) -> float:
         """Returns about the duality gap during it."""
         old, places, gap = self.residuals, np.argsort(self.order), 0.0
-        self.residuals, self.order, self.sums = Spool(), self.rng.permutation(len(self.parts)).tolist(), np.zeros(2)
-        for number in self.order:
-            part: LocalDesign = self.parts[number]
-            residuals = old[places[number]] if len(old) else np.zeros(part.n_rows)
+        self.residuals, self.sums = Spool(), np.zeros(2)
+        self.order = self.rng.permutation(len(self.parts.sizes)).tolist()
+        for numbers, part in self.parts.groups(self.order):
+            residuals = np.concatenate([old[places[at]] for at in numbers]) if len(old) else np.zeros(part.n_rows)
             state = part.y, part.weights, part.flat_offset, residuals, self.table
             rows = np.arange(part.n_rows) if part.weights is None else np.flatnonzero(part.weights)
             _native.shuffle(rows, int(self.rng.integers(2**62)))
@@ -92,7 +93,8 @@ class _Ascent:
             for again in range(N_REVISITS * bool(len(old))):
                 _native.shuffle(slow, again)
                 _native.ascend_rows(part.matrix, slow, *state)
-            self.residuals.append(residuals)
+            for piece in np.split(residuals, np.cumsum([self.parts.sizes[at] for at in numbers[:-1]], dtype=np.intp)):
+                self.residuals.append(piece)
             weighted, gap = _weighted(part, residuals), gap + float(gains.sum())
             self.sums += weighted.clip(min=0).sum(), -weighted.clip(max=0).sum()
         return gap
@@ -106,8 +108,9 @@ class _Ascent:
         coef, inverse = self.table[:, [0]], self.table[:, [1]]
         above, below = self.sums.min() / self.sums if self.penalty.has_free_intercept else (1, 1)
         loss, dual, gradient = 0.0, 0.0, np.zeros_like(coef)
-        for number, residuals in zip(self.order, self.residuals, strict=True):
-            part: LocalDesign = self.parts[number]
+        pieces = iter(self.residuals)
+        for numbers, part in self.parts.groups(self.order):
+            residuals = np.concatenate([next(pieces) for _ in numbers])
             chances = np.clip(part.y + residuals * np.where(residuals > 0, above, below), 0, 1)
             terms = entr(chances) + entr(1 - chances)
             if part.flat_offset is not None:
