@@ -35,6 +35,30 @@ class Coded(Matrix):
         self, numbers: Floats, codes: np.ndarray, is_numeric: np.ndarray, starts: Indices, n_columns: int
     ) -> None: ...
 
+class Filled(Matrix):
+    def __init__(self, inner: Matrix, indicated: Indices) -> None: ...
+
+class Touched(Matrix):
+    columns: Indices
+    sums: Floats
+    is_finite: bool
+    def __init__(self, inner: Matrix, weights: Floats | None) -> None: ...
+
+class Schedule:
+    shift: Floats | None
+    def __init__(self, batch: Touched, records: Floats, terms: Floats, n_rows: int, may_centre: bool) -> None: ...
+    def write(
+        self,
+        steps: Floats,
+        done: float,
+        variance: float,
+        inherited: float,
+        constant_rate: float,
+        row_stiffness: float,
+        root_share: float,
+        curvature_share: float,
+    ) -> None: ...
+
 class Shifted(Matrix):
     def __init__(self, inner: Matrix, shift: Floats) -> None: ...
 
@@ -144,4 +168,32 @@ def sgd_rows(
     credits: Floats | None,
     batch_size: int,
     longest_move: float,
+    wants_loss: bool = ...,
+) -> float: ...
+def ascend_rows(
+    matrix: Matrix,
+    order: Indices,
+    y: Floats,
+    weights: Floats | None,
+    offset: Floats | None,
+    residuals: Floats,
+    table: Floats,
+) -> Floats: ...
+def ftrl_rows(
+    matrix: Matrix,
+    y: Floats,
+    weights: Floats | None,
+    offset: Floats | None,
+    coef: Floats,
+    records: Floats,
+    terms: Floats,
+    rate: float,
+    is_scaled: bool,
+    inherited: float,
+) -> float: ...
+def hash_bytes(text: bytes, seed: int = ...) -> int: ...
+def hash_text(column: object, seed: int, null: int, out: np.ndarray) -> None: ...
+def hash_cross(members: list[np.ndarray], out: np.ndarray) -> None: ...
+def hashed_rows(
+    hashes: np.ndarray, numbers: Floats | None, mask: int, values: np.ndarray, indices: np.ndarray, starts: np.ndarray
 ) -> None: ...

@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import report
 from ..errors import Skipped, describe
 from ..heat import FAILED, SKIPPED
-from . import calls, fits, inference, paths, scaling, tables
+from . import calls, fits, inference, online, paths, scaling, tables
 from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
@@ -22,6 +22,8 @@ TARGETS: dict[str, list[Part]] = {
     "sparse-row": [partial(calls.predict_row, "glosses")],
     "table-row": [tables.predict_row],
     "sgd": [partial(fits.sgd, workload) for workload in fits.SGD_GAPS],
+    "one-row": [partial(online.one_row, solver) for solver in ("sgd", "ftrl")],
+    "one-pass": [partial(online.one_pass, task) for task in online.TASKS],
     "infer": [inference.standard_errors],
     "memory": [partial(scaling.memory, order, dtype) for order in "CF" for dtype in ("float32", "float64")],
     "ten-times": [scaling.ten_times],

@@ -83,6 +83,7 @@ class Design(ABC):
     least_weight: float  # of the rows that have any
     reading_cost = 0.0  # what a pass costs beside its arithmetic, in nanoseconds
     in_memory: LocalDesign | None = None  # the design with random access to its rows, if there is such a thing
+    spooled: Any = None  # its parts, if they lie in a temporary file
 
     @property
     def n_margins(self) -> int:

@@ -18,7 +18,6 @@ from fastlogit._designs.design import Design, DualChange, Moments, Point, Sum
 from fastlogit._designs.gram import Gram, GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Parts
-from fastlogit._losses import loss_for
 from fastlogit._types import Floats, Indices
 
 # In nanoseconds: to start a pass, to read an entry from its source, and to find one that Dask keeps in memory.
@@ -67,9 +66,7 @@ class PartitionedDesign(Design):
 
     def __init__(self, parts: Parts, **facts: Any) -> None:
         self.parts = parts
-        if "n_margins" in facts:
-            facts["loss"] = loss_for(facts.pop("n_margins"))
-        vars(self).update(facts)
+        vars(self).update(facts, spooled=parts.spooled)
 
     @property
     def reading_cost(self) -> float:  # type: ignore[override]

@@ -105,16 +105,14 @@ def _bounds(lower_bounds: Any, upper_bounds: Any, data: Data) -> tuple[Floats, F
 
 def _by_column(name: str, given: Any, schema: Schema, n_margins: int, default: float) -> Floats:
     """A scalar, a value for each coefficient or table column, or a dict by their names, as a column of values."""
-    encoding = schema.encoding
-    widths = np.ones(schema.n_columns, np.intp)
-    if encoding is not None:
-        widths = np.array([1 if levels is None else len(levels) for levels in encoding.levels])
+    encoding, features = schema.encoding, schema.features
     # A pandas Series that is indexed by name goes by name too, if X has names.
     if schema.feature_names is not None and hasattr(given, "keys") and all(isinstance(key, str) for key in dict(given)):
         given = dict(given)
     if isinstance(given, dict):
         coef_names = schema.coef_names()
-        terms = coef_names if encoding is None else np.repeat(encoding.term_names, widths).tolist()
+        names = coef_names if encoding is None else encoding.term_names
+        terms = [names[at] for at in features.tolist()]
         if unknown := given.keys() - {*coef_names, *terms}:
             raise ParameterError(f"{name} names {unknown.pop()!r}, which is no column of X.")
         given = [given.get(level, given.get(term, default)) for level, term in zip(coef_names, terms, strict=True)]
@@ -122,8 +120,8 @@ def _by_column(name: str, given: Any, schema: Schema, n_margins: int, default: f
         values = np.atleast_2d(np.asarray(given, np.float64)).T
     except (TypeError, ValueError):
         raise ParameterError(f"{name} must be a number, an array or a dict of numbers. Got {given!r:.80}.") from None
-    if values.ndim == 2 and len(values) == len(widths) != schema.n_columns:
-        values = np.repeat(values, widths, axis=0)
+    if values.ndim == 2 and schema.hashing is None and len(values) == schema.n_features != schema.n_columns:
+        values = values[features]
     if np.ndim(given) and (values.ndim > 2 or len(values) != schema.n_columns or values.shape[1] not in (1, n_margins)):
         raise ParameterError(f"{name} has shape {np.shape(given)}, but X has {schema.n_features} columns.")
     return values

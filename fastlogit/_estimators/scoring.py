@@ -21,6 +21,7 @@ from fastlogit._estimators.model import LogisticModel
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
 from fastlogit._inputs.data import Data
+from fastlogit._inputs.schema import given_array
 from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Floats, Indices
 
@@ -128,7 +129,7 @@ class Judge:
             return np.full(len(coefs), np.nan)
         if isinstance(self.scorer, str):
             return built_in_scores(self.scorer, design, rows, coefs, self.one_versus_rest)
-        X = _table_rows(open_frame(self.X), rows) if is_frame(self.X) else design.storage.rows(rows).to_array()
+        X = _table_rows(open_frame(self.X), rows) if is_frame(self.X) else given_array(design.storage.rows(rows))
         # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
         classes = np.array(classes.tolist()) if classes.dtype == object else classes
         y, scorer = classes[design.y[rows].astype(np.intp)], knowing_classes(self.scorer, classes)

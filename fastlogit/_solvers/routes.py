@@ -6,19 +6,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.local import LocalDesign
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers.directions.direction import Direction
 from fastlogit._solvers.directions.proximal import ProximalNewton
 from fastlogit._solvers.directions.smooth import SmoothNewton
 from fastlogit._solvers.directions.working_set import FIRST_SET, InnerSolver, WorkingSet
 from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.starts import coordinate, dual, row_space, sample, single
+from fastlogit._solvers.starts import coordinate, dual, row_space, sample, single, streamed_dual
 from fastlogit._solvers.starts.start import Start
 
 
 class StartRoute(NamedTuple):
-    suits: Callable[[LocalDesign, Penalty], bool]
+    suits: Callable[..., bool]  # of the design and penalty
     start: Callable[..., Start | Solution]  # of the design, penalty, progress, a solver, and any guess
     needs_conditioning: bool  # which takes a pass
     takes_guess: bool = False
@@ -34,7 +33,12 @@ STARTS = (
 )
 
 
+SPOOLED_START = StartRoute(streamed_dual.suits, streamed_dual.start, False)
+
+
 def start_for(design: Design, penalty: Penalty, has_guess: bool) -> StartRoute | None:
+    if not has_guess and SPOOLED_START.suits(design, penalty):
+        return SPOOLED_START
     local = design.in_memory
     routes = (route for route in STARTS if route.takes_guess or not has_guess)
     return local and next((route for route in routes if route.suits(local, penalty)), None)

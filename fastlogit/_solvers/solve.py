@@ -43,7 +43,9 @@ class Solver:
             with np.errstate(all="ignore"):
                 try:
                     found = self._solve_in_general(penalty, progress, found)
-                except OverflowError:
+                except OverflowError as error:
+                    if hasattr(error, "__notes__"):  # a stream has noted it as its source's own
+                        raise
                     conditioning.check_range(self.given, penalty)
                     raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
         found.coef = self.given.loss.canonical(found.coef, penalty.unrestrained, self.given.class_totals)
@@ -65,8 +67,9 @@ class Solver:
             if coef is not None and penalty.is_smooth:
                 coef = self.design.loss.identified(coef.copy())
             return replace(self.kept, coef=coef, lower_bound=-np.inf)
-        assert self.design.in_memory
-        start = route.start(self.design.in_memory, penalty, progress, solve, *([] if coef is None else [coef]))
+        start = route.start(
+            self.design.in_memory or self.design, penalty, progress, solve, *([] if coef is None else [coef])
+        )
         if isinstance(start, Solution):
             start.coef = conditioning.with_intercept_moved(start.coef, self.shift, -1)
         elif start.moments is None and not self.is_conditioned:

@@ -27,7 +27,10 @@ def row(printed, name):
 
 
 def test_every_example_has_a_test():
-    tested = {name.removeprefix("test_") for name in globals()} | {"parquet_stream"}  # which is in test_streams.py
+    tested = {name.removeprefix("test_") for name in globals()} | {
+        "parquet_stream",
+        "click_logs",
+    }  # tested with streams and files
     assert {path.stem for path in EXAMPLES.glob("*.py")} <= tested
 
 
