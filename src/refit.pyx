@@ -72,9 +72,9 @@ cdef class Refit:
     cdef double* gradient
     cdef double* no_ridge
     cdef double* hessian
-    cdef Index n_rows, size
+    cdef Index n_rows, size, most_steps
     cdef bint is_penalised
-    cdef double value, last_error  # the standard error of the last coefficient
+    cdef double settled, value, last_error  # the standard error of the last coefficient
 
     def __init__(self, const double[:, ::1] columns, y, weights, margins, bint is_penalised):
         cdef Index j, room = columns.shape[0] + 1
@@ -82,6 +82,7 @@ cdef class Refit:
         self.held, self.is_penalised = (columns, y, weights, margins), is_penalised
         self.y, self.weights, self.margins = doubles_of(y), doubles_of(weights), doubles_of(margins)
         self.size, self.n_rows = columns.shape[0], columns.shape[1]
+        self.most_steps, self.settled = MOST_REFIT_STEPS, SETTLED_MARGINS
         self.lines = <const double**>self.arena.take(room * sizeof(double*))
         self.residuals, self.state = self.arena.doubles(self.n_rows), self.arena.doubles(self.n_rows)
         self.panel, self.extents = self.arena.doubles((room + 2) * BLOCK_ROWS), self.arena.zeros((6 + room) * room)
@@ -169,11 +170,11 @@ cdef class Refit:
         return value
 
     cdef int minimise(self, Index n_free) except -1 nogil:
-        """Move the first coefficients to the optimum. Returns whether it was reached."""
+        """Move the first coefficients toward the optimum. Returns whether it was reached."""
         cdef Index _step, j
         cdef double reach
         self.value = self.evaluate(self.coef)
-        for _step in range(MOST_REFIT_STEPS):
+        for _step in range(self.most_steps):
             if not self.value < INFINITY or (self.is_penalised and not self.decompose(n_free)):
                 return False
             for j in range(self.size):
@@ -182,7 +183,7 @@ cdef class Refit:
             reach = 0
             for j in range(n_free):
                 reach += fabs(self.step[j]) * self.extents[j]
-            if reach <= SETTLED_MARGINS:
+            if reach <= self.settled:
                 add_scaled(self.coef, 1, self.step, n_free)
                 return True
             if not self.move():
@@ -212,3 +213,16 @@ cdef class Refit:
                 if self.minimise(self.size):
                     memcpy(&out[k, 0], self.coef, self.size * sizeof(double))
         return out.base
+
+    def descend(self, double[:, ::1] starts, Index n_free, Index most_steps, double settled):
+        """Move the first coefficients of each start toward a local optimum. Returns the objectives reached."""
+        cdef double[::1] values = np.empty(starts.shape[0])
+        cdef Index k
+        self.most_steps, self.settled = most_steps, settled
+        with nogil:
+            for k in range(starts.shape[0]):
+                memcpy(self.coef, &starts[k, 0], self.size * sizeof(double))
+                self.minimise(n_free)
+                memcpy(&starts[k, 0], self.coef, self.size * sizeof(double))
+                values[k] = self.value
+        return values.base

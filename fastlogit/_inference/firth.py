@@ -13,7 +13,7 @@ import numpy as np
 from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
-from fastlogit._inference import rows
+from fastlogit._inference import restarts, rows
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.profile import Likelihood, Trial
@@ -45,6 +45,9 @@ class Penalised(Likelihood):
         trial.value += self.constant - trial.inverse.log_determinant / 2
         return trial
 
+    def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
+        return restarts.lower_minimum(self, at, fixed)
+
 
 def _log_determinant_gradient(part: LocalDesign, layout: Layout, coef: Floats, root: Floats) -> Floats:
     """Σ w x ∂tr(Q V) / ∂logits, with V = diag(p) - p p.T and Q the logits' covariance. For two classes: h (1 - 2p)."""
@@ -62,7 +65,10 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     lengths = design.moments.spread if layout.fit_intercept else design.moments.squares
     ridge = ElasticNet(np.vstack([lengths / design.moments.total, [0.0]]), fit_intercept=layout.fit_intercept)
     start = layout.from_coef(solve(design, ridge, Progress(wants_proof=False)).coef)
-    best, converged = Penalised(design, layout).minimum(start, None, FIT_TOL)
+    objective = Penalised(design, layout)
+    best, converged = objective.minimum(start, None, FIT_TOL)
+    if lower := objective.lower_minimum(best, None):
+        best, converged = objective.minimum(lower.parameters, None, FIT_TOL)
     return Estimate(best.parameters, best.point.loss, best.inverse, Status.CONVERGED if converged else Status.STALLED)
 
 

@@ -22,6 +22,7 @@ from fastlogit._solvers.stopping import StoppingRule
 from fastlogit._types import Floats
 
 MOST_STEPS = 300
+MOST_MINIMA = 20  # that one limit may move on to
 PROFILE_TOL = 1e-4  # in standard errors: a minimum's value is off by its square
 
 
@@ -51,6 +52,11 @@ class Likelihood(Objective):
         solution, reached = minimise(self, _Scoring(self.layout, fixed), start, progress, rule)
         assert isinstance(reached, Trial)
         return reached, solution.status is Status.CONVERGED or rule.estimate * reached.value < 1e-9
+
+
+    def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
+        """Another local minimum that is better, if one can be found. A convex loss has none."""
+        return None
 
 
 class _Scoring(Direction):
@@ -94,13 +100,24 @@ class Profile:
 
     def statistic(self, fixed: Floats) -> float:
         """The likelihood ratio statistic for `fixed @ parameters = 0`."""
-        return max(2 * (self._moved(self.best, fixed, np.zeros(len(fixed))).value - self.best.value), 0.0)
+        at = self._moved(self.best, fixed, np.zeros(len(fixed)))
+        return max(2 * ((self.objective.lower_minimum(at, fixed) or at).value - self.best.value), 0.0)
 
     def limit(self, combination: Floats, quantile: float) -> float:
         """The value of `combination @ parameters` at which the statistic's signed root is `quantile`."""
-        centre, at = combination @ self.best.parameters, self.best
-        unit = np.copysign(np.linalg.norm(combination @ at.inverse.root), quantile)
-        inside, outside, distance = 0.0, np.inf, abs(quantile)
+        limit, at = self._crossing(combination, quantile, self.best)
+        for _ in range(MOST_MINIMA):
+            if not (lower := self.objective.lower_minimum(at, combination[None])):
+                break
+            limit, at = self._crossing(combination, quantile, lower)
+        return limit
+
+    def _crossing(self, combination: Floats, quantile: float, at: Trial) -> tuple[float, Trial]:
+        """The limit along the local minima that go on from `at`, and the last of them."""
+        centre = combination @ self.best.parameters
+        unit = np.copysign(np.linalg.norm(combination @ self.best.inverse.root), quantile)
+        inside, outside = 0.0, np.inf
+        distance = abs(quantile) if at is self.best else (combination @ at.parameters - centre) / unit
         for _ in range(100):
             at = self._moved(at, combination[None], np.array([centre + unit * distance]))
             height = np.sqrt(max(2 * (at.value - self.best.value), 1e-300))
@@ -110,20 +127,20 @@ class Profile:
             slope = unit * (self.layout.pick(at.gradient) @ at.inverse.root @ spread) / (spread @ spread) / height
             change = (abs(quantile) - height) / slope
             if abs(change) <= 1e-5 * distance:
-                return float(centre + unit * (distance + change))
+                return float(centre + unit * (distance + change)), at
             if outside - inside <= 1e-9 * distance:
                 break
             highest = min(outside, 3 * distance)
             distance = distance + change if inside < distance + change < highest else (inside + highest) / 2
-        return float(centre + unit * distance)
+        return float(centre + unit * distance), at
 
     def _moved(self, start: Trial, fixed: Floats, values: Floats) -> Trial:
         """The minimum where `fixed @ parameters = values`."""
-        parameters = min(
-            (self._projected(start.parameters, trial.inverse.root, fixed, values) for trial in (start, self.best)),
-            key=lambda proposal: self.design.evaluate(self.layout.to_coef(proposal)).loss,
-        )
-        at, converged = self.objective.minimum(parameters, fixed, PROFILE_TOL)
+        proposals = [self._projected(start.parameters, each.inverse.root, fixed, values) for each in (start, self.best)]
+        losses = [self.design.evaluate(self.layout.to_coef(proposal)).loss for proposal in proposals]
+        if min(losses) == np.inf:  # thresholds have crossed
+            return self._moved(self._moved(start, fixed, (values + fixed @ start.parameters) / 2), fixed, values)
+        at, converged = self.objective.minimum(proposals[np.argmin(losses)], fixed, PROFILE_TOL)
         if not converged:
             message = "A profile of the likelihood failed to converge, so its interval or test is inexact."
             warn(message, ConvergenceWarning)
