@@ -34,10 +34,11 @@ cdef class BlockDescent(Job):
     cdef Terms* terms  # by margin and column
     cdef const double* weights
     cdef const double[::1] offset
-    cdef const unsigned char[:, ::1] awake
+    cdef unsigned char[:, ::1] awake
     cdef double* observed  # the columns' sums over the rows of each class
     cdef double* odds  # by margin and row
-    cdef double* totals  # of each row's odds, if there are several
+    cdef double* earlier  # for several margins, the sum of a row's odds before the one that is swept
+    cdef double* later  # and for each margin, the sum of those after it
     cdef double* chances
     cdef double* variances
     cdef double* moves
@@ -56,7 +57,7 @@ cdef class BlockDescent(Job):
     cdef readonly object scales  # the root of each coefficient's curvature at its last visit
 
     def __cinit__(
-        self, Matrix columns, const Index[::1] chosen, const Index[::1] starts, const unsigned char[:, ::1] awake,
+        self, Matrix columns, const Index[::1] chosen, const Index[::1] starts, unsigned char[:, ::1] awake,
         Curvature curvature, const double[::1] offset, ElasticNet penalty,
     ):
         """The intercept comes first. Only the margins that are `awake` for a block are visited."""
@@ -69,7 +70,8 @@ cdef class BlockDescent(Job):
         self.blocks = <ColumnBlock*>self.arena.take(self.n_blocks * sizeof(ColumnBlock))
         self.terms = <Terms*>self.arena.take(self.n_columns * self.n_margins * sizeof(Terms))
         self.observed = self.arena.zeros(self.n_columns * self.n_margins)
-        self.odds, self.totals = self.arena.doubles(self.n_margins * room), self.arena.doubles(room)
+        self.odds, self.later = self.arena.doubles(self.n_margins * room), self.arena.doubles(self.n_margins * room)
+        self.earlier = self.arena.doubles(room)
         self.chances, self.variances, self.moves = self.arena.zeros(room), self.arena.zeros(room), self.arena.zeros(room)
         self.gains, self.focus = self.arena.doubles(self.n_blocks), self.arena.indices(self.n_blocks)
         self.losses, self.n_threads = self.arena.doubles(MOST_PARTS), threads_for(self.row_parts())
@@ -149,10 +151,9 @@ cdef class BlockDescent(Job):
             for k in range(self.n_margins):
                 z = load_first(odds + k * self.n_rows, count) - largest
                 own = if_less(magnitude(load_first(y + i, count) - splat(k)), splat(0.5), z, own)
-                z = exp_nonpositive(larger(z, splat(-600)))
+                z = exp_nonpositive(larger(z, splat(-300)))
                 rest += z
                 store_first(odds + k * self.n_rows, z, count)
-            store_first(self.totals + i, rest, count)
             loss += load_weights(self.weights, i, count) * (log1p_nonnegative(rest - splat(1)) - own)
             i += VD
         if self.n_margins > 1:
@@ -190,19 +191,15 @@ cdef class BlockDescent(Job):
         cdef double* variances = self.variances
         cdef const int* rows = block.rows
         cdef Index a, other, i, n_rows = block.n_rows
-        cdef vd own, inverse, others
+        cdef vd own, inverse
         for i in range(n_rows):
             chances[i] = odds[rows[i]]
-        for i in range(n_rows if self.n_margins > 1 else 0):
-            variances[i] = self.totals[rows[i]]
         i = 0
         while i < n_rows:
-            own = load_first(chances + i, lanes_left(i, n_rows))
-            others = splat(1) if self.n_margins == 1 else larger(load(variances + i) - own, splat(1e-16) * own + splat(TINY))
-            own *= splat(self.growth)
-            inverse = splat(1) / (own + others)
+            own = load_first(chances + i, lanes_left(i, n_rows)) * splat(self.growth)
+            inverse = splat(1) / (own + splat(1))
             store(chances + i, own * inverse)
-            store(variances + i, own * inverse * (others * inverse))
+            store(variances + i, own * inverse * inverse)
             i += VD
         for i in range(n_rows if self.weights != NULL else 0):
             chances[i], variances[i] = chances[i] * self.weights[rows[i]], variances[i] * self.weights[rows[i]]
@@ -280,8 +277,6 @@ cdef class BlockDescent(Job):
             coef[a * stride] = self.aim[a] if length == 1 else coef[a * stride] + length * (self.aim[a] - coef[a * stride])
         for i in range((n_rows + VD - 1) // VD):
             store(moves + i * VD, exp_nonpositive(splat(length) * load(moves + i * VD)))
-        for i in range(n_rows if stride > 1 else 0):
-            self.totals[block.rows[i]] += odds[block.rows[i]] * (moves[i] - 1)
         for i in range(n_rows):
             odds[block.rows[i]] *= moves[i]
         return gain
@@ -327,11 +322,49 @@ cdef class BlockDescent(Job):
                 if not gain > 0.1 * rate * cost:
                     break
         coef[k] += self.shift
-        for i in range(self.n_rows if self.n_margins > 1 else 0):
-            self.totals[i] += odds[i] * (self.growth - 1)
         for i in range(self.n_rows):
             odds[i] *= self.growth
         return total
+
+    cdef double sweep_margins(self, double* coef, double* scales, double patience) except? -1 nogil:
+        """While a margin is swept, its odds are those against all the others, as in a binary problem."""
+        cdef Index i, k, n_rows = self.n_rows
+        cdef double gain = 0
+        cdef double* odds
+        cdef double* later
+        clear(self.earlier, n_rows)
+        clear(self.later + (self.n_margins - 1) * n_rows, n_rows)
+        for i in range((self.n_margins - 1) * n_rows - 1, -1, -1):
+            self.later[i] = self.later[i + n_rows] + self.odds[i + n_rows]
+        for k in range(self.n_margins):
+            odds, later = self.odds + k * n_rows, self.later + k * n_rows
+            for i in range(n_rows):
+                later[i] += self.earlier[i]
+                odds[i] /= later[i]
+            gain += self.sweep_margin(k, coef, scales, patience)
+            for i in range(n_rows):
+                odds[i] *= later[i]
+                self.earlier[i] += odds[i]
+        return gain
+
+    cdef double level(self, Index b, Index column, double* coef) noexcept nogil:
+        """Adding the same to all of a column's coefficients changes only the penalty. Returns what that can gain."""
+        cdef Index k, trial, n_margins = self.n_margins
+        cdef double shift, best = 0, gain, most = 0, pull = 0, x
+        cdef Terms terms = self.terms[column]
+        for k in range(n_margins):
+            pull += terms.l2 * coef[k] + terms.l1 * ((coef[k] > 0) - (coef[k] < 0))
+        for trial in range(n_margins + (terms.l2 > 0) if pull else 0):
+            shift, gain = coef[trial] if trial < n_margins else pull / (terms.l2 * n_margins), 0
+            for k in range(n_margins if shift * pull > 0 else 0):
+                terms, x = self.terms[k * self.n_columns + column], coef[k] - shift
+                gain += terms.l1 * (fabs(coef[k]) - fabs(x)) + 0.5 * terms.l2 * shift * (coef[k] + x)
+                gain -= 0 if terms.lower <= x <= terms.upper else INFINITY
+            if gain > most + 1e-12 * terms.l1 * fabs(shift):
+                best, most = shift, gain
+        for k in range(n_margins if best else 0):
+            coef[k], self.awake[b, k] = coef[k] - best, True
+        return most
 
     def sweep(self, double[:, ::1] coef, double patience):
         """Improve `coef`, which must be where the last `move_to` or sweep left it. Returns about the decrease.
@@ -339,9 +372,14 @@ cdef class BlockDescent(Job):
         Each level of further visits may cost the share `patience` of a sweep.
         """
         cdef double[:, ::1] scales = self.scales
-        cdef double gain = 0
-        cdef Index k
+        cdef double gain
+        cdef Index b, column
         with nogil:
-            for k in range(self.n_margins):
-                gain += self.sweep_margin(k, &coef[0, 0], &scales[0, 0], patience)
+            if self.n_margins == 1:
+                gain = self.sweep_margin(0, &coef[0, 0], &scales[0, 0], patience)
+            else:
+                gain = self.sweep_margins(&coef[0, 0], &scales[0, 0], patience)
+                for b in range(self.n_blocks):
+                    for column in range(self.blocks[b].first, self.blocks[b].first + self.blocks[b].size):
+                        gain += self.level(b, column, &coef[column, 0])
         return gain

@@ -3,6 +3,8 @@
 # Coordinate descent finds which coefficients are zero or at a bound, but converges slowly among correlated columns. So
 # it alternates with Newton steps on the others, the face, as in an active-set method (Nocedal and Wright, chapter 16).
 
+cdef double LEAST_CROSSING = 0.3  # of a step
+
 cdef enum:
     MOST_ROUNDS = 50
     MOST_PROJECTIONS = 3
@@ -137,6 +139,41 @@ cdef class Quadratic(Job):
                     self.change[j] + length * self.step[at], piece.lower - self.x[j], piece.upper - self.x[j]
                 )
 
+    cdef double length_across_zero(self, double promise) noexcept nogil:
+        """The best length of the step if coordinates may change sign, up to the first bound."""
+        cdef double low = 0, high = 1, length, slope, x
+        cdef Index at, j, _round
+        for _round in range(12):
+            length = high if _round == 0 else 0.5 * (low + high)
+            slope = -2 * promise * (1 - length)
+            for at in range(self.factor.size):
+                if self.step[at] != 0:
+                    j = self.factor.members[at]
+                    x = self.x[j] + length * self.step[at]
+                    slope += 2 * self.terms[j].l1 * fabs(self.step[at]) * (x * self.x[j] < 0)
+                    slope += 0 if self.terms[j].lower <= x <= self.terms[j].upper else INFINITY
+            low, high = (length, high) if slope <= 0 else (low, length)
+            if high < LEAST_CROSSING:
+                break
+        return low
+
+    cdef double cross(self, double length) except? -1 nogil:
+        """Take so much of the step, and return the gain."""
+        cdef Index at, j
+        cdef double gain = 0
+        for at in range(self.factor.size):
+            if self.step[at] != 0:
+                self.change[self.factor.members[at]] = length * self.step[at]
+        self.gain_of_change()
+        for j in range(self.size):
+            gain -= self.change[j] * (self.gradient[j] + 0.5 * self.product[j])
+            gain -= self.terms[j].l1 * (fabs(self.x[j] + self.change[j]) - fabs(self.x[j]))
+        if gain > 0:
+            add_scaled(self.x, 1, self.change, self.size)
+            add_scaled(self.gradient, 1, self.product, self.size)
+        clear(self.change, self.size)
+        return gain
+
     cdef double solve_face(self, bint* is_solved) except? -1 nogil:
         """Returns the gain. `is_solved` tells whether the face that is left has reached its minimum."""
         cdef Index at, j, blocking = 0, attempt
@@ -150,6 +187,10 @@ cdef class Quadratic(Job):
         clear(self.change, self.size)
         room = self.find_step(&blocking)
         promise = -0.5 * dot(self.slope, self.step, self.factor.size)
+        if room < LEAST_CROSSING and (gain := self.length_across_zero(promise)) >= LEAST_CROSSING:
+            if (gain := self.cross(gain)) > 0:  # under a weak penalty, zero is only a slight kink
+                is_solved[0] = False
+                return gain
         # A projected step can pin many coordinates at once.
         for attempt in range(MOST_PROJECTIONS):
             if length <= room:

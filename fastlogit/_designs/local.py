@@ -101,7 +101,8 @@ class LocalDesign(Design):
         return self.with_array(out)
 
     def _operand_for(self, n_margins: int) -> _native.Matrix:
-        is_tiled = n_margins >= LEAST_TILED_MARGINS and not self.is_sparse and self.n_columns
+        least = LEAST_TILED_MARGINS if isinstance(self.matrix, _native.Dense) else 3
+        is_tiled = n_margins >= least and not self.is_sparse and self.n_columns
         return _native.Tiled(self.matrix, n_margins, False) if is_tiled else self.matrix
 
     @cached_property

@@ -32,6 +32,7 @@ class Work:
     methods: list[str] = field(default_factory=list)
     n_passes: int = 0
     n_hessians: int = 0
+    n_sweeps: int = 0  # of coordinate descent
 
     def note(self, method: str) -> None:
         if method not in self.methods:
@@ -39,13 +40,12 @@ class Work:
 
     def __add__(self, other: Work) -> Work:
         methods = list(dict.fromkeys(self.methods + other.methods))
-        return Work(methods, self.n_passes + other.n_passes, self.n_hessians + other.n_hessians)
+        return Work(methods, self.n_passes + other.n_passes, self.n_hessians + other.n_hessians, self.n_sweeps + other.n_sweeps)
 
     def __str__(self) -> str:
-        passes = f"{self.n_passes} pass{'es' * (self.n_passes != 1)}"
-        return (
-            f"{', '.join(self.methods) or 'no step'}: {passes}, {self.n_hessians} Hessian{'s' * (self.n_hessians != 1)}"
-        )
+        counts = [f"{self.n_passes} pass{'es' * (self.n_passes != 1)}"]
+        counts += [f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((self.n_hessians, "Hessian"), (self.n_sweeps, "sweep")) if n]
+        return f"{', '.join(self.methods) or 'no step'}: {', '.join(counts)}"
 
 
 @dataclass

@@ -42,6 +42,11 @@ class StoppingRule:
     def has_no_loss(self, at: Iterate) -> bool:
         return at.point.loss <= self.vanishing_loss or at.value < 1e-290
 
+    def try_gradient(self, at: Iterate) -> None:
+        """Take the lower bound that needs no step, if it is good enough to end the fit."""
+        if self.dual.forecast(at) <= 0.7 * (goal := self.progress.proof_target * at.value):
+            self.lower_bound = max(self.lower_bound, at.value - self.dual.certify(at, None, goal).gap)
+
     def check_point(self, at: Iterate, direction: Direction) -> Status | None:
         """Whether the fit has ended without a further step."""
         if self.has_no_loss(at):

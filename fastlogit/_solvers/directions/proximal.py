@@ -80,8 +80,9 @@ class ProximalNewton(Direction):
         cost, plan = self._cost, whole_plan(self.own_plan, self.design)
         is_cheap = bool(self.plan) or cost * costs.one_pass(self.design) < 60 * costs.CALL
         is_kept = self.is_new and self.hessian is not None and not is_cheap
+        spent = objective.work.n_passes + 2 * costs.THREADS * objective.work.n_sweeps  # a sweep takes one thread
         # The passes spent on subproblems without a Hessian show how hard they are.
-        if not is_kept and objective.penalty.kernel and (self.hessian or cost <= HELD_BUDGET + objective.n_passes):
+        if not is_kept and objective.penalty.kernel and (self.hessian or cost <= HELD_BUDGET + spent):
             self.hessian = None  # frees the old one first
             self.hessian = HeldHessian(self.design.hessian(at.point, plan), objective.penalty.stiffness)
             objective.work.n_hessians += 1

@@ -39,6 +39,10 @@ class Subproblem:
         self.objective, self.penalty, self.at, self.model = objective, objective.penalty, at, model
         self.x, self.step, self.gradient, self.decrease = at.coef, np.zeros_like(at.coef), at.gradient, 0.0
 
+    @property
+    def _n_passes(self) -> int:
+        return self.objective.work.n_passes + self.objective.work.n_sweeps
+
     def multiply(self, direction: Floats) -> Floats:
         product = self.objective.hessian_product(self.at, direction)
         return product + self.model.damping * direction if np.any(self.model.damping) else product
@@ -51,7 +55,7 @@ class Subproblem:
         excess: Callable[[Floats, Floats], float] | None = None,
     ) -> None:
         """Until what is left is under `accuracy` times the decrease, or under `enough`; and any `excess` is under 1."""
-        last_pass, is_solved = self.objective.n_passes + most_products, False
+        last_pass, is_solved = self._n_passes + most_products, False
         for _ in range(MOST_ROUNDS):
             before, allowed = self.decrease, max(accuracy * self.decrease, enough)
             aim, is_swept = self.model.sweep(self.x, self.gradient, 0 if excess else accuracy, 0 if excess else allowed)
@@ -65,7 +69,7 @@ class Subproblem:
                     break
             if excess(self.step, self.gradient) <= 1 if excess else self.decrease - before <= allowed:
                 return
-            if self.objective.n_passes > last_pass or not self.decrease > before:
+            if self._n_passes > last_pass or not self.decrease > before:
                 return
 
     def _move(self, x: Floats, change: Floats, product: Floats, gain: float) -> None:

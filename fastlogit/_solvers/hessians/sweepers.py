@@ -92,7 +92,7 @@ class ColumnSweeper(DiagonalSweeper):
                 if length := self.lengths[order].sum():
                     gain += visit(order, int(min(budget / length, MOST_FOCUSED_SWEEPS)))
             history.append(gain)
-            self.objective.count_pass()
+            self.objective.work.n_sweeps += 1
             if len(history) > 1 and not len(history) * gain > max(accuracy * sum(history), enough):
                 return _shaped(aim, x), True
         return _shaped(aim, x), False

@@ -79,7 +79,7 @@ class Round:
         coef[self.order], scales[self.order] = swept, self.descent.scales
         slot, self.n_known = self.n_known % MEMORY, self.n_known + 1
         self.ends[slot], self.changes[slot] = coef.ravel(), ((coef - self.coef) * scales).ravel()
-        if (count := min(self.n_known, MEMORY)) > 1 and 0 < gain < math.inf:
+        if (count := min(self.n_known, MEMORY)) > 1 and 0 < gain < self.value:
             products = np.array([_native.inner_products(self.changes[:count], change) for change in self.changes[:count]])
             shares = _native.Cholesky.of(products, 1e-9 * products.diagonal()).solve(np.ones(count))
             aim, face = np.zeros_like(coef), self.penalty.face(coef)
@@ -88,7 +88,7 @@ class Round:
             if (value := self.descent.move_to(aim[self.order])) <= self.value * (1 + 1e-14) - 0.7 * gain:
                 self.coef, self.value = aim, value
                 return gain
-        self.coef, self.value = coef, self.descent.move_to(swept)
+        self.coef, self.value, self.n_known = coef, self.descent.move_to(swept), self.n_known * (gain < self.value)
         return gain
 
 
@@ -98,7 +98,7 @@ def start(
     objective, weaker = Objective(design, penalty, progress.work), penalty.scaled(NEARLY)
     at, dual, descent = objective.start_at(guess)[0], Dual(objective), None
     enough = 1e-6 * progress.proof_target**2 if progress.wants_proof else 0.01 * progress.target
-    n_steps, spent, gain = 0, 0.0, math.inf
+    n_steps, gain = 0, math.inf
     progress.work.note("block coordinate descent")
     while 2 * progress.n_iter < progress.max_iter and n_steps < MOST_STEPS:
         if gain < progress.target or (guess is not None and not n_steps):
@@ -118,17 +118,19 @@ def start(
             descent = None  # frees the old one first
             descent = Round(design, penalty, at, nearest(nearness, size))
             # The more columns wait to enter, the sooner the set is out of date.
-            share, spent = max(share, 0.1 * (1 - n_used / n_wanted) ** 4), spent + 2 * descent.step_cost
-        if spent > NEWTON_HESSIANS * costs.THREADS * costs.exact_hessian(design, n_wanted) and n_steps:
-            break
+            share = max(share, 0.1 * (1 - n_used / n_wanted) ** 4)
         progress.next_iteration()
         gains, coef, before = descent.run(share, enough), np.zeros_like(at.coef), at
         coef[descent.rows], gain, n_steps = descent.coef, gains[-1], n_steps + len(gains)
-        at, spent = objective.at(coef), spent + len(gains) * descent.step_cost
-        progress.work.n_passes += SWEEPS * len(gains)
+        at = objective.at(coef)
+        progress.work.n_sweeps += SWEEPS * len(gains)
         import os
         if os.environ.get("V"): print(n_used, n_wanted, size, len(gains), f"{at.value:.10g} {gains[0]:.1e} {gain:.1e} fc {dual.forecast(at)/at.value:.1e}", descent.descent.n_entries)
         if not at.value <= before.value * (1 + 1e-12):
             return Start(before.coef)
         progress.record(at.value, max(1 - at.value / before.value, 0))
+        if len(gains) == ROUND_STEPS and gain > enough:
+            n_left = ROUND_STEPS * math.log(gain / enough) / math.log(max(gains[0] / gain, 1.01))
+            if n_left * descent.step_cost > NEWTON_HESSIANS * costs.THREADS * costs.exact_hessian(design, n_wanted):
+                break
     return Start(at.coef)

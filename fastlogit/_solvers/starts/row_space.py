@@ -47,16 +47,19 @@ class RowSpace:
             np.where(is_kept, 0, 1 / ridge),
         )
         products = _native.dense_hessian(_native.Dense(X.T), _native.given_curvature(self.shares))[:-1, :-1].copy()
-        self.whitening = _native.Cholesky.of(products, np.zeros(len(X))).solve(np.eye(len(X)), half=True)
+        factor = _native.Cholesky.of(products, np.zeros(len(X)))
+        # Rounding error would set repeated rows a little apart, and a weak ridge could then separate them.
+        is_independent = factor.pivots > 100 * factor.damping * products.diagonal()
+        self.whitening = factor.solve(np.eye(len(X)), half=True)[is_independent]
         self.reduced = design.with_array(np.hstack([_native.product(products, self.whitening.T), X[:, is_kept]]))
-        stiffness = np.vstack([np.ones((len(X), 1)), penalty.stiffness[self.rows]])
+        stiffness = np.vstack([np.ones((len(self.whitening), 1)), penalty.stiffness[self.rows]])
         self.penalty = ElasticNet(np.where(stiffness < np.inf, stiffness, 0), fit_intercept=penalty.fit_intercept)
 
     def expanded(self, coef: Floats) -> Floats:
-        n_rows = self.design.n_rows
-        full = self.design.transposed_product(_native.product(coef[:n_rows].T, self.whitening))
+        rank = len(self.whitening)
+        full = self.design.transposed_product(_native.product(coef[:rank].T, self.whitening))
         full[:-1] *= self.shares[:, None]
-        full[self.rows] = coef[n_rows:]
+        full[self.rows] = coef[rank:]
         return full
 
     def restricted(self, gradient: Floats) -> Floats:
@@ -76,9 +79,9 @@ class _Expanded:
 class _ReducedChoice(Choice):
     """Models of the reduced problem's Hessian, which has the same curvature in each row."""
 
-    def __init__(self, space: RowSpace) -> None:
+    def __init__(self, space: RowSpace, n_spent: int) -> None:
         super().__init__(space.reduced)
-        self.space = space
+        self.space, self.n_spent = space, n_spent
 
     def build(self, objective: Objective, at: Iterate) -> Model:
         reduced = Objective(self.space.reduced, self.space.penalty, objective.work)
@@ -87,13 +90,13 @@ class _ReducedChoice(Choice):
         return replace(model, inverse=_Expanded(self.space, model.inverse), is_exact=False)
 
     def budget(self, n_passes: int) -> float:
-        return super().budget(n_passes) * (1 + n_passes)  # each of the design's passes is worth many of these
+        return super().budget(n_passes) * (self.n_spent + n_passes)  # each of the design's passes is worth many of these
 
 
 def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start:
     space = RowSpace(design, penalty)
-    found = solve(space.reduced, space.penalty, Progress(0.1 * progress.tol, wants_proof=False))
+    found = solve(space.reduced, space.penalty, inner := Progress(0.1 * progress.tol, wants_proof=False))
     progress.work.note("the span of the rows")
-    direction = SmoothNewton(design, _ReducedChoice(space))
+    direction = SmoothNewton(design, _ReducedChoice(space, inner.work.n_passes))
     direction.restart(Objective(design, penalty), progress.target)
-    return Start(space.expanded(found.coef), direction=direction, is_reusable=False)
+    return Start(space.expanded(found.coef), direction=direction, is_reusable=False, is_near=True)

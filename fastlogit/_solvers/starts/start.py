@@ -20,5 +20,6 @@ class Start:
     coef: Floats | None = None
     lower_bound: float = -math.inf
     direction: Direction | None = None  # with a model of the Hessian at `coef`
+    is_near: bool = False  # whether `coef` may well be optimal as it is
     is_reusable: bool = True  # whether the direction serves another strength of the penalty too
     moments: Moments | None = None  # estimates that spare a pass, and show that no column needs conditioning
