@@ -23,7 +23,7 @@ from fastlogit._types import Floats, Indices, Mask
 GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes; as in src/small.pyx
 MARGIN_ERROR = 4e-16  # likewise
 WITNESS_SHARE, LEAST_WITNESS = 1 / 16, 1500  # of the rows; in rows
-MOST_CORRECTIONS = 3
+MOST_CORRECTIONS = 5
 EXACT_PASSES, EXACT_COST = 100, 2e8  # what the free columns' Hessian may cost, in passes or else in all
 
 
@@ -135,7 +135,7 @@ class Dual:
             lenient_gap = self._gap(at, gradient, self._lenient(tolerance), moved.divergence)
             if not self._can_correct:
                 return Certificate(lenient_gap, change, moved.largest_drop, False)
-            if not lenient_gap <= goal or moved.largest_drop > 1:
+            if not lenient_gap <= goal:
                 break
         return Certificate(gap, change, moved.largest_drop, True)
 

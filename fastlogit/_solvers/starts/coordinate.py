@@ -79,7 +79,7 @@ class Round:
         coef[self.order], scales[self.order] = swept, self.descent.scales
         slot, self.n_known = self.n_known % MEMORY, self.n_known + 1
         self.ends[slot], self.changes[slot] = coef.ravel(), ((coef - self.coef) * scales).ravel()
-        if (count := min(self.n_known, MEMORY)) > 1 and 0 < gain < self.value:
+        if (count := min(self.n_known, MEMORY)) > 1 and 0 < gain < self.value < math.inf and np.isfinite(self.changes[:count]).all():
             products = np.array([_native.inner_products(self.changes[:count], change) for change in self.changes[:count]])
             shares = _native.Cholesky.of(products, 1e-9 * products.diagonal()).solve(np.ones(count))
             aim, face = np.zeros_like(coef), self.penalty.face(coef)
