@@ -1,4 +1,4 @@
-"""The targets beside the race: kernels, prediction, SGD, inference, memory, paths, tables, Dask and AVX2."""
+"""The targets beside the race: kernels, prediction, online learning, inference, scorecards, memory, paths and more."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import report
 from ..errors import Skipped, describe
 from ..heat import FAILED, SKIPPED
-from . import calls, fits, inference, online, paths, scaling, tables
+from . import calls, fits, inference, online, paths, scaling, scans, scorecards, tables
 from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
@@ -25,6 +25,8 @@ TARGETS: dict[str, list[Part]] = {
     "one-row": [partial(online.one_row, solver) for solver in ("sgd", "ftrl")],
     "one-pass": [partial(online.one_pass, task) for task in online.TASKS],
     "infer": [inference.standard_errors],
+    "scan": [scans.against_plink],
+    "scorecard": [partial(scorecards.race, table) for table in scorecards.LABELS],
     "memory": [partial(scaling.memory, order, dtype) for order in "CF" for dtype in ("float32", "float64")],
     "ten-times": [scaling.ten_times],
     "lasso-path": [paths.lasso_path],
