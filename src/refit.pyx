@@ -10,6 +10,46 @@ cdef double PENALISED_FLOOR = 1000  # keeps Firth's objective positive, as the l
 cdef enum:
     MOST_REFIT_STEPS = 40
     REFIT_TILE = 3
+    LINES_AT_ONCE = 4
+
+
+cdef void add_lines(
+    const double** lines, Index size, Index start, Index n_rows, const double* factors, double* total,
+) noexcept nogil:
+    """Add some whole vectors of rows of each line, times its factor."""
+    cdef vd own[LINES_AT_ONCE]
+    cdef vd value
+    cdef const double* taken[LINES_AT_ONCE]
+    cdef Index first = 0, a, i
+    while first < size:
+        for a in range(LINES_AT_ONCE):
+            taken[a] = lines[min(first + a, size - 1)] + start
+            own[a] = splat(factors[first + a] if first + a < size else 0)
+        for i in range(n_rows // VD):
+            value = load(total + i * VD)
+            for a in range(LINES_AT_ONCE):
+                value += own[a] * load(taken[a] + i * VD)
+            store(total + i * VD, value)
+        first += LINES_AT_ONCE
+
+
+cdef void add_lines_dots(
+    const double** lines, Index size, Index start, Index n_rows, const double* values, double* dots,
+) noexcept nogil:
+    """Add each line's product with `values`, over some whole vectors of rows."""
+    cdef vd sums[LINES_AT_ONCE]
+    cdef const double* taken[LINES_AT_ONCE]
+    cdef Index first = 0, a, i
+    while first < size:
+        for a in range(LINES_AT_ONCE):
+            taken[a], sums[a] = lines[min(first + a, size - 1)] + start, splat(0)
+        for i in range(n_rows // VD):
+            for a in range(LINES_AT_ONCE):
+                sums[a] += load(values + i * VD) * load(taken[a] + i * VD)
+        for a in range(LINES_AT_ONCE):
+            if first + a < size:
+                dots[first + a] += lane_sum(sums[a])
+        first += LINES_AT_ONCE
 
 
 cdef void add_lines_gram(
@@ -97,14 +137,10 @@ cdef class Refit:
                 self.extents[j] = largest_magnitude(self.lines[j], self.n_rows)
 
     cdef void add_margins(self, const double* coef, Index start, Index count, double* z) noexcept nogil:
-        cdef Index j
-        for j in range(self.size):
-            add_scaled(z, coef[j], self.lines[j] + start, count)
+        add_lines(self.lines, self.size, start, count, coef, z)
 
     cdef void add_rows(self, Index start, Index count, const double* slopes, const double* curvatures) noexcept nogil:
-        cdef Index j
-        for j in range(self.size):
-            self.gradient[j] += dot(self.lines[j] + start, slopes, count)
+        add_lines_dots(self.lines, self.size, start, count, slopes, self.gradient)
         add_lines_gram(self.lines, self.size, start, count, curvatures, self.hessian)
 
     cdef void set_curvatures(self, const double* weights, Index start, Index count, double* out) noexcept nogil:
@@ -169,10 +205,17 @@ cdef class Refit:
             value += log(self.factor.upper[j * (self.factor.stride + 1)])
         return value
 
+    cdef double reach_of(self, const double* step) noexcept nogil:
+        """A bound on how far it moves any margin."""
+        cdef double reach = 0
+        cdef Index j
+        for j in range(self.size):
+            reach += fabs(step[j]) * self.extents[j]
+        return reach
+
     cdef int minimise(self, Index n_free) except -1 nogil:
         """Move the first coefficients toward the optimum. Returns whether it was reached."""
         cdef Index _step, j
-        cdef double reach
         self.value = self.evaluate(self.coef)
         for _step in range(self.most_steps):
             if not self.value < INFINITY or (self.is_penalised and not self.decompose(n_free)):
@@ -180,10 +223,7 @@ cdef class Refit:
             for j in range(self.size):
                 self.step[j] = -self.gradient[j] if j < n_free else 0
             self.factor.solve_vector(self.step)
-            reach = 0
-            for j in range(n_free):
-                reach += fabs(self.step[j]) * self.extents[j]
-            if reach <= self.settled:
+            if self.reach_of(self.step) <= self.settled:
                 add_scaled(self.coef, 1, self.step, n_free)
                 return True
             if not self.move():

@@ -15,8 +15,10 @@ cpdef enum Finding:
 
 cdef double LEAST_UNEXPLAINED = 1e-3  # of a column's squared length: with less, a difference of sums loses digits
 cdef double FIRST_REACH = 3  # of the margins: a longer first step may land where the loss is flat
+cdef double CHORD_REACH = 0.7  # within this, no curvature doubles, so steps by the known fit's Hessian converge
 
 cdef enum:
+    MOST_CHORD_STEPS = 4
     GATHERED_COLUMNS = 8
     GATHERED_ROWS = 64
 
@@ -93,8 +95,8 @@ cdef class Scan(Refit):
         for attempt in range(3):
             for i in range(self.n_rows):
                 self.weighted[i] = self.known_curvatures[i] * column[i]
-            for j in range(last):
-                self.coef[j] = dot(self.lines[j], self.weighted, self.n_rows)
+            clear(self.coef, last)
+            add_lines_dots(self.lines, last, 0, self.n_rows, self.weighted, self.coef)
             whole = dot(column, self.weighted, self.n_rows)
             left = whole - dot(self.coef, self.coef, last)
             if attempt == 0:
@@ -104,6 +106,41 @@ cdef class Scan(Refit):
             for j in range(last):
                 add_scaled(column, -self.coef[j], self.lines[j], self.n_rows)
         return 0
+
+    cdef void set_gradient(self) noexcept nogil:
+        cdef Index start = 0, count, i
+        cdef vd residual
+        clear(self.gradient, self.size)
+        while start < self.n_rows:
+            count = min(<Index>BLOCK_ROWS, self.n_rows - start)
+            memcpy(self.panel, self.margins + start, count * sizeof(double))
+            self.add_margins(self.coef, start, count, self.panel)
+            for i in range(count // VD):
+                residual = sigmoid_of(load(self.panel + i * VD)) - load(self.y + start + i * VD)
+                store(self.panel + i * VD, residual * load(self.weights + start + i * VD))
+            add_lines_dots(self.lines, self.size, start, count, self.panel, self.gradient)
+            start += count
+
+    cdef void take_chord_steps(self, const double* direction) noexcept nogil:
+        """Improve the start by steps that keep the known fit's Hessian, and so cost a third of Newton's.
+
+        That Hessian's inverse is the identity among the known columns, plus the square of `direction`.
+        """
+        cdef double before = self.reach_of(self.coef), reach
+        cdef Index _step, j, last = self.size - 1
+        if before > CHORD_REACH:
+            return
+        for _step in range(MOST_CHORD_STEPS):
+            self.set_gradient()
+            for j in range(self.size):
+                self.step[j] = -self.gradient[j] if j < last else 0
+            add_scaled(self.step, -dot(direction, self.gradient, self.size), direction, self.size)
+            if not (reach := self.reach_of(self.step)) < before:
+                return
+            add_scaled(self.coef, 1, self.step, self.size)
+            if 3 * reach * reach <= self.settled * before:  # the next step would be too short to matter
+                return
+            before = reach
 
     cdef double robust_error(self) noexcept nogil:
         """Of the last coefficient, at the point that was evaluated last."""
@@ -122,7 +159,7 @@ cdef class Scan(Refit):
     cdef int estimate(self, double* column, double* out) except -1 nogil:
         """Returns the finding, and writes the coefficient, its error, and Firth's likelihood ratio statistic."""
         cdef Index i, last = self.size - 1
-        cdef double scale = 1, left, unit, first_step, held = 0
+        cdef double scale = 1, left, unit, first_step, length, held = 0
         cdef Finding finding = self.standardise(column, &scale)
         if finding != ESTIMATED:
             return finding
@@ -136,11 +173,12 @@ cdef class Scan(Refit):
         for i in range(self.n_rows):
             column[i] *= unit
         self.lines[last], self.extents[last] = column, largest_magnitude(column, self.n_rows)
-        self.coef[last] = 0
+        for i in range(self.size):  # the direction in which only the unexplained part of the column acts
+            self.trial[i], self.coef[i] = -unit * self.coef[i] if i < last else 1, 0
         if self.refits and not self.is_penalised:
-            self.coef[last] = copysign(min(fabs(first_step), FIRST_REACH / self.extents[last]), first_step)
-        for i in range(last):
-            self.coef[i] *= -unit * self.coef[last]
+            length = copysign(min(fabs(first_step), FIRST_REACH / self.extents[last]), first_step)
+            add_scaled(self.coef, length, self.trial, self.size)
+            self.take_chord_steps(self.trial)
         if self.is_penalised:
             if not self.minimise(last):
                 return UNDECIDED
