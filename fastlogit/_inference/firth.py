@@ -31,7 +31,7 @@ class Penalised(Likelihood):
     """The loss less half the log determinant, plus a constant that keeps it positive, as the solver expects."""
 
     def __init__(self, design: Design, layout: Layout) -> None:
-        super().__init__(design, layout)
+        super().__init__(design := restarts.searchable(design, layout), layout)
         # By Hadamard's inequality, and as no row's curvature is over a quarter of its weight.
         squares = np.append(design.moments.squares, design.moments.total)[layout.rows]
         self.constant = LEAST_SIZE + 0.5 * layout.n_logits * float(np.log(squares).sum())

@@ -53,7 +53,6 @@ class Likelihood(Objective):
         assert isinstance(reached, Trial)
         return reached, solution.status is Status.CONVERGED or rule.estimate * reached.value < 1e-9
 
-
     def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
         """Another local minimum that is better, if one can be found. A convex loss has none."""
         return None

@@ -8,8 +8,11 @@ from __future__ import annotations
 import numpy as np
 
 from fastlogit import _native, _threads
+from fastlogit._designs.design import Design
+from fastlogit._designs.joining import _joined
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
+from fastlogit._inference.layout import Layout
 from fastlogit._inference.profile import PROFILE_TOL, Likelihood, Trial
 from fastlogit._inference.refits import KnownFit
 from fastlogit._types import Floats
@@ -26,12 +29,24 @@ LEAST_GAIN = 1e-6
 _PARTS = 8
 
 
+def searchable(design: Design, layout: Layout) -> Design:
+    """In memory, if the search can afford its rows: a Dask collection is then small enough to fetch."""
+    return (
+        _joined(design.total(lambda part: [part])) if not design.in_memory and _affordable(design, layout) else design
+    )
+
+
+def _affordable(design: Design, layout: Layout) -> int:
+    """How many starts a round may have."""
+    return ROUND_WORK // (design.n_rows * (layout.size + 12) ** 2)
+
+
 def lower_minimum(objective: Likelihood, at: Trial, fixed: Floats | None) -> Trial | None:
     """The best that is found with `fixed @ parameters` as it is, if that is better than `at`."""
     design, layout = objective.design, objective.layout
     n_free = layout.size - (0 if fixed is None else len(fixed))
     most = MOST_STARTS if layout.n_logits == 1 else MOST_SLOW_STARTS
-    n_starts = min(STARTS_A_PARAMETER * n_free, most, ROUND_WORK // (design.n_rows * (layout.size + 12) ** 2))
+    n_starts = min(STARTS_A_PARAMETER * n_free, most, _affordable(design, layout))
     if not (n_starts and isinstance(design, LocalDesign)) or _is_convex(design, objective, at):
         return None
     random, best = np.random.default_rng(0), at
@@ -54,8 +69,9 @@ def lower_minimum(objective: Likelihood, at: Trial, fixed: Floats | None) -> Tri
 
 
 def _is_convex(design: LocalDesign, objective: Likelihood, at: Trial) -> bool:
-    blocks, weighs = rows.logit_covariances(design.storage, objective.layout, at.inverse.root), rows.weights_of(design) > 0
-    return all((np.einsum("ikk->i", covariance)[weighs[block]] <= CONVEX_VARIANCE).all() for block, covariance in blocks)
+    blocks = rows.logit_covariances(design.storage, objective.layout, at.inverse.root)
+    variances = np.concatenate([np.einsum("ikk->i", covariance) for _, covariance in blocks])
+    return bool((variances[rows.weights_of(design) > 0] <= CONVEX_VARIANCE).all())
 
 
 def _most_promising(known: KnownFit, changes: Floats, n_free: int) -> Floats:
