@@ -14,8 +14,10 @@ from setuptools.command.build_ext import build_ext
 PACKAGE = "_fastlogit_kernels"
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mprefer-vector-width=512"]
+# Microsoft's own compiler lacks the vector types of src/simd.h, so with it there is one build, of one lane.
+CLANG_CL = shutil.which("clang-cl") if sysconfig.get_platform() == "win-amd64" else None
 INSTRUCTION_SETS = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):
+if sysconfig.get_platform().endswith("x86_64") or CLANG_CL:
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
 elif sysconfig.get_platform().endswith("universal2"):  # macOS: one file for two processors, of which one has AVX
     for isa, flags in {"avx2": AVX2, "avx512": AVX512}.items():
@@ -24,7 +26,8 @@ elif sysconfig.get_platform().endswith("universal2"):  # macOS: one file for two
 CHECKED = os.environ.get("FASTLOGIT_CHECKED") == "1"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
 # Python's own flags make signed integers wrap, which would hide their overflow from the sanitizer.
-OPTIMISATION = ["-O1", "-g1", "-fno-wrapv"] if CHECKED else ["-O3", "-g0"]
+OPTIMISATION = ["-O1", "-g1", "-fno-wrapv"] if CHECKED else ["-O3", "-g0", "-fwrapv"]
+FLAGS = [*OPTIMISATION, "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", *SANITIZERS]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": CHECKED,
@@ -32,6 +35,7 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
     "auto_pickle": False,
+    "freethreading_compatible": True,
 }
 
 
@@ -46,9 +50,12 @@ class BuildKernels(build_ext):
             extension.sources = [str(shutil.copy(translated.sources[0], folder / f"{isa}.c"))]
             extension.define_macros.append(("PyInit_kernels", f"PyInit_{isa}"))
             if self.compiler.compiler_type != "msvc":
-                flags = [*OPTIMISATION, "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast", *SANITIZERS]
-                extension.extra_compile_args = flags + INSTRUCTION_SETS[isa]
-                extension.extra_link_args = SANITIZERS
+                extension.extra_compile_args, extension.extra_link_args = FLAGS + INSTRUCTION_SETS[isa], SANITIZERS
+            elif CLANG_CL:
+                extension.extra_compile_args = [f"/clang:{flag}" for flag in FLAGS + INSTRUCTION_SETS[isa]]
+        if self.compiler.compiler_type == "msvc" and CLANG_CL:
+            self.compiler.initialize()  # which finds Microsoft's headers and linker
+            self.compiler.cc = CLANG_CL
         self.parallel = self.parallel or True
         super().build_extensions()
 

@@ -11,5 +11,5 @@ def show_config() -> None:
     The environment variables `FASTLOGIT_ISA` (read at import) and `OMP_NUM_THREADS` change them.
     """
     print(f"fastlogit {version('fastlogit')}")
-    print(f"instruction set: {_native.ISA} (this machine runs {', '.join(_native.SUPPORTED)})")
+    print(f"instruction set: {_native.ISA} (the builds that run here: {', '.join(_native.SUPPORTED)})")
     print(f"threads: {_threads.thread_count()}")

@@ -1,6 +1,6 @@
-"""The kernels built for the best instruction set that this machine runs. `_native.pyi` lists them."""
+"""The kernels built for the best instruction set that is installed and runs here. `_native.pyi` lists them."""
 
-import importlib
+import importlib.util
 import os
 
 try:
@@ -8,10 +8,11 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("fastlogit's kernels are not built. Run `pip install .` in the project's folder.") from error
 
-SUPPORTED = ("baseline", "avx2", "avx512")[: cpu_level() + 1]
+_RUNNABLE = ("baseline", "avx2", "avx512")[: cpu_level() + 1]
+SUPPORTED = tuple(isa for isa in _RUNNABLE if importlib.util.find_spec(f"_fastlogit_kernels.{isa}"))
 ISA = os.environ.get("FASTLOGIT_ISA") or SUPPORTED[-1]
 if ISA not in SUPPORTED:
-    raise ImportError(f"FASTLOGIT_ISA is {ISA!r}, but this machine runs only {', '.join(SUPPORTED)}.")
+    raise ImportError(f"FASTLOGIT_ISA is {ISA!r}, but the builds that run here are {', '.join(SUPPORTED)}.")
 
 _build = importlib.import_module(f"_fastlogit_kernels.{ISA}")
 globals().update({name: value for name, value in vars(_build).items() if not name.startswith("_")})

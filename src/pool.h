@@ -11,6 +11,7 @@
 #include <string.h>
 
 #ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN /* or it defines `small` and other plain words */
 #include <windows.h>
 #define yield_core() SwitchToThread()
 #else
@@ -32,9 +33,9 @@ typedef volatile int64_t Shared;
 #define shared_replace(at, old, value) (InterlockedCompareExchange64(at, value, old) == (old))
 #endif
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#if defined(__x86_64__) /* which Microsoft's compiler does not define */
 #define relax() __builtin_ia32_pause()
-#elif defined(__GNUC__) && defined(__aarch64__)
+#elif defined(__aarch64__)
 #define relax() __asm__ volatile("isb")
 #else
 #define relax() ((void)0)
@@ -96,7 +97,7 @@ static PyThread_type_lock held_lock(void) {
     return lock;
 }
 
-/* Start workers up to this many threads, with the GIL. Where none can start, as under a quota, callers work alone. */
+/* Start workers up to this many threads, from Python. Where none can start, as under a quota, callers work alone. */
 static void pool_grow(ptrdiff_t n_threads) {
     if (pool.n_workers + 1 >= n_threads || !shared_replace(&pool.busy, 0, 1)) return;
     if (!pool.nap) pool.nap = held_lock();

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__GNUC__) && !defined(FASTLOGIT_SCALAR)
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(FASTLOGIT_SCALAR) /* clang-cl lacks __GNUC__ */
 #if defined(__AVX2__)
 #include <immintrin.h>
 #endif
@@ -177,16 +177,20 @@ PRIMITIVE vd log1p_nonnegative(vd t) {
     return k * 0x1.62e42fefa39efp-1 + (twice * s2 * (odd * s2 + even) + twice);
 }
 
-/* 2 for AVX-512, 1 for AVX2 with FMA, else 0. The builtin also checks that the OS saves the registers. */
+/* 2 for AVX-512, 1 for AVX2 with FMA, else 0. __builtin_cpu_supports needs a library that Windows does not link. */
+#if defined(__x86_64__)
+#include <cpuid.h>
+#define HAS_ALL(word, bits) (((word) & (bits)) == (bits))
 static inline int supported_level(void) {
-#if defined(__GNUC__) && defined(__x86_64__)
-    __builtin_cpu_init();
-    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return 0;
-    return 1 + (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"));
-#else
-    return 0;
-#endif
+    const unsigned ymm_state = 0x06, zmm_state = 0xe6;
+    unsigned a, b, c, d, saved; /* the registers that the OS keeps when it switches threads */
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!HAS_ALL(saved, ymm_state) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !HAS_ALL(b, bit_AVX2)) return 0;
+    return 1 + (HAS_ALL(saved, zmm_state) && HAS_ALL(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL | bit_AVX512BW));
 }
+#else
+static inline int supported_level(void) { return 0; }
+#endif
 
 #endif

@@ -28,7 +28,7 @@ def run_python(isa, *arguments):
 @pytest.mark.parametrize("isa", [isa for isa in ("baseline", "avx2", "avx512") if isa != _native.ISA])
 def test_the_other_builds_pass_the_kernel_tests(isa):
     if isa not in _native.SUPPORTED:
-        pytest.skip(f"this CPU does not run {isa}")
+        pytest.skip(f"{isa} is not built, or this CPU does not run it")
     tests = [str(TESTS / name) for name in KERNEL_TESTS]
     result = run_python(isa, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests)
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr
@@ -47,8 +47,16 @@ def test_the_choice_agrees_with_the_cpu_flags():
     if not (path := Path("/proc/cpuinfo")).exists() or os.uname().machine != "x86_64":
         pytest.skip("needs Linux on x86-64")
     flags = set(path.read_text().split())
-    assert ("avx2" in _native.SUPPORTED) == ({"avx2", "fma"} <= flags)
-    assert ("avx512" in _native.SUPPORTED) == ({"avx512f", "avx512dq", "avx512vl"} <= flags)
+    assert (_native.cpu_level() >= 1) == ({"avx2", "fma"} <= flags)
+    assert (_native.cpu_level() == 2) == ({"avx512f", "avx512dq", "avx512vl", "avx512bw"} <= flags)
+
+
+def test_a_build_that_lacks_a_module_takes_the_next_best():
+    if len(_native.SUPPORTED) == 1:
+        pytest.skip("there is only the baseline")
+    *_, next_best, best = _native.SUPPORTED
+    script = f"import sys; sys.modules['_fastlogit_kernels.{best}'] = None; import fastlogit; fastlogit.show_config()"
+    assert f"instruction set: {next_best} " in run_python("", "-c", script).stdout
 
 
 def test_an_unknown_instruction_set_is_refused():
