@@ -72,7 +72,7 @@ def test_what_is_constant_in_strata_changes_nothing():
 
 
 def test_an_absurd_value_is_not_separation():
-    wild, row = X.copy(), np.flatnonzero((STRATA == STRATA[y.argmax()]) & (y == 0))[0]
+    wild, row = X.copy(), np.flatnonzero((STRATA[y.argmax()] == STRATA) & (y == 0))[0]
     wild[row, 0] = -1e9
     without = infer(X, y, strata=STRATA, sample_weight=np.arange(240) != row)
     assert_allclose(infer(wild, y, strata=STRATA).to_frame(), without.to_frame(), rtol=1e-6)
@@ -114,7 +114,7 @@ def test_the_optimum_or_separation_agrees_with_enumeration(seed):
 
 
 def test_complete_separation_names_only_its_column():
-    with pytest.warns(SeparationWarning, match="Complete.*columns 'x2' predict"):
+    with pytest.warns(SeparationWarning, match=r"Complete.*columns 'x2' predict"):
         infer(np.c_[X, y + STRATA], y, strata=STRATA)
 
 
@@ -126,7 +126,7 @@ def test_complete_separation_names_only_its_column():
         ({"strata": np.where(STRATA == 5, np.nan, STRATA)}, "strata has a missing label in row 5"),
         ({"y": STRATA % 3}, "two classes"),
         ({"X": STRATA[:, None]}, "varies in a stratum"),
-        ({"X": np.where(X == X[7, 1], np.nan, X)}, "NaN in row .*'x1'"),
+        ({"X": np.where(X[7, 1] == X, np.nan, X)}, "NaN in row .*'x1'"),
         ({"sample_weight": np.arange(240) + 1}, "counts whole strata"),
         ({"groups": np.arange(240) // 2}, "within one group"),
         ({"y": 5000 * y, "trials": 10_000}, "limit is 33,554,432"),
