@@ -1,0 +1,1 @@
+"""X as an array of another library, which stays on its own device and is reached through the array API."""
