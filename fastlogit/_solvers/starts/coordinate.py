@@ -124,8 +124,6 @@ def start(
         coef[descent.rows], gain, n_steps = descent.coef, gains[-1], n_steps + len(gains)
         at = objective.at(coef)
         progress.work.n_sweeps += SWEEPS * len(gains)
-        import os
-        if os.environ.get("V"): print(n_used, n_wanted, size, len(gains), f"{at.value:.10g} {gains[0]:.1e} {gain:.1e} fc {dual.forecast(at)/at.value:.1e}", descent.descent.n_entries)
         if not at.value <= before.value * (1 + 1e-12):
             return Start(before.coef)
         progress.record(at.value, max(1 - at.value / before.value, 0))
