@@ -126,6 +126,9 @@ class StoppingRule:
 
     def check_move(self, start: Iterate, at: Iterate, step: Step, length: float, has_more: bool) -> Status | None:
         """Whether the fit has ended with a line search. `has_more` tells whether a failed one can be helped."""
-        if self.has_free_columns and self.ray is None and length > 2 and step.decrease < TAIL_GAP * start.value:
+        is_on_tail = length > 2 and step.decrease < TAIL_GAP * start.value
+        # A sample may miss all the rows of a tail. Its step then has no limit, and jumps to the tail's end.
+        has_jumped = length > 0 and step.decrease > start.value / TAIL_GAP
+        if self.has_free_columns and self.ray is None and (is_on_tail or has_jumped):
             self.ray = separation.find_ray(self.objective, step.change)  # before rounding error hides these rows
         return None if length or has_more or self.estimate < ROUNDING_GAP else self._last_word(at)
