@@ -4,20 +4,20 @@
 # slack in its place gives the same steps, and lets learning go on from any coefficients.
 
 cdef struct Leader:
-    Index n_classes
     double inverse_rate  # 1 / their alpha; their beta is 1
     bint is_scaled  # whether a column counts in units of its root mean square
     double inherited  # squared gradients of an earlier fit, for a unit of a column's squares
 
 
 cdef inline void follow_leader(
-    Leader* leader, double x, double weight, const double* residuals, double* coef, double* record, const double* terms,
+    Leader* leader, Index n_classes, double x, double weight, const double* residuals, double* coef, double* record,
+    const double* terms,
 ) noexcept nogil:
-    cdef Index k, n_classes = leader.n_classes
+    cdef Index k
     cdef double unit, gradient, stiffness, pull, kept
     cdef double* state = record + N_SUMS  # for each class: the sum of squared gradients, and the slack
     add_to_sums(record, x, weight)
-    unit = record[SQUARES] / record[NONZERO] if leader.is_scaled else 1
+    unit = record[SQUARES] / record[NONZERO] if leader.is_scaled and record[SQUARES] != record[NONZERO] else 1
     for k in range(n_classes):
         gradient = weight * residuals[k] * x
         state[2 * k] += gradient * gradient
@@ -30,17 +30,34 @@ cdef inline void follow_leader(
             state[2 * k + 1] = pull - stiffness * coef[k]
 
 
+cdef inline void follow_row(
+    Leader leader, Index n_classes, Row row, double weight, const double* residuals, double* coef, double* records,
+    const double* terms, Index terms_stride,
+) noexcept nogil:
+    cdef Index entry, j
+    for entry in range(row.size):
+        if row.values[entry] != 0:
+            j = column_at(row, entry)
+            follow_leader(
+                &leader, n_classes, row.values[entry], weight, residuals, coef + j * n_classes,
+                records + j * (N_SUMS + 2 * n_classes), terms + j * terms_stride,
+            )
+
+
 def ftrl_rows(
-    Matrix matrix, const double[::1] y, const double[::1] weights, const double[::1] offset, double[:, ::1] coef,
+    Touched matrix, const double[::1] y, const double[::1] weights, const double[::1] offset, double[:, ::1] coef,
     double[:, ::1] records, const double[:, ::1] terms, double rate, bint is_scaled, double inherited,
 ):
     """Learn the rows in order, and add them to the records' sums. Returns their loss, each before it was learnt.
 
-    If `is_scaled`, a row's rate is `rate` over the root of its number of entries.
+    If `is_scaled`, a row's rate is `rate` over the root of its number of entries. The columns may share one row
+    of `terms`, which is then followed by the intercept's.
     """
-    cdef Index n_classes = coef.shape[1], ones = matrix.n_columns, i, j, k, entry, n_present
+    cdef Index n_classes = coef.shape[1], ones = matrix.n_columns, i, k, entry, n_present
+    cdef Index last = terms.shape[0] - 1, terms_stride = terms.shape[1] if last == ones else 0
+    cdef bint is_far = matrix.is_sparse and ones * records.shape[1] > CACHED_COLUMNS
     cdef Workspace space = Workspace(matrix, n_classes)
-    cdef Leader leader = Leader(n_classes, 1 / rate, is_scaled, inherited)
+    cdef Leader leader = Leader(1 / rate, is_scaled, inherited)
     cdef const double* row_weights = optional(weights)
     cdef const double* offsets = optional(offset)
     cdef double* z = space.scratch.classes
@@ -54,7 +71,9 @@ def ftrl_rows(
             weight = 1 if row_weights == NULL else row_weights[i]
             if weight == 0:
                 continue
-            matrix.expect_columns(i + 2, &records[0, 0], records.shape[1], space.scratch)
+            if is_far and i + 2 < matrix.n_rows:
+                expect_coefficients(matrix.pattern(i + 2), &records[0, 0], records.shape[1])
+                expect_coefficients(matrix.pattern(i + 2), &coef[0, 0], n_classes)
             row, n_present = matrix.row(i, space.scratch), 1
             if n_classes == 1:
                 z[0] = row_dot(row, &coef[0, 0])
@@ -68,9 +87,9 @@ def ftrl_rows(
                 for entry in range(row.size):
                     n_present += row.values[entry] != 0
                 leader.inverse_rate = sqrt(n_present) / rate
-            for entry in range(row.size):
-                if row.values[entry] != 0:
-                    j = column_at(row, entry)
-                    follow_leader(&leader, row.values[entry], weight, z, &coef[j, 0], &records[j, 0], &terms[j, 0])
-            follow_leader(&leader, 1, weight, z, &coef[ones, 0], &records[ones, 0], &terms[ones, 0])
+            if n_classes == 1:  # the compiler drops the loop over classes
+                follow_row(leader, 1, row, weight, z, &coef[0, 0], &records[0, 0], &terms[0, 0], terms_stride)
+            else:
+                follow_row(leader, n_classes, row, weight, z, &coef[0, 0], &records[0, 0], &terms[0, 0], terms_stride)
+            follow_leader(&leader, n_classes, 1, weight, z, &coef[ones, 0], &records[ones, 0], &terms[last, 0])
     return loss

@@ -182,11 +182,33 @@ cdef enum:
     LASSO = 1
     BOUNDS = 2  # the lower one of each class, and then the upper ones
 
+cdef enum:
+    LOOKUPS_AHEAD = 24  # how early a loop over scattered places asks for one
+
 
 cdef inline void add_to_sums(double* sums, double x, double weight) noexcept nogil:
     sums[SUM] += weight * x
     sums[SQUARES] += weight * x * x
     sums[NONZERO] += weight if x != 0 else 0
+
+
+cdef inline Index first_slot(Index column, Index n_slots, bint is_direct) noexcept nogil:
+    return column if is_direct else <Index>(<uint64_t>column * 0x9e3779b97f4a7c15ULL >> 32) & (n_slots - 1)
+
+
+def copy_rows(const double[:, :] source, const Index[::1] origins, double[:, :] target, const Index[::1] places):
+    """target[places] = source[origins], where one of the two is None and stands for the first rows."""
+    cdef bint is_taking = places is None
+    cdef const Index[::1] far = origins if is_taking else places
+    cdef Index i, k, ahead, origin, place, size = far.shape[0], last = source.shape[1] - 1
+    with nogil:
+        for i in range(size):
+            ahead = far[min(i + LOOKUPS_AHEAD, size - 1)]
+            prefetch_near(&source[ahead, 0] if is_taking else &target[ahead, 0])
+            prefetch_near(&source[ahead, last] if is_taking else &target[ahead, last])
+            origin, place = far[i] if is_taking else i, i if is_taking else far[i]
+            for k in range(last + 1):
+                target[place, k] = source[origin, k]
 
 
 cdef class Touched(Matrix):
@@ -221,26 +243,31 @@ cdef class Touched(Matrix):
         cdef Index i, entry, column, slot, size = 0, count = 0, n_slots = 2
         while n_slots < min(self.n_columns, 2 * self.n_entries):
             n_slots *= 2
-        cdef bint is_direct = n_slots >= self.n_columns
+        cdef bint is_new, is_direct = n_slots >= self.n_columns
         cdef int* numbers = <int*>memset(self.arena.take(n_slots * sizeof(int)), -1, n_slots * sizeof(int))
-        found = np.empty(min(self.n_columns, self.n_entries), np.intp)
+        found = np.empty(min(self.n_columns, self.n_entries) + 1, np.intp)
         cdef Index* columns = <Index*>data_of(found)
         cdef Row row
-        self.indices, self.starts = <int*>self.arena.take(self.n_entries * sizeof(int)), self.arena.indices(self.n_rows)
+        self.indices = <int*>self.arena.take(self.n_entries * sizeof(int))
+        self.starts = self.arena.indices(self.n_rows + 1)
+        cdef int* indices = self.indices
         with nogil:
             for i in range(self.n_rows):
                 row, self.starts[i] = self.inner.row(i, scratch), size
                 for entry in range(row.size):
-                    slot = column = row.columns[entry]
-                    if not is_direct:
-                        slot = <Index>(<uint64_t>column * 0x9e3779b97f4a7c15ULL >> 32) & (n_slots - 1)
-                        while numbers[slot] >= 0 and columns[numbers[slot]] != column:
-                            slot = (slot + 1) & (n_slots - 1)
-                    if numbers[slot] < 0:
-                        numbers[slot], columns[count] = <int>count, column
-                        count += 1
-                    self.indices[size + entry] = numbers[slot]
+                    indices[size + entry] = row.columns[entry]
                 size += row.size
+            self.starts[self.n_rows] = size
+            for entry in range(size):
+                prefetch_near(numbers + first_slot(indices[min(entry + LOOKUPS_AHEAD, size - 1)], n_slots, is_direct))
+                column = indices[entry]
+                slot = first_slot(column, n_slots, is_direct)
+                while not is_direct and numbers[slot] >= 0 and columns[numbers[slot]] != column:
+                    slot = (slot + 1) & (n_slots - 1)
+                # No branch, as a new column cannot be foreseen.
+                is_new, columns[count] = numbers[slot] < 0, column
+                indices[entry] = numbers[slot] = numbers[slot] + is_new * (<int>count + 1)
+                count += is_new
         self.n_columns = count
         return found[:count]
 
@@ -259,6 +286,10 @@ cdef class Touched(Matrix):
         if self.is_sparse:
             row.columns = self.indices + self.starts[i]
         return row
+
+    cdef Row pattern(self, Index i) noexcept nogil:
+        """A sparse row without its values."""
+        return Row(NULL, self.indices + self.starts[i], self.starts[i + 1] - self.starts[i])
 
     cdef void expect(self, Index i) noexcept nogil:
         self.inner.expect(i)

@@ -157,7 +157,8 @@ class Learner:
         store.reserve(n_columns)
         places, records = store.take(columns)
         coef = np.empty((len(places), n_margins))
-        coef[:-1], coef[-1] = rows.take(columns, axis=1).T, state.intercept
+        _native.copy_rows(rows.T, columns, coef, None)
+        coef[-1] = state.intercept
 
         own_totals: Any = np.bincount(y.astype(np.intp), weights, max(n_margins, 2))
         totals = own_totals + (0.0 if memory.class_totals is None else memory.class_totals)
@@ -173,7 +174,7 @@ class Learner:
             check_stable(math.inf)
 
         store.put(columns, places, records)
-        rows[:, columns] = coef[:-1].T
+        _native.copy_rows(coef, None, rows.T, columns)
         state.rows, state.intercept, store.n_columns = rows, coef[-1].copy(), n_columns
         memory.records, memory.n_rows, memory.class_totals = store, lesson.n_rows, totals
         memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + sum(own_totals.tolist())
@@ -190,7 +191,8 @@ class Learner:
         parameters = self._penalty_parameters(state)
         if self.is_uniform:
             terms, is_smooth = _uniform_terms(*parameters)
-            terms = terms.repeat((matrix.n_columns, 1), axis=0)
+            if self.method != "ftrl" or self.model.standardize:  # FTRL's columns can share a row
+                terms = terms.repeat((matrix.n_columns, 1), axis=0)
         else:
             terms, is_smooth = _all_terms(state.schema, *parameters)
             terms = terms[np.append(matrix.columns, -1)]

@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit import _threads
 from fastlogit._files.chunk import Chunk, Origin, Request, extra, opened, rows_per_batch, whole_if_possible
 
 SAMPLE_ROWS = 2048
 BUFFER_BYTES = 1 << 22
-# One thread parses while another learns. DuckDB would keep what it has read, up to its limit.
-_SETTINGS = {"threads": 1, "memory_limit": "64MB", "temp_directory": "", "autoinstall_known_extensions": False}
+MOST_THREADS = 2  # one parses, and the caller's makes Arrow tables; more would each need buffers
+# DuckDB would keep what it has read, up to its limit.
+_SETTINGS = {"memory_limit": "64MB", "temp_directory": "", "autoinstall_known_extensions": False}
 # No guess may drop a row as a comment, or round a late 1.5 in a column of whole numbers.
 _FIXED = """header = true, quote = '"', escape = '"', comment = '', compression = $compression"""
 _SNIFF = f"""SELECT Delimiter, SkipRows, Columns FROM sniff_csv($path, {_FIXED}, sample_size = {SAMPLE_ROWS},
@@ -40,7 +42,7 @@ def chunks(paths: list[str], request: Request) -> Iterator[Chunk]:
     types = {name: "VARCHAR" if kind is str else "DOUBLE" for name, kind in request.types.items()}
     if request.weight is not None:
         types[request.weight] = "DOUBLE"
-    with duckdb.connect(config=_SETTINGS) as database:
+    with duckdb.connect(config=_SETTINGS | {"threads": min(_threads.thread_count(), MOST_THREADS)}) as database:
         for path in filter(os.path.getsize, paths):
             try:
                 layout = _layout(database, path, request, types)

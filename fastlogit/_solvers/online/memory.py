@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._types import Floats, Indices
 
@@ -49,8 +50,10 @@ class Records:
     def take(self, columns: Indices) -> tuple[Indices, Floats]:
         """Where the records of these columns and the intercept lie, and a copy of them."""
         places = np.empty(len(columns) + 1, np.intp)
-        places[:-1], places[-1] = self._places[columns], 1
-        return places, self._values.take(places, axis=0)
+        places[:-1], places[-1] = self._places.take(columns), 1
+        values = np.empty((len(places), self._values.shape[1]))
+        _native.copy_rows(self._values, places, values, None)
+        return places, values
 
     def put(self, columns: Indices, places: Indices, values: Floats) -> None:
         """The inverse of `take`."""
@@ -59,7 +62,7 @@ class Records:
             self._values = with_room(self._values, size := self._size + len(new))
             places[new] = self._places[columns[new]] = np.arange(self._size, size)
             self._size = size
-        self._values[places] = values
+        _native.copy_rows(values, None, self._values, places)
 
     def listed(self) -> tuple[Indices, Floats]:
         """The constructor's arguments, with the columns rising."""
