@@ -22,6 +22,7 @@ import fastlogit
 from fastlogit import LogisticRegression, _threads
 from fastlogit._designs import dask_parts, partitioned
 from fastlogit._designs.dask_parts import DaskParts
+from fastlogit._designs.local import LocalDesign
 from fastlogit._inputs.data import read_data
 
 UNEVEN = (0, 1, 399, 0, 150, 50, 300, 0)
@@ -366,15 +367,16 @@ def test_what_needs_memory_says_so_and_the_advice_works():
 
 @pytest.fixture
 def plans(monkeypatch):
-    """Makes small problems sample their Hessians, and lists each Hessian's sample size, or None if it is exact."""
+    """Makes small problems sample their Hessians, and lists each part's sample size, or None if it is exact."""
     monkeypatch.setattr(partitioned, "START_COST", 0)
-    share, sizes = partitioned._share, []
+    hessian, sizes = LocalDesign.hessian, []
 
-    def noted(plan, part, n_rows):
-        sizes.append(plan.n_sampled)
-        return share(plan, part, n_rows)
+    def noted(part, point, plan, columns=None):
+        if columns is None:  # a proof's Hessian of the intercepts is no Newton step's
+            sizes.append(plan.n_sampled)
+        return hessian(part, point, plan, columns)
 
-    monkeypatch.setattr(partitioned, "_share", noted)
+    monkeypatch.setattr(LocalDesign, "hessian", noted)
     return sizes
 
 
@@ -386,7 +388,7 @@ def test_a_sampled_hessian_reaches_the_optimum(plans, trouble):
     X[5, 3] += 1e6 * (trouble == "outlier")
     weights[::4000] += 1e3 * (trouble == "weights")
     model = LogisticRegression().fit(da.from_array(X, (10_000, -1), name=False), y, weights)
-    assert 0 < plans[0] < 20_000
+    assert 0 < plans[0] < 5000
     assert model.converged_
     ones = np.c_[X, np.ones(len(X))]
     chances, ridge = model.predict_proba(X)[:, 1], np.r_[np.ones(48), 0]

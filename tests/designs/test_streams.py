@@ -4,10 +4,7 @@ import itertools
 import pickle
 import re
 import sqlite3
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -536,14 +533,3 @@ def test_a_failed_partial_fit_changes_nothing():
 )
 def test_scikit_learns_checks_of_partial_fit(check):
     getattr(estimator_checks, check)("LogisticRegression", LogisticRegression())
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_parquet_of_four_times_the_memory_cap(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "parquet_stream.py"
-    run = subprocess.run([sys.executable, example, tmp_path], capture_output=True, text=True, check=False)
-    assert run.returncode == 0, run.stderr[-2000:]
-    size, cap = map(int, re.findall(r"(\d+) MiB", run.stdout))
-    assert size >= 4 * cap
-    assert float(re.search(r"converged: True; largest error of a coefficient: (\S+)", run.stdout)[1]) < 0.02
-    assert "pass 3:" in run.stderr

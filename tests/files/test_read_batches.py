@@ -4,9 +4,6 @@ import gzip
 import pickle
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -165,15 +162,3 @@ def test_a_file_is_parsed_once_if_its_rows_can_be_kept(room, tmp_path, monkeypat
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert_is_the_fit_of(fitted(written(tmp_path / "a.csv", TEXT), "click"), ROWS.drop(columns="click"), ROWS["click"])
     assert (len(calls) == 1) == (room != "none")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
-def test_click_logs_of_four_times_the_memory_cap(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "click_logs.py"
-    run = subprocess.run([sys.executable, example, tmp_path], capture_output=True, text=True, check=False)
-    assert run.returncode == 0, run.stderr[-2000:]
-    size, cap = map(int, re.findall(r"(\d+) MiB", run.stdout))
-    loss, least_loss, chance, true_chance = map(float, re.findall(r"\d\.\d{4}", run.stdout))
-    assert size >= 4 * cap
-    assert loss < 1.03 * least_loss
-    assert chance == pytest.approx(true_chance, rel=0.1)

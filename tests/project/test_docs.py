@@ -89,8 +89,11 @@ def test_the_stub_lists_what_the_extension_holds():
     declared = {node.name: node for node in stub.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     held = {name: value for name, value in vars(_native).items() if callable(value) and not name.startswith("_")}
     # The other classes are the kernels' own scratch space.
-    offered = {name for name, value in held.items() if not inspect.isclass(value) or issubclass(value, _native.Matrix)}
-    assert set(declared) == offered | {"Output"}
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("fastlogit/**/*.py"))
+    used = set(re.findall(r"\b_native\.(\w+)", source))
+    offered = {name for name, value in held.items() if not inspect.isclass(value) or name in used}
+    assert offered - set(declared) == set()
+    assert set(declared) - set(held) == set()
     for name, node in declared.items():
         if isinstance(node, ast.FunctionDef):
             # A function over fused types is a dispatcher, whose own arguments some versions of Cython show.

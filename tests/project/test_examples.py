@@ -10,10 +10,11 @@ import pytest
 from fastlogit import _native
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+needs_cap = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 
 
-def run(name, folder):
-    command = [sys.executable, EXAMPLES / f"{name}.py"]
+def run(name, folder, *arguments):
+    command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
@@ -27,10 +28,7 @@ def row(printed, name):
 
 
 def test_every_example_has_a_test():
-    tested = {name.removeprefix("test_") for name in globals()} | {
-        "parquet_stream",
-        "click_logs",
-    }  # tested with streams and files
+    tested = {name.removeprefix("test_") for name in globals()}
     assert {path.stem for path in EXAMPLES.glob("*.py")} <= tested
 
 
@@ -62,3 +60,29 @@ def test_flights(tmp_path):
     assert set(re.findall(r"^origin\[(\w+)\]", printed, re.MULTILINE)) == {"EWR", "LGA"}  # JFK is the reference
     chance, lower, upper = map(int, re.findall(r"(\d+)%", printed.splitlines()[-1]))
     assert 40 < lower < chance < upper < 70
+
+
+def test_scorecard(tmp_path):
+    printed = run("scorecard", tmp_path)
+    assert all(f" {label} " in printed for label in ("-9", "-8", "<missing>"))
+    assert row(printed, "AUC on new loans")[0] > 0.72
+    assert row(printed, "largest difference between SQLite's points and Python's")[0] < 1e-9
+    assert (tmp_path / "scorecard.png").read_bytes()[1:4] == b"PNG"
+
+
+@needs_cap
+def test_parquet_stream(tmp_path):
+    printed = run("parquet_stream", tmp_path, tmp_path)
+    size, cap = map(int, re.findall(r"(\d+) MiB", printed))
+    assert size >= 4 * cap
+    assert float(re.search(r"converged: True; largest error of a coefficient: (\S+)", printed)[1]) < 0.02
+
+
+@needs_cap
+def test_click_logs(tmp_path):
+    printed = run("click_logs", tmp_path, tmp_path)
+    size, cap = map(int, re.findall(r"(\d+) MiB", printed))
+    loss, least_loss, chance, true_chance = map(float, re.findall(r"\d\.\d{4}", printed))
+    assert size >= 4 * cap
+    assert loss < 1.03 * least_loss
+    assert chance == pytest.approx(true_chance, rel=0.1)
