@@ -30,6 +30,7 @@ class FittedModel:
     kind: str = ""  # the name of the estimator's class
     parameters: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)  # the public ones, as a user may have set them
+    is_multilabel: bool = False  # whether each row of `coef_` has a label of its own
 
     @property
     def classes(self) -> np.ndarray:

@@ -132,17 +132,19 @@ cdef class MagnitudePass(LossPass):
     """The gradient with every term taken as positive, which is the scale of its rounding error."""
 
     cdef void visit(self, Block block, Index thread, double* total) noexcept nogil:
-        cdef Index i, k, entry, n_classes = block.n_classes
+        cdef Index i, at, k, entry, n_classes = block.n_classes
         cdef Index across = 1 if self.matrix.class_major else n_classes
-        cdef double residual
+        cdef double residual, weight
         cdef double* own
         cdef Row row
         compute_margins(self.matrix, block, self.coef, self.offset, self.rooms[thread].scratch)
         self.loss.derive(block, self.targets)
         for i in range(block.n_rows):
-            row = self.matrix.row(block.start + i, self.rooms[thread].scratch)
+            at = block.start + i
+            row = self.matrix.row(at, self.rooms[thread].scratch)
+            weight = 1 if self.targets.weights == NULL else self.targets.weights[at]
             for k in range(n_classes):
-                residual = fabs(block.z[k * block.stride + i])
+                residual = fabs(block.z[k * block.stride + i]) + weight * self.loss.cancelled(self.targets, at, k)
                 own = total + self.matrix.intercept_at(k, n_classes)
                 own[0] += residual
                 own -= self.matrix.n_columns * across

@@ -10,11 +10,18 @@ cdef struct DualMove:
     double divergence  # at least the weighted Kullback-Leibler divergence of the new probabilities from the old
     double largest_drop  # the largest share that any probability was asked to lose; more than one is clipped
 
+cdef struct Advantage:  # what a change of a row's margins gives its own class against the others
+    double least
+    double most
+
 
 cdef class Loss:
     """Each method replaces a block's margins, or changes of them, by its result."""
 
     cdef readonly Index n_margins
+
+    cdef const double* values_of(self, y) except? NULL:
+        return doubles_of(y)
 
     cdef double derive(self, Block block, Targets targets) noexcept nogil:
         """Return the weighted loss, leave its derivatives, and write the state."""
@@ -32,6 +39,14 @@ cdef class Loss:
 
     cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
         """For some rows, the size of the weighted second derivative by two margins. It is negative if they differ."""
+
+    cdef Advantage advantage(self, Targets targets, Index i, const double* z) noexcept nogil:
+        """For changes z of row i's margins, which this leaves as they are."""
+        return Advantage(-INFINITY, -INFINITY)
+
+    cdef double cancelled(self, Targets targets, Index i, Index k) noexcept nogil:
+        """The size of what cancels in row i's p - y for margin k, which is nothing unless y is a share."""
+        return 0
 
 
 cdef inline vd load_weights(const double* weights, Index i, Index count) noexcept nogil:
@@ -138,6 +153,22 @@ cdef class Binomial(Loss):
         for i in range(start, stop):
             out[i - start] = fabs(targets.state[i]) * (1 - fabs(targets.state[i]))
         weigh(out, advanced(targets.weights, start), stop - start)
+
+    cdef Advantage advantage(self, Targets targets, Index i, const double* z) noexcept nogil:
+        cdef double own = z[0] if targets.y[i] == 1 else -z[0] if targets.y[i] == 0 else -fabs(z[0])
+        return Advantage(own, own)
+
+    cdef double cancelled(self, Targets targets, Index i, Index k) noexcept nogil:
+        return min(targets.y[i], 1 - targets.y[i])
+
+
+cdef inline Advantage advantage_over_rivals(const double* z, Index own, Index n_classes) noexcept nogil:
+    cdef Advantage found = Advantage(INFINITY, -INFINITY)
+    cdef Index k
+    for k in range(n_classes):
+        if k != own:
+            found = Advantage(min(found.least, z[own] - z[k]), max(found.most, z[own] - z[k]))
+    return found
 
 
 cdef inline void weigh(double* values, const double* weights, Index size) noexcept nogil:
@@ -265,6 +296,9 @@ cdef class Multinomial(Loss):
                         out[i] += chances[i] * state[rival * targets.stride + i] if rival != k else 0
         weigh(out, advanced(targets.weights, start), stop - start)
 
+    cdef Advantage advantage(self, Targets targets, Index i, const double* z) noexcept nogil:
+        return advantage_over_rivals(z, <Index>targets.y[i], self.n_margins)
+
 
 cdef class Curvature:
     """A loss with its targets and its state at some point: all that second derivatives need."""
@@ -276,12 +310,12 @@ cdef class Curvature:
     cdef readonly object y, weights
 
     def __cinit__(self, Loss loss, y, weights, state=None):
-        """`y` and `weights`, which may be None, are contiguous float64."""
+        """`weights`, which may be None, are contiguous float64, as `y` is unless the loss says otherwise."""
         cdef cnp.npy_intp shape[2]
         self.loss, self.y, self.weights, self.n_rows = loss, y, weights, len(y)
         shape[0], shape[1] = loss.n_margins, self.n_rows
         self.state = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0) if state is None else state
-        self.targets = Targets(doubles_of(y), doubles_of(weights), doubles_of(self.state), self.n_rows)
+        self.targets = Targets(loss.values_of(y), doubles_of(weights), doubles_of(self.state), self.n_rows)
 
     def reweighted(self, weights):
         return Curvature(self.loss, self.y, weights, self.state)

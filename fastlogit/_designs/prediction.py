@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 import numpy as np
+from scipy.special import log_expit
 
 from fastlogit import _native
 from fastlogit._designs.storage import Storage
@@ -54,6 +55,16 @@ def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> 
     coef = np.empty((rows.shape[1] + 1, len(rows)), order=order)
     coef[:-1], coef[-1] = rows.T, intercept
     return coef
+
+
+def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray:
+    """A multilabel model's output, with a column for each label; 0 or 1 if `output` is None. It uses up `margins`."""
+    margins = margins[:, None] if margins.ndim == 1 else margins
+    if output is None:
+        return (margins > 0).astype(int)
+    if output == Output.PROBABILITIES:
+        _native.sigmoid(flat := margins.reshape(-1), flat)
+    return log_expit(margins) if output == Output.LOG_PROBABILITIES else margins
 
 
 def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:

@@ -18,12 +18,13 @@ from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
 from fastlogit._estimators.splits import Split, make_splits
+from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
 from fastlogit._inputs.data import Data, read_data, with_class_weight
 from fastlogit._inputs.schema import Reading
 from fastlogit._inputs.suspicions import reordered, warn_of
-from fastlogit._inputs.vectors import as_array
+from fastlogit._inputs.targets import as_indicators
 from fastlogit._types import Floats
 
 _RULES = RULES | {
@@ -66,7 +67,7 @@ class LogisticRegressionCV(Estimator):
         If positive, show a progress bar over the fits.
     fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, intercept_scaling, multi_class, random_state
         As in `LogisticRegression`. Class weights come from all rows, and weigh the held-out scores too.
-    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing
+    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing, labels
         As in `LogisticRegression`. Each fold standardises by its own training rows.
 
     Attributes
@@ -131,6 +132,7 @@ class LogisticRegressionCV(Estimator):
         standardize: bool = False,
         handle_unknown: str = "ignore",
         handle_missing: str = "error",
+        labels: str = "class",
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -158,6 +160,7 @@ class LogisticRegressionCV(Estimator):
         self.standardize = standardize
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
+        self.labels = labels
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit the model. If this raises an error, the estimator stays as it was.
@@ -170,9 +173,10 @@ class LogisticRegressionCV(Estimator):
             `groups` for the splitter. With metadata routing, whatever the splitter and the scorer request.
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
-        (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
+        self._check_solver()
+        (alphas, Cs), ratios, reading = self._strengths(), self._l1_ratios(), Reading(self.handle_missing)
         with _threads.using(self.n_jobs):
-            data = read_data(X, y, sample_weight, offset, allow_one_class=True, reading=Reading(self.handle_missing))
+            data = read_data(X, y, sample_weight, offset, allow_one_class=True, reading=reading, labels=self.labels)
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
@@ -242,10 +246,14 @@ class LogisticRegressionCV(Estimator):
         for_splitter, for_scorer = self._route("fit", design.weights if is_weighted else sample_weight, params)
         if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
             scorer = self._scorer_name
+        elif self.labels == "soft" and self._scorer_name:
+            raise ParameterError(
+                f"With labels='soft', scoring must be 'accuracy', 'neg_log_loss' or a callable. Got {self.scoring!r}."
+            )
         warn_of(reordered({"X": X, **params}))
         splits = make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
         one_versus_rest = self._goes_one_versus_rest(len(data.classes))
-        return splits, scoring.Judge(X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest)
+        return splits, scoring.Judge(X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest, self.labels)
 
     def _use_legacy_layout(self) -> None:
         labels = self.classes_.tolist()[-len(self.coef_) :]
@@ -264,13 +272,16 @@ class LogisticRegressionCV(Estimator):
         self._check_fitted()
         if self._scorer_name == "accuracy":
             return super().score(X, y, arguments.get("sample_weight"), offset)
-        self._check_scored_rows(Batch(X, y, sample_weight, offset))
+        self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
         check_same_order(X, "y", None)  # the scorer computes the predictions by themselves
         model: Any = self
         if offset is not None:
             model = scoring.model_to_score(self._stacked_coef(), self, offset, handle_unknown=self.handle_unknown)
-        scorer = scoring.knowing_classes(self._scorer(), self.classes_)
-        return scorer(model, X, as_array("y", y), **scoring.plain_columns(arguments))
+        if self._scorer_name == "neg_log_loss" and self.labels != "class":  # scikit-learn's knows only classes
+            return scoring.neg_log_loss(model, X, y, vectors.as_weights(arguments.get("sample_weight"), batch.n_rows))
+        scorer = self._scorer() if self._is_multilabel else scoring.knowing_classes(self._scorer(), self.classes_)
+        y = as_indicators(y, batch.n_rows) if self._is_multilabel else vectors.as_array("y", y)
+        return scorer(model, X, y, **scoring.plain_columns(arguments))
 
     @property
     def _scorer_name(self) -> str | None:

@@ -14,8 +14,9 @@ from fastlogit._designs.design import Design
 from fastlogit._estimators import reporting
 from fastlogit._estimators.model import LogisticModel
 from fastlogit._estimators.penalties import PenaltyShape
-from fastlogit._inputs.data import Data
+from fastlogit._inputs.data import Data, check_classes_only
 from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.multilabel import solve_labels
 from fastlogit._solvers.one_versus_rest import fit_each_class
 from fastlogit._solvers.online import sgd
 from fastlogit._solvers.online.descent import Settings
@@ -41,6 +42,14 @@ class FittingModel(LogisticModel):
     batch_size: Any = 1
     learning_rate: Any = "auto"
 
+    def _check_solver(self) -> None:
+        if self.solver in ("sgd", "ftrl"):
+            self._check_stochastic(f"solver={self.solver!r}")
+
+    def _check_stochastic(self, subject: str) -> None:
+        """Refuse what only Newton's method can fit."""
+        check_classes_only(self.labels, subject)
+
     def _penalty_shape(self, data: Data) -> PenaltyShape:
         scaling = 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
         return PenaltyShape.of(
@@ -55,7 +64,7 @@ class FittingModel(LogisticModel):
 
     def _goes_one_versus_rest(self, n_classes: int) -> bool:
         by_solver = self.solver == "liblinear" and self.multi_class != "multinomial"
-        return n_classes > 2 and (self.multi_class == "ovr" or by_solver)
+        return n_classes > 2 and (self.multi_class == "ovr" or by_solver) and self.labels != "multilabel"
 
     def _sgd_settings(self) -> Settings:
         return Settings(
@@ -78,19 +87,26 @@ class FittingModel(LogisticModel):
         """Fit, warn if need be, and only then set the attributes."""
         progresses: list[Progress] = []
 
+        def new_progress() -> Progress:
+            progresses.append(Progress(self.tol, self.max_iter, report))
+            return progresses[-1]
+
         def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
-            progresses.append(progress := Progress(self.tol, self.max_iter, report))
-            return [(self._solve(design, penalty, progress, start), progress.n_iter)]
+            return [(self._solve(design, penalty, progress := new_progress(), start), progress.n_iter)]
 
         problem, one_versus_rest = (data.design, penalty, start), self._goes_one_versus_rest(len(data.classes))
         with reporting.progress_bar() if self.verbose and not quiet else nullcontext() as report:
-            [(solution, _)] = fit_each_class(fit, *problem) if one_versus_rest else fit(*problem)
+            if data.design.loss.is_multilabel:
+                solution = solve_labels(data.design, penalty, new_progress, start)
+            else:
+                [(solution, _)] = fit_each_class(fit, *problem) if one_versus_rest else fit(*problem)
         if self._has_failed(solution):
             reporting.warn_unless_converged(solution, data, self.max_iter, stacklevel=5)
         self._set_model(solution.coef, data.classes, data.schema, one_versus_rest)
         self.solver_ = "sgd" if self.solver == "sgd" else "newton"
         self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
-        self.n_iter_ = np.array([progress.n_iter for progress in progresses], np.int32)
-        whole = reduce(add, progresses)
+        n_iters = [progress.n_iter for progress in progresses]
+        self.n_iter_ = np.array(n_iters if one_versus_rest else [max(n_iters, default=0)], np.int32)
+        whole = reduce(add, progresses or [Progress()])
         self.history_, self.route_ = whole.history(), str(whole.work)
         self._memory = sgd.Memory(sum(data.design.class_totals.tolist()))

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit import _threads
 from fastlogit._designs.parts import Change, Numbered
-from fastlogit._designs.prediction import Output, likeliest, predict
+from fastlogit._designs.prediction import Output, for_each_label, likeliest, predict
 from fastlogit._errors import NamingColumns
 from fastlogit._estimators.accuracy import count_right
 from fastlogit._frames.names import match_columns
@@ -28,6 +28,8 @@ class Predictor:
     schema: Schema
     classes: np.ndarray
     one_versus_rest: bool
+    is_multilabel: bool
+    is_soft: bool
     owner: str
     unseen: str
     output: str | None  # the name of an `Output`, which cannot be pickled, or None for labels
@@ -38,21 +40,26 @@ class Predictor:
         with NamingColumns(self.schema.given_names):
             storage = self.schema.read(batch.X, self.owner, self.unseen)
             offset = as_offset(batch.offset, batch.n_rows, self.coef.shape[1])
-            output = Output.MARGINS if self.output is None else getattr(Output, self.output)
-            out = predict(storage, self.coef, output, offset, self.one_versus_rest)
+            output = None if self.output is None else getattr(Output, self.output)
+            if self.is_multilabel:
+                return for_each_label(predict(storage, self.coef, Output.MARGINS, offset), output)
+            out = predict(storage, self.coef, output or Output.MARGINS, offset, self.one_versus_rest)
         return likeliest(out, self.classes) if self.output is None else out
 
     @classmethod
     def of(cls, model: FittedModel, output: Output | None) -> Predictor:
         fitted = model.stacked_coef(), model.schema, model.classes, model.one_versus_rest
-        return cls(*fitted, model.kind, model.parameters["handle_unknown"], None if output is None else output.name)
+        labels, unseen = (model.is_multilabel, model.parameters["labels"] == "soft"), model.parameters["handle_unknown"]
+        return cls(*fitted, *labels, model.kind, unseen, None if output is None else output.name)
 
     def count_right(self, batch: Batch) -> Floats:
-        return count_right(self(batch), batch)
+        return count_right(self(batch), batch, self.classes if self.is_soft else None)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
         n_margins = self.coef.shape[1]
+        if self.is_multilabel:
+            return (n_margins,)
         return () if self.output is None or (self.output == "MARGINS" and n_margins == 1) else (max(n_margins, 2),)
 
     @property

@@ -19,7 +19,7 @@ from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.dask_detect import is_dask
-from fastlogit._inputs.data import Data, read_batches, read_data, with_class_weight
+from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.suspicions import warn_of
@@ -98,6 +98,9 @@ class LogisticRegression(Estimator):
         Hash a table's columns and levels to 2 ** `hash_bits` coefficients, and keep no list of the levels.
     crosses : list of tuples of column names, optional
         With `hash_bits`, each tuple adds a feature for each combination of its columns' values.
+    labels : {"class", "soft", "multilabel"}, default="class"
+        What y holds. "soft": the probability of class 1, or a row of probabilities that sum to one. "multilabel": a
+        dense or sparse matrix of 0 and 1, with a binary model for each column. `classes_` then counts from 0.
 
     Attributes
     ----------
@@ -159,6 +162,7 @@ class LogisticRegression(Estimator):
         handle_missing: str = "error",
         hash_bits: int | None = None,
         crosses: Any = None,
+        labels: str = "class",
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -186,6 +190,7 @@ class LogisticRegression(Estimator):
         self.handle_missing = handle_missing
         self.hash_bits = hash_bits
         self.crosses = crosses
+        self.labels = labels
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. If this raises an error, the estimator stays as it was.
@@ -194,10 +199,10 @@ class LogisticRegression(Estimator):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (n_rows, n_features)
         y : array-like of shape (n_rows,)
-            Labels of any one type.
+            Labels of any one type; or a matrix, as `labels` says.
         sample_weight : array-like of shape (n_rows,), optional
             A weight of k counts as k copies of the row.
-        offset : array-like of shape (n_rows,), or (n_rows, n_classes) for three or more classes, optional
+        offset : array-like of shape (n_rows,), or (n_rows, n_classes) for three or more classes, or labels, optional
             A known term of the margin. Pass it again when predicting.
         """
         self._check_parameters()
@@ -205,7 +210,8 @@ class LogisticRegression(Estimator):
             if self.solver == "ftrl":
                 self._set_state(self._fit_in_one_pass(Batch(X, y, sample_weight, offset)))
             else:
-                self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True, reading=self._reading()))
+                arguments, reading = (X, y, sample_weight, offset), self._reading()
+                self._fit_data(read_data(*arguments, allow_one_class=True, reading=reading, labels=self.labels))
         self._has_offset = offset is not None
         return self
 
@@ -234,6 +240,7 @@ class LogisticRegression(Estimator):
         [True, False]
         """
         self._check_parameters()
+        self._check_stochastic("partial_fit")
         classes = self._continued_classes(classes)
         if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -272,6 +279,7 @@ class LogisticRegression(Estimator):
         0.958
         """
         self._check_parameters()
+        check_classes_only(self.labels, "fit_batches")
         stream = Stream(batches, bool(self.verbose))
         with _threads.using(self.n_jobs):
             if stream.is_one_shot or self.solver == "ftrl":
@@ -288,6 +296,7 @@ class LogisticRegression(Estimator):
                 "solver='newton' reads the data several times, but batches is an iterator, which can be read once. "
                 "Give a function that returns a new iterator."
             )
+        self._check_stochastic("An iterator of batches")
         learner = self._single_pass(classes)
 
         def learn(batch: Batch) -> None:
@@ -346,6 +355,8 @@ class LogisticRegression(Estimator):
 
     def _online_state(self) -> State:
         """The model, for learning to change in place."""
+        if self._is_multilabel:
+            raise ValueError("The model was fitted with labels='multilabel', so it cannot go on learning classes.")
         if self._unsorted is not None and "coef_" not in vars(self):
             return replace(self._unsorted, intercept=coef_rows(self._unsorted.rows, self.intercept_)[1])
         schema = self._current_schema()
@@ -379,6 +390,7 @@ class LogisticRegression(Estimator):
         defaults = default_parameters(LogisticRegression)
         given = {name: value for name, value in vars(self).items() if value is not defaults.get(name, value)}
         check_parameters(type(self).__name__, given)
+        self._check_solver()
         if self.hash_bits is None and self.crosses:
             raise ParameterError("crosses are hashed, so they need hash_bits. Discretizer crosses columns by name.")
         if self.hash_bits is not None and self.handle_unknown == "error":

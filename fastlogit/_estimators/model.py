@@ -33,7 +33,7 @@ from fastlogit._types import Floats
 
 _SPARSE_TYPES = (sp.csr_matrix, sp.csr_array, sp.coo_matrix, sp.coo_array, sp.csc_matrix, sp.csc_array)
 _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILITIES, Output.LOG_PROBABILITIES
-_PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_plain", "_has_offset", "_memory")
+_PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", "_has_offset", "_memory")
 _predict_few = _native.predict_few
 
 
@@ -57,9 +57,11 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     n_jobs: int | None
     handle_unknown: str
+    labels = "class"
 
     _schema: Schema | None = None
     _one_versus_rest = False  # whether three or more classes each have a binary model
+    _is_multilabel = False
     _is_plain = False  # whether an array can go straight to the kernel
     _has_offset = False  # whether the fit had one
     _memory: Any = None
@@ -74,7 +76,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """Set what follows from the columns, and drop what an earlier fit has left."""
         self.__dict__.pop("_unsorted", None)
         self.__dict__.pop("progressive_loss_", None)
-        self.__dict__.update(DEFAULT_ATTRIBUTES)
+        self.__dict__.update(DEFAULT_ATTRIBUTES, _is_multilabel=self.labels == "multilabel")
         self._name_columns(schema, one_versus_rest)
 
     def _name_columns(self, schema: Schema, one_versus_rest: bool) -> None:
@@ -101,13 +103,13 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         attributes = {name: public.pop(name) for name in list(public) if FITTED_NAME.fullmatch(name)}
         private = self._current_schema(), self._one_versus_rest, self._has_offset, self._memory
-        return FittedModel(*private, type(self).__name__, public, attributes)
+        return FittedModel(*private, type(self).__name__, public, attributes, self._is_multilabel)
 
     def _adopt(self, model: FittedModel) -> Self:
         """Take the fitted state of a model with these parameters."""
         self.__dict__.update(model.attributes)
         self._set_columns(model.schema, model.one_versus_rest)
-        self._has_offset, self._memory = model.has_offset, model.memory
+        self._has_offset, self._memory, self._is_multilabel = model.has_offset, model.memory, model.is_multilabel
         return self
 
     def _to_json(self, writer: Writer) -> dict[str, Any]:
@@ -120,8 +122,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if self._schema is not None:
             for name in _PRIVATE_STATE:
                 state.pop(name, None)
-            model = FittedModel(self._schema, self._one_versus_rest, self._has_offset, self._memory)
-            state[pickles.FIT] = pickles.model_to_state(model)
+            private = self._schema, self._one_versus_rest, self._has_offset, self._memory
+            state[pickles.FIT] = pickles.model_to_state(FittedModel(*private, is_multilabel=self._is_multilabel))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -202,31 +204,43 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
                 offsets = as_offset(offset, storage.shape[0], len(rows))
                 return prediction.predict_by_class(storage, rows, intercept, output, offsets, one_versus_rest)
 
+    def _predict_labels(self, X: Any, offset: Any, output: Output | None) -> Any:
+        if is_dask(X):
+            return predict_lazily(self._as_data(), X, offset, output)
+        with _threads.using(self.n_jobs):
+            return prediction.for_each_label(self._predict(X, offset, _MARGINS), output)
+
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The margins, X @ coef_.T + intercept_ + offset: the log odds of `classes_[1]`, or one column a class."""
-        return self._predict(X, offset, _MARGINS)
+        return (self._predict_labels if self._is_multilabel else self._predict)(X, offset, _MARGINS)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         """The probability of each of `classes_`, in an array of shape (n_rows, n_classes)."""
-        return self._predict(X, offset, _PROBABILITIES)
+        return (self._predict_labels if self._is_multilabel else self._predict)(X, offset, _PROBABILITIES)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
         """The logarithm of `predict_proba`, exact even where that rounds to 0 or 1."""
-        return self._predict(X, offset, _LOG_PROBABILITIES)
+        return (self._predict_labels if self._is_multilabel else self._predict)(X, offset, _LOG_PROBABILITIES)
 
     def predict(self, X: Any, offset: Any = None) -> Any:
-        """The likeliest class of each row."""
+        """The likeliest class of each row; for a multilabel model, 0 or 1 for each row and label."""
+        if self._is_multilabel:
+            return self._predict_labels(X, offset, None)
         if type(X) is not np.ndarray and is_dask(X):
             return predict_lazily(self._as_data(), X, offset, None)
         return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The share of the rows, or of their weight, whose label `predict` gets right."""
+        """The share of the rows, or of their weight, whose label `predict` gets right.
+
+        Soft labels count as repeated, weighted rows. A row of several labels is right only if all are.
+        """
         self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
         if is_dask(X):
             right, total = count_right_in_place(self._as_data(), batch)
         else:  # a subclass's `predict` need not take an offset
-            right, total = count_right(self.predict(X) if offset is None else self.predict(X, offset), batch)
+            predicted = self.predict(X) if offset is None else self.predict(X, offset)
+            right, total = count_right(predicted, batch, self.classes_ if self.labels == "soft" else None)
         if not total:
             raise ValueError("There is no row with weight to score.")
         return float(right / total)

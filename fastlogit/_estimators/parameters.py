@@ -87,6 +87,7 @@ RULES: dict[str, Rule] = {
     "batch_size": choice(None, hidden=("full",), otherwise=integer(1)),
     "learning_rate": choice("auto", otherwise=number(0, ends="()")),
     "standardize": BOOLEAN,
+    "labels": choice("class", "soft", "multilabel"),
     "handle_unknown": choice("ignore", "error"),
     "handle_missing": choice("error", "indicator"),
     "hash_bits": choice(None, otherwise=_BITS),

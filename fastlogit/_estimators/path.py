@@ -25,6 +25,7 @@ from fastlogit._types import Floats, Mask
 RIDGE_AS_L1_RATIO = 1e-3  # no strength keeps a ridge's columns out, so its path starts where this mix's would
 _RULES = parameters.RULES | {
     "l1_ratio": parameters.number(0, 1, "[]"),
+    "labels": parameters.choice("class", "soft"),
     "n_alphas": parameters.integer(1),
     "alpha_min_ratio": parameters.choice(None, otherwise=parameters.number(0, 1, "(]")),
 }
@@ -65,6 +66,7 @@ def logistic_path(
     lower_bounds: Any = None,
     upper_bounds: Any = None,
     standardize: bool = False,
+    labels: str = "class",
     tol: float = 1e-4,
     max_iter: int = 100,
     n_jobs: int | None = None,
@@ -89,6 +91,8 @@ def logistic_path(
         As in `LogisticRegression.fit`.
     class_weight, fit_intercept, penalty_factor, lower_bounds, upper_bounds, standardize, tol, max_iter, n_jobs
         As in `LogisticRegression`. `tol` and `max_iter` apply to each strength.
+    labels : {"class", "soft"}, default="class"
+        As in `LogisticRegression`.
     verbose : int, default=0
         If positive, show a progress bar.
 
@@ -115,7 +119,7 @@ def logistic_path(
     parameters.check_parameters("logistic_path", locals(), _RULES)
     given = None if alphas is None else parameters.numbers("alphas", alphas, parameters.number(0))
     with _threads.using(n_jobs):
-        data = read_data(X, y, sample_weight, offset)
+        data = read_data(X, y, sample_weight, offset, labels=labels)
         design = data.design
         parameters.check_path_size(n_alphas if given is None else len(given), design.n_margins, design.n_columns)
         with NamingColumns(data.schema.given_names):

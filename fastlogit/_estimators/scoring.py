@@ -20,8 +20,10 @@ from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.model import LogisticModel
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
+from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import given_array
+from fastlogit._inputs.targets import as_indicators, as_shares
 from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Floats, Indices
 
@@ -42,8 +44,11 @@ def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats
         if part.offset is not None:
             margins += part.offset.T[:, None]
         weights = np.ones(part.n_rows) if part.weights is None else part.weights
-        y = part.y.astype(np.intp)[:, None]
-        values = _hits(margins, y) if name == "accuracy" else -_losses(margins, y, one_versus_rest)
+        shares, is_binary = part.loss.shares(part.y)[:, None], n_margins == 1 or part.loss.is_multilabel
+        if name == "accuracy":
+            values = _hits(margins, shares, is_binary)
+        else:
+            values = -_losses(margins, shares, is_binary, one_versus_rest)
         return np.append(np.einsum("i,ij->j", weights, values), weights.sum())  # unlike BLAS, einsum keeps ties tied
 
     def on_one_thread(start: int, stop: int) -> Floats:
@@ -54,17 +59,35 @@ def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats
     return totals[:-1] / totals[-1]
 
 
-def _hits(margins: Floats, y: Indices) -> Any:
-    return (margins[..., 0] > 0 if margins.shape[2] == 1 else margins.argmax(axis=2)) == y
+def _hits(margins: Floats, shares: Floats, is_binary: bool) -> Any:
+    """For rows x models x margins. `is_binary` tells whether each margin has an outcome of its own."""
+    if is_binary:
+        return np.where(margins > 0, shares, 1 - shares).prod(axis=2)
+    return np.take_along_axis(shares, margins.argmax(axis=2)[..., None], axis=2)[..., 0]
 
 
-def _losses(margins: Floats, y: Indices, one_versus_rest: bool) -> Floats:
-    if margins.shape[2] == 1:
-        return np.log1p(np.exp(np.minimum(margins[..., 0] * (1.0 - 2 * y), LARGEST_LOSS)))
+def _losses(margins: Floats, shares: Floats, is_binary: bool, one_versus_rest: bool) -> Floats:
+    if is_binary:
+        sizes = np.minimum(abs(margins), LARGEST_LOSS)
+        return (np.log1p(np.exp(-sizes)) + sizes * np.where(margins > 0, 1 - shares, shares)).mean(axis=2)
     if one_versus_rest:
         margins = -np.logaddexp(0, -margins)
-    own = np.take_along_axis(margins, y[:, None], axis=2)[..., 0]
-    return np.minimum(logsumexp(margins, axis=2) - own, LARGEST_LOSS)
+    return (shares * np.minimum(logsumexp(margins, axis=2, keepdims=True) - margins, LARGEST_LOSS)).sum(axis=2)
+
+
+def neg_log_loss(model: LogisticModel, X: Any, y: Any, weights: Floats | None) -> float:
+    """The built-in score of a fitted model, for soft labels or several."""
+    margins = np.asarray(model.decision_function(X))
+    margins = margins.reshape(len(margins), 1, -1)
+    has_labels = model.labels == "soft" and margins.shape[2] > 1 and np.ndim(y) == 1
+    if has_labels:
+        shares = np.eye(margins.shape[2])[Batch(X, y).class_numbers(model.classes_).astype(np.intp)]
+    else:
+        shares = (as_indicators if model._is_multilabel else as_shares)(y, len(margins)).reshape(len(margins), -1)
+    if shares.shape[1] != margins.shape[2]:
+        raise ValueError(f"y has shape {np.shape(y)}, but the model has {len(model.classes_)} classes or labels.")
+    losses = _losses(margins, shares[:, None], margins.shape[2] == 1 or model._is_multilabel, model._one_versus_rest)
+    return -float(np.average(losses[:, 0], weights=weights))
 
 
 def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
@@ -105,7 +128,7 @@ class _WithOffset(LogisticRegression):
 
 def model_to_score(coef: Floats, like: LogisticModel, offset: Any, **parameters: Any) -> LogisticRegression:
     """A plain model with the classes and columns of `like`."""
-    model = (LogisticRegression if offset is None else _WithOffset)(**parameters)
+    model = (LogisticRegression if offset is None else _WithOffset)(labels=like.labels, **parameters)
     model._set_model(coef, like.classes_, like._current_schema(), like._one_versus_rest)
     if isinstance(model, _WithOffset):
         model._offset, model._is_plain = offset, False
@@ -121,6 +144,7 @@ class Judge:
     scorer: Any
     arguments: dict[str, Any]
     one_versus_rest: bool
+    labels: str
 
     def scores(self, rows: Indices, coefs: Floats, alphas: Floats, l1_ratio: float) -> Floats:
         design, classes = self.data.design, self.data.classes
@@ -132,10 +156,11 @@ class Judge:
         X = _table_rows(open_frame(self.X), rows) if is_frame(self.X) else given_array(design.storage.rows(rows))
         # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
         classes = np.array(classes.tolist()) if classes.dtype == object else classes
-        y, scorer = classes[design.y[rows].astype(np.intp)], knowing_classes(self.scorer, classes)
+        y = classes[design.y[rows].astype(np.intp)] if self.labels == "class" else design.y[rows]
+        scorer = self.scorer if design.loss.is_multilabel else knowing_classes(self.scorer, classes)
         offset = None if design.offset is None else design.offset[:, rows].T
         arguments = {name: _of_rows(value, rows, design.n_rows) for name, value in self.arguments.items()}
-        like = LogisticModel()
+        like = LogisticRegression(labels=self.labels)
         like._set_model(coefs[0], classes, self.data.schema, self.one_versus_rest)
         models = (
             model_to_score(coef, like, offset, alpha=alpha, l1_ratio=l1_ratio)

@@ -60,7 +60,7 @@ class Search:
         model, part = self.model, training_part(self.design, self.splits[fold][0], fold)
         unit = model._penalty_shape(replace(self.judge.data, design=part)).at(1, float(ratios[mix]))
         self.trained[fold] = part.class_totals > 0
-        one_versus_rest = model._goes_one_versus_rest(part.n_classes)
+        one_versus_rest = model._goes_one_versus_rest(part.n_classes) or part.loss.is_multilabel
         fits = fit_each_class(self._fits, part, unit) if one_versus_rest else self._fits(part, unit, None)
         for step, (solution, n_iter) in zip(self.order, fits, strict=True):
             self.coefs[fold, mix, step], self.n_iter[fold, mix, step] = solution.coef, n_iter
@@ -88,7 +88,7 @@ class Search:
     def mean_coef(self, chosen: tuple[Indices, Indices, Indices]) -> Floats:
         """The mean of some fits. A fold has no say about a class that it never saw, if another fold did."""
         trained = self.trained[chosen[0]]
-        says = trained if self.design.n_margins > 1 else trained.all(axis=1, keepdims=True)
+        says = trained.reshape(len(trained), self.design.n_margins, -1).all(axis=2)
         says |= ~says.any(axis=0)
         return np.einsum("fjk,fk->jk", self.coefs[chosen], says / says.sum(axis=0))
 

@@ -15,11 +15,13 @@ Split = tuple[Indices, Indices]  # the training rows and the held-out ones
 
 
 def make_splits(cv: Any, X: Any, design: LocalDesign, arguments: dict[str, Any]) -> list[Split]:
-    labels = design.y.astype(np.intp)
+    labels = design.loss.likeliest(design.y).astype(np.intp)
     rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
+    # A soft label's likeliest class may have too few rows for each fold to get one.
+    is_stratified = labels.ndim == 1 and design.y.ndim == 1 and np.array_equal(labels, design.y)
     splits = [
         (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
-        for train, test in check_cv(cv, labels, classifier=True).split(rows, labels, **arguments)
+        for train, test in check_cv(cv, labels, classifier=is_stratified).split(rows, labels, **arguments)
     ]
     if not splits:
         raise ValueError("cv gave no splits. A generator of splits can be used only once.")

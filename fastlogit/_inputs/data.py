@@ -10,12 +10,14 @@ import numpy as np
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Parts
+from fastlogit._errors import ParameterError
 from fastlogit._frames import is_frame
 from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import AS_IT_IS, Reading, Schema
 from fastlogit._inputs.survey import read_parts
-from fastlogit._losses import loss_for
+from fastlogit._inputs.targets import read_targets
+from fastlogit._losses import Multilabel
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Data:
     @property
     def has_one_class(self) -> bool:
         """Whether all the weight lies in one class."""
+        if self.design.loss.is_multilabel:
+            return False
         return self.design.class_totals.tolist().count(0) == len(self.classes) - 1
 
 
@@ -38,29 +42,37 @@ def read_data(
     *,
     allow_one_class: bool = False,
     reading: Reading = AS_IT_IS,
+    labels: str = "class",
 ) -> Data:
     """Check the data. A row of weight zero brings no level, though its class stays, with probability zero.
 
     With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
     """
     if is_dask(X):
+        check_classes_only(labels, "A Dask collection")
         return read_batches(
             _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
         )
     weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
     schema, storage = Schema.learn(X, None if weights is None else weights > 0, reading=reading)
     n_rows = storage.shape[0]
-    classes, numbers = vectors.encode_labels(vectors.as_labels(y, n_rows))
+    classes, targets, loss = read_targets(y, n_rows, storage.shape[1], labels)
     weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
-    vectors.check_classes(classes, n_rows, storage.shape[1])
-    offsets = vectors.as_offset(offset, n_rows, 1 if len(classes) == 2 else len(classes))
-    design = LocalDesign(storage, numbers, loss_for(len(classes)), weights, offsets)
-    if weights is not None:
+    offsets = vectors.as_offset(offset, n_rows, loss.n_margins)
+    design = LocalDesign(storage, targets, loss, weights, offsets)
+    if weights is not None or labels == "soft":
         check_weighted_classes(design, classes, allow_one_class)
     if schema.column_names is not None or weights is not None or offsets is not None:
         arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
         suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
     return Data(design, classes, schema)
+
+
+def check_classes_only(labels: str, subject: str) -> None:
+    if labels != "class":
+        raise ParameterError(
+            f"{subject} cannot be used with labels={labels!r}, which needs fit, X in memory, and Newton's method."
+        )
 
 
 def _dask_batches(X: Any, y: Any, sample_weight: Any, offset: Any) -> Parts:
@@ -86,10 +98,14 @@ def with_class_weight(data: Data, class_weight: Any, *, allow_one_class: bool = 
     if class_weight is None:
         return data
     design = data.design
+    if design.loss.is_multilabel:
+        return Data(_with_outcomes_weighed(design, class_weight), data.classes, data.schema)
     factors = vectors.class_factors(class_weight, data.classes, design.class_totals)
 
     def reweigh(part: LocalDesign) -> LocalDesign:
-        return part.with_weights(factors[part.y.astype(np.intp)] * (1.0 if part.weights is None else part.weights))
+        y, weights = part.loss.class_weighted(part.y, factors)
+        weights = weights if part.weights is None else weights * part.weights
+        return LocalDesign(part.storage, y, part.loss, weights, part.offset)
 
     least = design.least_weight * factors.min(where=factors > 0, initial=np.inf)
     weighted = design.derived(reweigh, class_totals=design.class_totals * factors, least_weight=least)
@@ -97,10 +113,19 @@ def with_class_weight(data: Data, class_weight: Any, *, allow_one_class: bool = 
     return Data(weighted, data.classes, data.schema)
 
 
+def _with_outcomes_weighed(design: Design, class_weight: Any) -> Design:
+    """Each label is a problem of its own, with the classes 0 and 1."""
+    totals = design.class_totals.reshape(-1, 2)
+    loss = Multilabel(np.array([vectors.class_factors(class_weight, np.arange(2), own) for own in totals]))
+    if not (loss.factors > 0).all(where=totals > 0):
+        raise ValueError("With labels='multilabel', class_weight must be positive for both 0 and 1.")
+    return design.derived(lambda part: LocalDesign(part.storage, part.y, loss, part.weights, part.offset), loss=loss)
+
+
 def check_weighted_classes(design: Design, classes: np.ndarray, allow_one_class: bool = False) -> None:
     if not np.isfinite(design.class_totals.sum()):
         raise ValueError("The weights are so large that their sum overflows.")
     if not design.class_totals.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    if not allow_one_class:
+    if not (allow_one_class or design.loss.is_multilabel):
         vectors.check_classes(classes[design.class_totals > 0], 0)

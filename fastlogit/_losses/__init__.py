@@ -4,9 +4,11 @@ import functools
 
 from fastlogit._losses.binomial import Binomial
 from fastlogit._losses.loss import ABSENT_MARGIN, Loss
+from fastlogit._losses.multilabel import Multilabel
 from fastlogit._losses.multinomial import Multinomial
+from fastlogit._losses.soft import SoftMultinomial
 
-__all__ = ["ABSENT_MARGIN", "Loss", "loss_for"]
+__all__ = ["ABSENT_MARGIN", "Loss", "Multilabel", "SoftMultinomial", "loss_for"]
 
 
 @functools.lru_cache(maxsize=64)

@@ -24,6 +24,14 @@ class Binomial(Loss):
             return np.array([len(y) - positive, positive])
         return np.array([_native.inner(weights, 1 - y), _native.inner(weights, y)])
 
+    def likeliest(self, y: Floats) -> Floats:
+        return y.round()
+
+    def class_weighted(self, y: Floats, factors: Floats) -> tuple[Floats, Floats]:
+        positive = factors[1] * y
+        sums = factors[0] * (1 - y) + positive
+        return np.divide(positive, sums, out=y.copy(), where=sums > 0), sums
+
     def null_intercepts(self, totals: Floats) -> Floats:
         negative, positive = (math.log(total) if total else ABSENT_MARGIN for total in totals.tolist())
         return np.array([positive - negative])

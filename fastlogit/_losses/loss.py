@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
+import numpy as np
 from scipy.special import xlogy
 
 from fastlogit import _native
@@ -16,10 +18,28 @@ class Loss(ABC):
     n_classes: int
     n_margins: int  # of each row
     kernel: _native.Loss
+    is_multilabel = False  # whether each margin has an outcome of its own
+    dual_ascent: Callable[..., _native.DualAscent] | None = _native.DualAscent  # that method's kernel, if there is one
 
     @abstractmethod
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
         """The weight in each class."""
+
+    def shares(self, y: Floats) -> Floats:
+        """The value that each margin's probability aims at, with a row for each row."""
+        return y[:, None] if self.n_margins == 1 else y[:, None] == np.arange(self.n_margins)
+
+    def likeliest(self, y: Floats) -> Floats:
+        """A class number for each row, by which to stratify."""
+        return y
+
+    def against_rest(self, y: Floats, weights: Floats | None, k: int) -> tuple[Floats, Floats | None]:
+        """The targets and weights of margin k's binary problem."""
+        return (y == k).astype(float), weights
+
+    def class_weighted(self, y: Floats, factors: Floats) -> tuple[Floats, Floats]:
+        """The targets, and a factor on each row's weight, that multiply each class's loss by its factor."""
+        return y, factors[y.astype(np.intp)]
 
     @abstractmethod
     def null_intercepts(self, totals: Floats) -> Floats:

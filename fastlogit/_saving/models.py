@@ -18,7 +18,8 @@ from fastlogit._saving.container import Reader, Writer, check_known
 from fastlogit._saving.memory import memory_from_state, memory_to_state
 from fastlogit._saving.values import from_json, is_mostly_zero, nonzeros_to_json, to_json
 
-_FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online", "offset", "indicated", "hashed")
+_FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online")
+_LATER_FIELDS = ("offset", "indicated", "hashed", "multilabel")  # which only some models have
 
 
 def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
@@ -38,11 +39,11 @@ def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
         "table": model.schema.encoding and model.schema.encoding.to_state(),
         "online": model.memory and memory_to_state(model.memory, writer.add),
         **schema_to_state(model.schema, name_to_json),
-    } | ({"offset": True} if model.has_offset else {})
+    } | {name: True for name, is_set in [("offset", model.has_offset), ("multilabel", model.is_multilabel)] if is_set}
 
 
 def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
-    check_known("field", item, _FIELDS)
+    check_known("field", item, _FIELDS + _LATER_FIELDS)
     parameters = {
         name: code_from_json(name, value, reader) if name in CODE_PARAMETERS else from_json(value, reader)
         for name, value in item["parameters"].items()
@@ -52,7 +53,9 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
         if not FITTED_NAME.fullmatch(name):
             raise ValueError(f"{name!r:.80} is not a fitted attribute")
         attributes[name] = from_json(value, reader)
-    n_margins, n_columns = _checked_shape(attributes["coef_"], attributes["intercept_"], attributes["classes_"])
+    is_multilabel = item.get("multilabel") is True
+    arrays = attributes["coef_"], attributes["intercept_"], attributes["classes_"]
+    n_margins, n_columns = _checked_shape(*arrays, least_classes=1 if is_multilabel else 2)
 
     encoding = None if item["table"] is None else Encoding.from_state(item["table"])
     schema = schema_from_state(n_columns, encoding, item, name_from_json)
@@ -61,10 +64,10 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
     online = item["online"]
     memory = None if online is None else memory_from_state(online, reader.array, n_columns, n_margins)
     private = schema, item["one_versus_rest"], item.get("offset") is True, memory
-    return FittedModel(*private, item["kind"], parameters, attributes)
+    return FittedModel(*private, item["kind"], parameters, attributes, is_multilabel)
 
 
-def _checked_shape(coef: Any, intercept: Any, classes: Any) -> tuple[int, int]:
+def _checked_shape(coef: Any, intercept: Any, classes: Any, least_classes: int) -> tuple[int, int]:
     """The rows and columns of `coef_`, if `intercept_` and `classes_` go with it."""
 
     def as_array(value: Any, dtype: type) -> np.ndarray:
@@ -75,7 +78,7 @@ def _checked_shape(coef: Any, intercept: Any, classes: Any) -> tuple[int, int]:
     intercept, classes = as_array(intercept, float), as_array(classes, object)
     if coef.ndim != 2 or 0 in coef.shape or not {coef.dtype.kind, intercept.dtype.kind} <= set("fiub"):
         raise ValueError("coef_ must be a matrix of numbers, and intercept_ a vector of them")
-    if intercept.shape not in ((), (1,), coef.shape[:1]) or classes.shape != (max(coef.shape[0], 2),):
+    if intercept.shape not in ((), (1,), coef.shape[:1]) or classes.shape != (max(coef.shape[0], least_classes),):
         raise ValueError(f"coef_, intercept_ and classes_ have shapes {coef.shape}, {intercept.shape}, {classes.shape}")
     return coef.shape
 

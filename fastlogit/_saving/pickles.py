@@ -54,6 +54,7 @@ def model_to_state(model: FittedModel) -> dict[str, Any]:
         "table": table,
         "one_versus_rest": model.one_versus_rest,
         "offset": model.has_offset,
+        "multilabel": model.is_multilabel,
         "online": model.memory and memory_to_state(model.memory, _as_it_is),
         **schema_to_state(model.schema, _as_it_is),
     }
@@ -67,7 +68,8 @@ def model_from_state(state: dict[str, Any]) -> FittedModel:
     if online := state["online"]:
         n_classes = len((online["seen"] or online.get("listed") or {}).get("class_weights", ()))
         memory = memory_from_state(online, _as_it_is, schema.n_columns, n_classes if n_classes > 2 else 1)
-    return FittedModel(schema, state["one_versus_rest"], state["offset"], memory)
+    is_multilabel = state.get("multilabel", False)
+    return FittedModel(schema, state["one_versus_rest"], state["offset"], memory, is_multilabel=is_multilabel)
 
 
 def _as_it_is(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -21,11 +21,12 @@ def fit_each_class(fits: Fits, design: Design, penalty: Penalty, start: Floats |
         list(fits(design.one_versus_rest(k), penalty.margins(np.array([k])), None if start is None else start[:, [k]]))
         for k in range(design.n_margins)
     ]
-    return [_side_by_side(*zip(*own, strict=True)) for own in zip(*by_class, strict=True)]
+    by_step = (zip(*own, strict=True) for own in zip(*by_class, strict=True))
+    return [(side_by_side(solutions), max(n_iters)) for solutions, n_iters in by_step]
 
 
-def _side_by_side(solutions: tuple[Solution, ...], n_iters: tuple[int, ...]) -> Fit:
+def side_by_side(solutions: Sequence[Solution]) -> Solution:
     worst = max(solutions, key=lambda solution: solution.status.value)
     coef = np.hstack([solution.coef for solution in solutions])
     loss, value, bound = np.sum([(each.loss, each.value, each.lower_bound) for each in solutions], axis=0).tolist()
-    return Solution(coef, loss, worst.status, value, bound, worst.ray, worst.culprits), max(n_iters)
+    return Solution(coef, loss, worst.status, value, bound, worst.ray, worst.culprits)

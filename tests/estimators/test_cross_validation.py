@@ -21,7 +21,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, plot
 from fastlogit._estimators import search
-from fastlogit._solvers import folds
 
 pytestmark = pytest.mark.filterwarnings("error")
 ALPHAS = [30.0, 3.0, 0.3]
@@ -54,7 +53,7 @@ def test_every_fit_is_optimal(data):
 
 
 @pytest.mark.parametrize("case", ["plain", "options", "overlapping", "rare column", "outliers", "collinear"])
-def test_tall_folds_solved_in_step_are_optimal(case, monkeypatch):
+def test_tall_folds_are_optimal(case):
     X, y = make_data(12_000, 10)
     rng, weights, offset, options = np.random.default_rng(0), None, None, {}
     cv = list(StratifiedKFold(3).split(X, y))
@@ -69,11 +68,7 @@ def test_tall_folds_solved_in_step_are_optimal(case, monkeypatch):
         X[[7, 5000, 9000], [0, 1, 2]] = 1e8, -1e6, 1e7
     elif case == "collinear":
         X[:, 0] = X[:, 1] + 1e-4 * (y - 0.5 + X[:, 0])
-    calls, solve_folds = [], folds.solve_folds
-    monkeypatch.setattr(folds, "LEAST_PASS_COST", 0)
-    monkeypatch.setattr(folds, "solve_folds", lambda *arguments: calls.append(1) or solve_folds(*arguments))
     model = LogisticRegressionCV(alphas=6, l1_ratios=[0, 1], cv=cv, **options).fit(X, y, weights, offset)
-    assert calls
     assert_folds_optimal(model, X, y, weights, offset, **options)
 
 

@@ -13,8 +13,7 @@ from oracle import PROMISED_GAP, Problem, make_data
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, SeparationWarning, logistic_path
-from fastlogit._solvers import screening
-from fastlogit._solvers.reused import FaceFactor
+from fastlogit._solvers.paths import pool
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -97,7 +96,7 @@ def test_a_wide_elastic_net_with_every_option(n_alphas):
 
 def test_a_column_that_screening_leaves_out_is_found(monkeypatch):
     """Column 1 says nothing alone, but cancels the noise of column 0."""
-    monkeypatch.setattr(screening, "LEAST_POOL", 5)
+    monkeypatch.setattr(pool, "LEAST_POOL", 5)
     rng = np.random.default_rng(0)
     X, y = 0.3 * rng.normal(size=(200, 600)), np.arange(200) % 2
     noise = np.repeat(3 * rng.normal(size=100), 2)
@@ -260,15 +259,3 @@ def test_progress_bar(capsys):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         logistic_path(**dict(zip("Xy", make_data(), strict=True)) | options)
-
-
-def test_a_bordered_factor_solves_a_nearby_face():
-    rng = np.random.default_rng(0)
-    root = rng.normal(size=(80, 40))
-    hessian, face = root.T @ root, np.arange(40) < 30
-    factor = FaceFactor(hessian, face.copy())
-    for changed in (3, 35, 17, 39, 3):
-        face[changed] ^= True
-        slope, expected = rng.normal(size=40) * face, np.zeros(40)
-        expected[face] = np.linalg.solve(hessian[np.ix_(face, face)], slope[face])
-        assert_allclose(factor.solve(face, slope), expected, atol=1e-10)

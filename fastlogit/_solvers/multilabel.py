@@ -1,0 +1,80 @@
+"""A binary fit of each label. Under a ridge the labels share their passes, and only what is left goes one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fastlogit._designs.design import Design
+from fastlogit._designs.labels import LabelDesign
+from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers import conditioning
+from fastlogit._solvers.objective import null_coef
+from fastlogit._solvers.one_versus_rest import side_by_side
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.solve import solve
+from fastlogit._solvers.starts import dual, lockstep
+from fastlogit._types import Floats, Indices
+
+LEAST_LABELS = 4  # fewer are solved sooner one by one
+MOST_LABELS = 128  # at once: more would leave the caches, and multiply the working memory
+MOST_DUAL_LABELS = 64
+
+Found = Iterator[tuple[Indices, Solution]]  # some labels, and their solution or the start of one
+
+
+def solve_labels(
+    design: Design, penalty: Penalty, new_progress: Callable[[], Progress], start: Floats | None = None
+) -> Solution:
+    """`new_progress` gives each fit its limits."""
+    coef, solutions = null_coef(design, penalty), []
+    # A free intercept alone predicts a label that never varies.
+    is_open = design.class_totals.reshape(-1, 2).all(axis=1) | (not penalty.has_free_intercept)
+    starts = {k: None if start is None else start[:, [k]] for k in np.flatnonzero(is_open).tolist()}
+    for labels, found in _together(design, penalty, np.flatnonzero(is_open), new_progress, start):
+        if found.status is Status.CONVERGED:
+            coef[:, labels] = found.coef
+            solutions.append(replace(found, coef=found.coef[:, :0]))
+            for k in labels.tolist():
+                del starts[k]
+        else:
+            starts.update({k: found.coef[:, [at]] for at, k in enumerate(labels.tolist())})
+    for k, own_start in starts.items():
+        found = solve(design.one_versus_rest(k), penalty.margins(np.array([k])), new_progress(), own_start)
+        coef[:, [k]] = found.coef
+        solutions.append(replace(found, coef=found.coef[:, :0]))
+    return replace(side_by_side(solutions) if solutions else Solution(coef, 0.0, Status.CONVERGED), coef=coef)
+
+
+def _together(
+    design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[[], Progress], start: Floats | None
+) -> Found:
+    if not design.in_memory or len(labels) < LEAST_LABELS or not penalty.is_smooth or penalty.unpenalised.any():
+        return
+    with np.errstate(all="ignore"):
+        conditioned, shift = conditioning.conditioned(design, penalty)
+    assert conditioned.in_memory
+    is_dual = shift is None and dual.suits(design.in_memory.against_rest(labels[0]), penalty)
+    if not (is_dual or lockstep.suits(conditioned)):
+        return
+    for some in np.array_split(labels, -(-len(labels) // (MOST_DUAL_LABELS if is_dual else MOST_LABELS))):
+        part, progress = LabelDesign.of(conditioned.in_memory, some), new_progress()
+        part.moments = conditioned.moments
+        with np.errstate(all="ignore"):
+            if is_dual:
+                found = [(some, _by_dual_ascent(part, penalty, progress))]
+            else:
+                guess = None if start is None else conditioning.with_intercept_moved(start[:, some], shift, 1)
+                found = list(zip(some[:, None], lockstep.start(part, penalty, progress, guess), strict=False))
+        for own, solution in found:
+            if solution is not None:
+                yield own, replace(solution, coef=conditioning.with_intercept_moved(solution.coef, shift, -1))
+
+
+def _by_dual_ascent(design: LabelDesign, penalty: Penalty, progress: Progress) -> Solution | None:
+    found = dual.start(design, penalty, progress, solve)
+    if isinstance(found, Solution):
+        return found
+    return None if found.coef is None else Solution(found.coef, np.nan, Status.STALLED)
