@@ -95,3 +95,18 @@ def row_norms(Matrix matrix, const double[::1] centre, const double[::1] factors
     job.over(matrix, 1, 0)
     job.result()
     return job.out.base
+
+
+cdef class SummingPass(LossPass):
+    """Its result goes on with the weighted sum of [X, 1]'s rows, which is taken while they are in cache."""
+
+    def __cinit__(self, Matrix matrix, Curvature curvature):
+        self.over(matrix, self.loss.n_margins, self.n_coefficients + matrix.n_columns + 2)
+
+    cdef void visit(self, Block block, Index thread, double* total) noexcept nogil:
+        cdef Index i
+        LossPass.visit(self, block, thread, total)
+        block.n_classes = 1
+        for i in range(block.n_rows):
+            block.z[i] = 1 if self.targets.weights == NULL else self.targets.weights[block.start + i]
+        add_gradient(self.matrix, block, total + self.n_coefficients + 1, self.rooms[thread].scratch)

@@ -20,6 +20,7 @@ from fastlogit._losses import Loss, loss_for
 from fastlogit._types import Floats, Indices
 
 if TYPE_CHECKING:
+    from fastlogit._designs.device.design import DeviceDesign
     from fastlogit._designs.local import LocalDesign
 
 Sum = TypeVar("Sum")
@@ -83,6 +84,8 @@ class Design(ABC):
     least_weight: float  # of the rows that have any
     reading_cost = 0.0  # what a pass costs beside its arithmetic, in nanoseconds
     in_memory: LocalDesign | None = None  # the design with random access to its rows, if there is such a thing
+    on_device: DeviceDesign | None = None  # the design, if X is an array on a device
+    roughness = 1.0  # the rounding error of its passes, over that of float64
     spooled: Any = None  # its parts, if they lie in a temporary file
 
     @property
@@ -133,6 +136,11 @@ class Design(ABC):
     def moments(self) -> Moments:
         """The columns' moments under the rows' weights."""
         return self.total(lambda part: part.moments)
+
+    @property
+    def column_means(self) -> Floats:
+        """Under the rows' weights."""
+        return self.moments.mean[:, 0]
 
     def nonzero_weights(self) -> Floats:
         """For each column, the weight of the rows where it is not zero."""

@@ -21,6 +21,8 @@ LEAST_TILED_MARGINS = 16  # from here on, matrix products beat the kernels that 
 class LocalDesign(Design):
     """X with its targets. All vectors are contiguous float64, and `offset` is n_margins x n_rows."""
 
+    wants_means = False  # whether the next `evaluate` should find `column_means`, as `moments` will not be asked for
+
     def __init__(
         self, storage: Storage, y: Floats, loss: Loss, weights: Floats | None = None, offset: Floats | None = None
     ) -> None:
@@ -118,6 +120,11 @@ class LocalDesign(Design):
 
     def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
         curvature = self.new_curvature()
+        if self.wants_means and self._operand is self.matrix:
+            job, self.wants_means = _native.SummingPass(self.matrix, curvature), False
+            sums, columns = np.split(job.at(coef.ravel(job.order), self.flat_offset), [coef.size + 1])
+            self.column_means = columns[:-1] / columns[-1]
+            return Point(coef, float(sums[-1]), sums[:-1].reshape(coef.shape, order=job.order).copy(), curvature)
         gradient, loss = self._pass(_native.LossPass(self._operand, curvature), coef, self.flat_offset)
         return Point(coef, loss, gradient, curvature)
 
@@ -217,6 +224,14 @@ class LocalDesign(Design):
     def moments(self) -> Moments:
         sums = self._column_sums(None if self.weights is None else self.weights[None])
         return Moments(self.class_totals.sum(keepdims=True), *sums)
+
+    @cached_property
+    def column_means(self) -> Floats:
+        if "moments" in vars(self):
+            return super().column_means
+        weights = np.ones((1, self.n_rows)) if self.weights is None else self.weights[None]
+        sums = _native.transposed_product(self.matrix, weights)
+        return sums[:-1] / sums[-1]
 
     def nonzero_weights(self) -> Floats:
         sums = self._column_sums(None if self.weights is None else self.weights[None], 3)

@@ -39,6 +39,7 @@ class Dual:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.design, self.penalty = objective, objective.design, objective.penalty
         self._magnitudes: tuple[Iterate, Floats] | None = None
+        self._error = GRADIENT_ERROR * self.design.roughness
 
     @cached_property
     def _free_columns(self) -> np.ndarray:
@@ -52,11 +53,11 @@ class Dual:
         """The gradient's rounding error. That of the columns takes a pass, and matters only under a weak penalty."""
         if not of_columns:
             tolerance = np.zeros((len(at.coef), 1))
-            tolerance[-1] = 2 * GRADIENT_ERROR * at.point.loss  # no residual is over twice its row's loss
+            tolerance[-1] = 2 * self._error * at.point.loss  # no residual is over twice its row's loss
             return tolerance
         if self._magnitudes is None or self._magnitudes[0] is not at:
             self.objective.count_pass()
-            self._magnitudes = at, GRADIENT_ERROR * self.design.gradient_magnitudes(at.coef)
+            self._magnitudes = at, self._error * self.design.gradient_magnitudes(at.coef)
             self.objective.noise = MARGIN_ERROR / GRADIENT_ERROR * inner(self._magnitudes[1], abs(at.coef))
         return self._magnitudes[1]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fastlogit._solvers.directions.direction import Direction
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
@@ -9,7 +11,12 @@ from fastlogit._solvers.stopping import StoppingRule
 
 
 def minimise(
-    objective: Objective, direction: Direction, at: Iterate, progress: Progress, rule: StoppingRule | None = None
+    objective: Objective,
+    direction: Direction,
+    at: Iterate,
+    progress: Progress,
+    rule: StoppingRule | None = None,
+    watch: Callable[[Iterate], None] | None = None,
 ) -> tuple[Solution, Iterate]:
     """The solution, and the iterate at it."""
     rule = rule or StoppingRule(objective, progress)
@@ -29,6 +36,8 @@ def minimise(
             plan = None if status else direction.plan
             at, length = objective.search(start, step.change, step.may_expand and not status, plan, rule.has_no_loss)
         progress.record(at.value, step.decrease / start.value)
+        if watch:
+            watch(at)
         has_more = direction.observe(length)
         if status := status or rule.check_move(start, at, step, length, has_more):
             break

@@ -86,7 +86,8 @@ class Objective:
         """A clearly lower point along the step and its length, or else `start` and zero."""
         penalty, best = self.penalty, (start, 0.0)
         slope = inner(start.gradient, step) + penalty.term_change(start.coef, step)
-        search = _native.LineSearch(start.value, slope, may_expand, self.noise)
+        noise = max(self.noise, 4e-16 * self.design.roughness * start.value)
+        search = _native.LineSearch(start.value, slope, may_expand, noise)
         while not search.is_over:
             length = search.length
             coef = start.coef + (step if length == 1 else length * step)

@@ -60,6 +60,7 @@ class Progress:
     steps: list[tuple[int, float, float, float]] = field(default_factory=list)
     work: Work = field(default_factory=Work)
     started: float = field(default_factory=perf_counter)
+    watch: Callable[[Floats], None] | None = None  # gets each step's coefficients, so the fit takes no start's route
 
     @property
     def target(self) -> float:

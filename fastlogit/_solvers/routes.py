@@ -11,8 +11,9 @@ from fastlogit._solvers.directions.direction import Direction
 from fastlogit._solvers.directions.proximal import ProximalNewton
 from fastlogit._solvers.directions.smooth import SmoothNewton
 from fastlogit._solvers.directions.working_set import FIRST_SET, InnerSolver, WorkingSet
+from fastlogit._solvers.hessians.device import DeviceChoice
 from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.starts import coordinate, dual, row_space, sample, single, streamed_dual
+from fastlogit._solvers.starts import coordinate, device, dual, row_space, sample, single, streamed_dual
 from fastlogit._solvers.starts.start import Start
 
 
@@ -34,11 +35,14 @@ STARTS = (
 
 
 SPOOLED_START = StartRoute(streamed_dual.suits, streamed_dual.start, False)
+DEVICE_START = StartRoute(device.suits, device.start, True)
 
 
 def start_for(design: Design, penalty: Penalty, has_guess: bool) -> StartRoute | None:
     if not has_guess and SPOOLED_START.suits(design, penalty):
         return SPOOLED_START
+    if not has_guess and DEVICE_START.suits(design, penalty):
+        return DEVICE_START
     local = design.in_memory
     routes = (route for route in STARTS if route.takes_guess or not has_guess)
     return local and next((route for route in routes if route.suits(local, penalty)), None)
@@ -47,7 +51,7 @@ def start_for(design: Design, penalty: Penalty, has_guess: bool) -> StartRoute |
 def direction_for(design: Design, penalty: Penalty, progress: Progress, solve_subset: InnerSolver | None) -> Direction:
     """Without `solve_subset`, the design is already a working set."""
     if penalty.is_smooth:
-        return SmoothNewton(design)
+        return SmoothNewton(design, design.on_device and DeviceChoice(design.on_device))
     if solve_subset and design.n_columns > 1.5 * FIRST_SET:
         return WorkingSet(solve_subset, progress)
     return ProximalNewton(design)

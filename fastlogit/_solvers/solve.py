@@ -14,7 +14,7 @@ from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning, routes, separation
 from fastlogit._solvers.directions.working_set import WorkingSet
 from fastlogit._solvers.loop import minimise
-from fastlogit._solvers.objective import Objective
+from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.starts import small
 from fastlogit._solvers.starts.start import Start
@@ -37,7 +37,7 @@ class Solver:
     def solve(self, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
         """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
         found: Solution | Floats | None = start
-        if self.small and self.given.in_memory:
+        if self.small and self.given.in_memory and not progress.watch:
             found = small.solve(self.small, self.given.in_memory, penalty, progress, start)
         if not isinstance(found, Solution):
             with np.errstate(all="ignore"):
@@ -49,6 +49,9 @@ class Solver:
                     conditioning.check_range(self.given, penalty)
                     raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
         found.coef = self.given.loss.canonical(found.coef, penalty.unrestrained, self.given.class_totals)
+        if self.given.roughness > 1 and progress.wants_proof:  # the proof assumes float64
+            found.lower_bound = -np.inf
+            progress.work.note("a duality gap in float32, which is no proof")
         if found.ray is not None:
             found.culprits = partial(culprits, self.given, penalty, found.ray, found.status)
         return found
@@ -58,7 +61,7 @@ class Solver:
             self.is_conditioned, (self.design, self.shift) = True, conditioning.conditioned(self.given, self.weakest)
 
     def _start(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Start | Solution:
-        route = None if self.is_subset else routes.start_for(self.given, penalty, coef is not None)
+        route = None if self.is_subset or progress.watch else routes.start_for(self.given, penalty, coef is not None)
         if route is None or route.needs_conditioning:
             if self.kept.moments is None:
                 self._condition()
@@ -98,7 +101,12 @@ class Solver:
         rule = StoppingRule(objective, progress, start.lower_bound)
         if start.is_near:
             rule.try_gradient(at)
-        solution, at = minimise(objective, direction, at, progress, rule)
+
+        def watch(at: Iterate) -> None:
+            if progress.watch:
+                progress.watch(conditioning.with_intercept_moved(at.coef.copy(), self.shift, -1))
+
+        solution, at = minimise(objective, direction, at, progress, rule, watch)
         is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
         self.kept, self.point = replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False), at.point
         if solution.ray is not None:

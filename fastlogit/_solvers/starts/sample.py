@@ -51,4 +51,5 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
         direction = SmoothNewton(design, model=model)
     if direction:
         direction.restart(objective, progress.target)
+    design.wants_means = True
     return Start(found.coef, direction=direction, moments=sample.moments)
