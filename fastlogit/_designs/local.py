@@ -82,7 +82,8 @@ class LocalDesign(Design):
 
     def against_rest(self, k: int) -> LocalDesign:
         offset = None if self.offset is None else self.offset[k : k + 1]
-        return LocalDesign(self.storage, (self.y == k).astype(float), loss_for(2), self.weights, offset)
+        y, weights = self.loss.against_rest(self.y, self.weights, k)
+        return LocalDesign(self.storage, y, loss_for(2), weights, offset)
 
     def rows(self, rows: Indices, factors: Floats | None = None) -> LocalDesign:
         """A copy of some rows, with their weights multiplied by `factors`."""
@@ -92,7 +93,8 @@ class LocalDesign(Design):
 
     def draw_by_class(self, n_rows: float) -> tuple[Indices, Floats]:
         """About so many rows, with as many of each class as may be; and the chance that each had."""
-        return _native.draw_by_class(self.y, self.weights, n_rows / self.n_classes / self.class_totals)
+        classes = self.y if self.y.ndim == 1 else self.loss.likeliest(self.y)
+        return _native.draw_by_class(classes, self.weights, n_rows / self.n_classes / self.class_totals)
 
     def projected(self, basis: Floats, centre: Floats) -> LocalDesign:
         """The design of a dense (X - centre) @ basis, to float32's accuracy."""

@@ -33,7 +33,7 @@ NEWTON_HESSIANS = 4  # that Newton's method would need from here
 
 
 def suits(design: LocalDesign, penalty: Penalty) -> bool:
-    if not (design.is_sparse and penalty.makes_zeros and penalty.kernel):
+    if not (design.is_sparse and penalty.makes_zeros and penalty.kernel and design.y.ndim == 1):
         return False
     return costs.held_hessian(design, costs.exact_plan(design)) > LEAST_HESSIAN * costs.one_pass(design)
 

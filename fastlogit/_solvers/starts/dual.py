@@ -26,7 +26,7 @@ def suits(design: LocalDesign, penalty: Penalty) -> bool:
     is_wide = design.is_sparse and design.n_columns >= LEAST_WIDTH * design.n_rows
     if not (is_wide and penalty.is_smooth and design.class_totals.all()) or penalty.unpenalised.any():
         return False
-    return Choice(design).best_rank(0) < WHOLE
+    return design.loss.dual_ascent is not None and Choice(design).best_rank(0) < WHOLE
 
 
 def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start | Solution:
@@ -34,7 +34,8 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
         return Start()
     progress.work.note("dual coordinate ascent")
     curvature, goal = design.new_curvature(), max(progress.proof_target, LEAST_GAP)
-    ascent = _native.DualAscent(
+    assert design.loss.dual_ascent is not None
+    ascent = design.loss.dual_ascent(
         design.matrix, curvature, design.flat_offset, penalty.stiffness[:, 0], N_SHARDS, N_ROUNDS
     )
     if penalty.has_free_intercept:
