@@ -49,7 +49,7 @@ class Dual:
     def _free_rows(self) -> np.ndarray:
         return np.append(self._free_columns, np.full(int(self.penalty.has_free_intercept), -1))
 
-    def _tolerance(self, at: Iterate, of_columns: bool) -> Floats:
+    def tolerance(self, at: Iterate, of_columns: bool) -> Floats:
         """The gradient's rounding error. That of the columns takes a pass, and matters only under a weak penalty."""
         if not of_columns:
             tolerance = np.zeros((len(at.coef), 1))
@@ -72,7 +72,7 @@ class Dual:
 
     def forecast(self, at: Iterate, corrected: Indices | None = None) -> float:
         """About the gap that `certify` would find without a step, or with one that settles some columns."""
-        gradient, tolerance = at.point.gradient, self._lenient(self._tolerance(at, False))
+        gradient, tolerance = at.point.gradient, self._lenient(self.tolerance(at, False))
         if corrected is not None:
             tolerance[corrected] = np.inf
         elif self.penalty.unpenalised.any():
@@ -109,7 +109,7 @@ class Dual:
 
     def test(self, at: Iterate, goal: float, strict: bool = False) -> Test:
         """Tells a step when it is accurate enough for a proof."""
-        tolerance = self._tolerance(at, True) if strict else self._lenient(self._tolerance(at, False))
+        tolerance = self.tolerance(at, True) if strict else self._lenient(self.tolerance(at, False))
 
         def excess(step: Floats, gradient: Floats) -> float:
             aim = self.penalty.feasible(at.coef + step)
@@ -121,7 +121,7 @@ class Dual:
     def certify(self, at: Iterate, step: Step | None, goal: float) -> Certificate:
         """The gap at `at`, for the step with a correction that makes the free coefficients' gradient vanish."""
         change, gradient = (np.zeros_like(at.coef), at.gradient) if step is None else (step.change, step.gradient)
-        tolerance = self._tolerance(at, bool(len(self._free_columns)) or self._has_magnitudes(at))
+        tolerance = self.tolerance(at, bool(len(self._free_columns)) or self._has_magnitudes(at))
         correct: Callable[[Floats], Floats] | None = None
         for _ in range(MOST_CORRECTIONS):
             if gradient is not None and (abs(gradient[self._free_rows]) > tolerance[self._free_rows]).any():

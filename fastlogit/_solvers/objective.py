@@ -65,6 +65,12 @@ class Objective:
         self.count_pass()
         return self.with_ridge(self.design.hessian_product(at.point, direction), direction)
 
+    def identified(self, step: Floats) -> Floats:
+        """Without the part that changes neither loss nor penalty, which rounding error could make huge."""
+        step, free = step.copy(), self.penalty.unrestrained
+        step[free] = self.design.loss.identified(step[free])
+        return step
+
     def start_at(self, proposal: Floats | None, plan: GramPlan | None = None) -> tuple[Iterate, bool]:
         """The proposal, unless the null model is better; and whether it was taken."""
         design, proposed = self.design, None if proposal is None else self.at(self.penalty.feasible(proposal), plan)
@@ -85,6 +91,7 @@ class Objective:
     ) -> tuple[Iterate, float]:
         """A clearly lower point along the step and its length, or else `start` and zero."""
         penalty, best = self.penalty, (start, 0.0)
+        step = step if penalty.is_smooth else self.identified(step)
         slope = inner(start.gradient, step) + penalty.term_change(start.coef, step)
         noise = max(self.noise, 4e-16 * self.design.roughness * start.value)
         search = _native.LineSearch(start.value, slope, may_expand, noise)
@@ -98,6 +105,7 @@ class Objective:
                 best = trial, length
                 if is_enough(trial):
                     break
+        self.work.n_cuts += best[1] < 0.5
         return best
 
 

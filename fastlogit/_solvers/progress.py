@@ -33,6 +33,7 @@ class Work:
     n_passes: int = 0
     n_hessians: int = 0
     n_sweeps: int = 0  # of coordinate descent
+    n_cuts: int = 0  # steps that the line search had to halve at least
 
     def note(self, method: str) -> None:
         if method not in self.methods:

@@ -16,7 +16,7 @@ from fastlogit._solvers.directions.working_set import WorkingSet
 from fastlogit._solvers.loop import minimise
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.starts import small
+from fastlogit._solvers.starts import interior, small
 from fastlogit._solvers.starts.start import Start
 from fastlogit._solvers.stopping import StoppingRule
 from fastlogit._types import Floats, Indices
@@ -106,7 +106,14 @@ class Solver:
             if progress.watch:
                 progress.watch(conditioning.with_intercept_moved(at.coef.copy(), self.shift, -1))
 
+        rule.is_too_slow = None if isinstance(direction, WorkingSet) else interior.patience(objective, progress)
         solution, at = minimise(objective, direction, at, progress, rule, watch)
+        if solution.status is Status.STALLED and rule.is_too_slow and (local := self.design.in_memory):
+            if interior.iteration_cost(local, penalty) < np.inf:
+                found = interior.start(local, penalty, progress, solution)
+                rule, at = StoppingRule(objective, progress, found.lower_bound), objective.start_at(found.coef)[0]
+                direction.restart(objective, progress.target)
+                solution, at = minimise(objective, direction, at, progress, rule, watch)
         is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
         self.kept, self.point = replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False), at.point
         if solution.ray is not None:

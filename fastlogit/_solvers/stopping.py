@@ -7,6 +7,7 @@ a row with a huge entry can dominate even the true one while its loss vanishes.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from fastlogit._solvers import costs, separation
 from fastlogit._solvers.directions.direction import Direction, Step
@@ -30,6 +31,7 @@ class StoppingRule:
         self.dual, self.has_free_columns = Dual(objective), may_separate and bool(objective.penalty.unpenalised.any())
         self.takes_last_step = costs.one_pass(objective.design) < 10 * costs.CALL  # it doubles the correct digits
         self.ray: Floats | None = None
+        self.is_too_slow: Callable[[], bool] | None = None  # tells when another method should take over
         self.estimates = [math.inf] * 3
         self.n_waits, self.n_failures, self.n_idle = 0, 0, 0.0
         self.best = math.inf, math.inf  # the least objective and gap that a failed proof has met
@@ -57,7 +59,9 @@ class StoppingRule:
         if inner := direction.inner_solution(self.objective, at):
             self.lower_bound, self.ray = inner.lower_bound, inner.ray
             return inner.status
-        return Status.CONVERGED if self.lower_bound >= (1 - self.progress.proof_target) * at.value else None
+        if self.lower_bound >= (1 - self.progress.proof_target) * at.value:
+            return Status.CONVERGED
+        return Status.STALLED if self.is_too_slow and self.is_too_slow() else None
 
     def check_step(self, at: Iterate, step: Step, direction: Direction) -> tuple[Status | None, Step]:
         """Whether the fit has ended, and the step to take, which may be a better one."""

@@ -131,6 +131,7 @@ class ProximalNewton(Direction):
 
     def observe(self, length: float) -> bool:
         self.age.length, was_rough = length, len(self.age.gaps) > 1 or not self.is_exact
+        self.n_doubts += self.n_doubts == 1 and length < 1e-6  # from two on, steps take the true Hessian
         if length < 0.5 and self.hessian is not None and len(self.age.gaps) == 1:
             self._improve()
         if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:

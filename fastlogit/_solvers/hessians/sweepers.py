@@ -26,7 +26,7 @@ class HeldSweeper:
 
     def __init__(self, objective: Objective, hessian: HeldHessian, damping: Floats | float) -> None:
         assert objective.penalty.kernel is not None
-        self.quadratic, self.damping = hessian.quadratic, damping
+        self.quadratic, self.damping, self.identified = hessian.quadratic, damping, objective.identified
         self.terms = objective.penalty.kernel.table(objective.design.n_margins)
         self.ridge = self.terms[:, 0] + np.ravel(damping, "F")
         self.gain = 0.0  # of the last sweep
@@ -37,8 +37,8 @@ class HeldSweeper:
         return _shaped(aim, x), False
 
     def on_face(self, face: Mask) -> Operator:
-        marks = face.ravel("F").view(np.uint8)
-        return lambda gradient: _shaped(self.quadratic.solve(marks, gradient.ravel("F")), gradient)
+        marks, identified = face.ravel("F").view(np.uint8), self.identified
+        return lambda slope: identified(_shaped(self.quadratic.solve(marks, identified(slope).ravel("F")), slope))
 
 
 class DiagonalSweeper:
