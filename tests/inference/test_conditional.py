@@ -89,7 +89,7 @@ def test_predictions_share_one_case_in_each_stratum():
     margin = np.outer([0, -1.959964, 1.959964], np.sqrt(np.diag(slopes @ result.cov @ slopes.T)))
     assert_allclose(found, np.insert(expit(log_odds(result.coef) + margin), 1, 1, axis=1), rtol=1e-6)
     for call in lambda: result.predict(X), result.marginal_effects, result.influence, result.residuals:
-        with pytest.raises(ValueError, match="conditional|strata"):
+        with pytest.raises(ValueError, match=r"conditional|strata"):
             call()
 
 

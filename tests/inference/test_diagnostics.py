@@ -46,7 +46,7 @@ def test_a_separated_fit_has_term_tests_but_no_profile():
     with pytest.warns(SeparationWarning):
         result = infer(np.c_[X, y], y)
     assert_allclose(result.term_tests().statistic, [0, 0, infer(X, y).deviance], atol=1e-4)
-    with pytest.raises(ValueError, match="separated. Try firth"):
+    with pytest.raises(ValueError, match=r"separated\. Try firth"):
         result.conf_int(method="profile")
 
 

@@ -222,6 +222,28 @@ def test_firth_and_its_profiles_against_a_direct_optimisation(n_classes, separat
         assert_allclose([2 * (least(j, limit) - loss(result.coef)) for limit in limits], chi2.ppf(0.9, 1), rtol=1e-5)
 
 
+def test_firth_s_limit_is_that_of_the_best_local_maximum():
+    rng = np.random.default_rng(100)
+    X = rng.normal(size=(70, 20))
+    y = X @ rng.normal(size=20) + 0.3 * rng.logistic(size=70) > 0
+    result, ones = infer(X, y, firth=True), np.c_[np.ones(70), X]
+    limit = result._profile.limit(np.eye(21)[11], chi2.ppf(0.95, 1) ** 0.5)  # conf_int would take all 42
+
+    def loss_and_gradient(others, held):
+        z = ones @ np.insert(others, 11, held)
+        q, r = np.linalg.qr(ones * np.sqrt(expit(z) * expit(-z))[:, None])
+        residuals = expit(z) - y + (q**2).sum(axis=1) * (expit(z) - 0.5)
+        loss = np.logaddexp(0, z).sum() - z[y].sum() - np.log(np.abs(r.diagonal())).sum()
+        return loss, np.delete(residuals @ ones, 11)
+
+    centre, errors = np.delete([result.coef, result.std_err], 11, axis=1)
+    starts = centre * rng.uniform(1, 3, (30, 1)) + errors * rng.normal(size=(30, 20))
+    minima = np.array([minimize(loss_and_gradient, start, limit, "L-BFGS-B", True).fun for start in starts])
+    rises = 2 * (minima - loss_and_gradient(centre, result.coef[11])[0])
+    assert rises.min() == pytest.approx(chi2.ppf(0.95, 1), abs=1e-4)
+    assert rises.max() > rises.min() + 0.1  # so there are others to stop at
+
+
 def test_firth_says_when_it_is_too_large_to_profile(monkeypatch):
     monkeypatch.setattr(firth, "MOST_PROFILE_WORK", 100)
     with pytest.warns(UserWarning, match="too large for profile"):

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
@@ -41,6 +43,18 @@ def test_wald_tests(options, monkeypatch):
     columns = np.c_[G[:, :2], 1e-20 * G[:, 2], X[:, 0] + 1e-5 * G[:, 3]]
     found = infer(X, **{"y": y} | options).scan(columns)
     assert_allclose(figures(found), looped(columns, **options), rtol=2e-5)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10_000), st.integers(1, 9), st.sampled_from([0, 0.3, 3]))
+def test_weak_and_strong_columns_that_the_model_partly_explains(seed, n_columns, effect):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(int(rng.integers(400, 900)), n_columns))
+    columns = rng.standard_t(4, (len(X), 3)) + X[:, :1] * [0, 1, 100]
+    y = X[:, 0] + effect * (columns[:, 1] - X[:, 0]) > rng.logistic(size=len(X))
+    fits = [sm.Logit(y, sm.add_constant(np.c_[X, column])).fit(disp=False) for column in columns.T]
+    found = infer(X, y).scan(columns)
+    assert_allclose(np.c_[found.coef, found.std_err], [[fit.params[-1], fit.bse[-1]] for fit in fits], 1e-6, 1e-10)
 
 
 def test_score_tests_are_statsmodels():
@@ -96,8 +110,8 @@ def test_any_form_and_thread_count_gives_the_same_bits(tmp_path, capsys):
 def test_dropped_rows_are_dropped_from_the_candidates():
     holed, columns = np.where(np.arange(301)[:, None] == 4, np.nan, [X, G[:, :3]])
     result, expected = infer(holed, y, missing="drop"), infer(np.delete(X, 4, 0), np.delete(y, 4))
-    for given in columns, np.delete(columns, 4, 0):
-        assert_array_equal(result.scan(given).coef, expected.scan(np.delete(columns, 4, 0)).coef)
+    for candidates in columns, np.delete(columns, 4, 0):
+        assert_array_equal(result.scan(candidates).coef, expected.scan(np.delete(columns, 4, 0)).coef)
 
 
 @pytest.mark.parametrize(

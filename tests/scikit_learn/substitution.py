@@ -19,9 +19,8 @@ def pytest_configure():
 
 def matches(pattern, name):
     """A bare name stands for all of a test's cases. In the brackets, `*` stands for any text."""
-    return re.fullmatch(
-        ".*".join(map(re.escape, pattern.split("*"))), name if "[" in pattern else name.partition("[")[0]
-    )
+    compared = name if "[" in pattern else name.partition("[")[0]
+    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), compared)
 
 
 def pytest_collection_modifyitems(items):
