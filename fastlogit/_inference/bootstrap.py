@@ -64,7 +64,7 @@ def bootstrap(sample: Sample, model: Model, names: list[str], coef: Floats, n: i
         raise ParameterError(f"n is the number of resamples, and must be an integer of 2 or more; got {n!r:.80}.")
     if int(n) * len(names) > MOST_ESTIMATES:
         raise ValueError(f"{n:,} resamples are too many: the limit is {MOST_ESTIMATES:,} resamples x coefficients.")
-    resampler, entropy = _Resampler(sample, model), np.random.default_rng(random_state).integers(2**63)
+    resampler, entropy = _Resampler(sample, model), int(np.random.default_rng(random_state).integers(2**63))
     work = sample.design.n_rows * (model.layout.size + 12) ** 2
     size = int(np.clip(BATCH_WORK // work, 1, LARGEST_BATCH)) if resampler.known else 1
 

@@ -47,7 +47,7 @@ def maximise(design: Design, layout: Layout) -> Estimate:
         at = objective.at(layout.to_coef(layout.from_coef(solution.coef)), direction.plan)
     if solution is None or solution.status is not Status.SEPARATED:
         rule = StoppingRule(objective, progress := Progress(TOL))
-        rule.takes_last_step, rule.ray = True, solution and solution.ray
+        rule.takes_last_step, rule.ray = True, solution.ray if solution else None
         solution, at = minimise(objective, direction, at, progress, rule)
     is_stale = is_cheap or solution.status is not Status.CONVERGED
     inverse = inverse_information(design, layout, at.point) if is_stale else direction.inverse

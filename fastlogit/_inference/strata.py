@@ -51,12 +51,12 @@ class Strata:
         return rows.copies_of(design, self.trials)
 
     def _repeats(self, design: LocalDesign) -> Floats:
-        return (rows.weights_of(design) > 0) * (1.0 if self.trials is None else self.trials)
+        return np.where(rows.weights_of(design) > 0, 1.0 if self.trials is None else self.trials, 0.0)
 
     def _counts(self, design: LocalDesign) -> tuple[Floats, Floats]:
         repeats = self._repeats(design)
         cases = np.bincount(self.numbers, np.round(design.y * repeats))
-        return cases.astype(float), np.bincount(self.numbers, repeats) - cases
+        return cases.astype(float), (np.bincount(self.numbers, repeats) - cases).astype(float)
 
     def weights(self, design: LocalDesign) -> Floats:
         weights = np.zeros(self.numbers.max() + 1)

@@ -91,7 +91,7 @@ def _binned(chances: Floats, outcomes: np.ndarray, weights: Floats, n_bins: int)
     bins = np.unique(np.floor((totals.cumsum() - totals / 2) / totals.sum() * n_bins), return_inverse=True)[1][distinct]
     counts, predicted, observed = (np.bincount(bins, weights * values) for values in (1, chances, outcomes))
     used = counts > 0
-    return predicted[used] / counts[used], observed[used] / counts[used], counts[used]
+    return predicted[used] / counts[used], observed[used] / counts[used], counts[used].astype(float)
 
 
 def _wilson_limits(shares: Floats, counts: Floats) -> Floats:

@@ -29,7 +29,11 @@ def as_classifier(model: Any) -> Any:
         if model._model.needs_strata:
             raise ValueError("A conditional model has probabilities only within strata. plot.coefficients can draw it.")
         return _ResultAsClassifier(model)
-    check_is_fitted(model)
+    check_is_fitted(final := model)
+    while isinstance(final, Pipeline):
+        final = final[-1]
+    if getattr(final, "labels", None) == "multilabel":
+        raise ValueError("This plot needs one class for each row. plot.coefficients can draw a multilabel model.")
     return model
 
 
