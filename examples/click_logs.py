@@ -22,7 +22,7 @@ BATCH_ROWS, FILE_BATCHES = 20_000, 40
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, help="where to keep the files while this runs")
-parser.add_argument("--cap", type=int, default=448, help="in MiB")
+parser.add_argument("--cap", type=int, default=512, help="in MiB")
 arguments = parser.parse_args()
 cap = arguments.cap << 20
 resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))  # past it, any allocation fails

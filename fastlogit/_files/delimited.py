@@ -19,10 +19,10 @@ from fastlogit import _threads
 from fastlogit._files.chunk import Chunk, Origin, Request, extra, opened, rows_per_batch, whole_if_possible
 
 SAMPLE_ROWS = 2048
-BUFFER_BYTES = 1 << 22
+BUFFER_BYTES = 1 << 21  # just over the longest line that DuckDB takes
 MOST_THREADS = 2  # one parses, and the caller's makes Arrow tables; more would each need buffers
-# DuckDB would keep what it has read, up to its limit.
-_SETTINGS = {"memory_limit": "64MB", "temp_directory": "", "autoinstall_known_extensions": False}
+READING_BYTES, COLUMN_BYTES = 1 << 25, 1 << 18  # DuckDB keeps what it has read, up to a limit that these set
+_SETTINGS = {"temp_directory": "", "autoinstall_known_extensions": False}
 # No guess may drop a row as a comment, or round a late 1.5 in a column of whole numbers.
 _FIXED = """header = true, quote = '"', escape = '"', comment = '', compression = $compression"""
 _SNIFF = f"""SELECT Delimiter, SkipRows, Columns FROM sniff_csv($path, {_FIXED}, sample_size = {SAMPLE_ROWS},
@@ -45,7 +45,9 @@ def chunks(paths: list[str], request: Request) -> Iterator[Chunk]:
     with duckdb.connect(config=_SETTINGS | {"threads": min(_threads.thread_count(), MOST_THREADS)}) as database:
         for path in filter(os.path.getsize, paths):
             try:
+                database.execute("RESET memory_limit")
                 layout = _layout(database, path, request, types)
+                database.execute(f"SET memory_limit = '{READING_BYTES + COLUMN_BYTES * len(layout.types)}B'")
                 features, done = request.features(path, list(layout.types), _ADVICE), 0
                 names, place = request.names(features), partial(_place, path, layout)
                 rows = _rows(database, path, layout, names)
@@ -56,8 +58,8 @@ def chunks(paths: list[str], request: Request) -> Iterator[Chunk]:
                     done += len(batch)
                 types = layout.types | types if done else types  # the first file with rows decides for all
             except (duckdb.Error, OSError, pa.ArrowException) as error:
-                if isinstance(error, MemoryError):
-                    raise
+                if isinstance(error, MemoryError) or "Out of Memory Error" in str(error):  # as Arrow passes it on
+                    raise MemoryError(_worded(path, str(error))) from error
                 raise ValueError(_worded(path, str(error))) from error
 
 
@@ -128,6 +130,7 @@ def _place(path: str, layout: Layout, record: int) -> str:
 
 def _worded(path: str, message: str) -> str:
     """DuckDB's message, without its advice on options that are not the user's to set."""
+    message = re.sub(r"(Original Line: .{150}).+", r"\1…", message)  # the cause comes after it
     message = " ".join(re.split(r"\n\s*(?:Possible|Column \S.* is being|The search space)", message)[0].split())
     if not (found := re.search(r"CSV Error on Line: (\d+) (.*)", message)):
         return f"{path!r} cannot be read as CSV: {message:.500}"

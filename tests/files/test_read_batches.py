@@ -162,3 +162,13 @@ def test_a_file_is_parsed_once_if_its_rows_can_be_kept(room, tmp_path, monkeypat
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert_is_the_fit_of(fitted(written(tmp_path / "a.csv", TEXT), "click"), ROWS.drop(columns="click"), ROWS["click"])
     assert (len(calls) == 1) == (room != "none")
+
+
+def test_a_wide_file_is_read_and_a_long_line_does_not_hide_its_fault(tmp_path):
+    path, row = tmp_path / "wide.csv", ",".join(["0.25"] * 1500)
+    path.write_text(f"y,{','.join(f'x{at}' for at in range(1500))}\n1,{row}\n0,{row}\n")
+    [(X, y)] = read_batches(path, "y")
+    assert (X.shape, y.tolist()) == ((2, 1500), [1, 0])
+    path.write_text(f"{path.read_text()}1,{row},7\n")
+    with pytest.raises(ValueError, match=r"line 4: .*Expected Number of Columns: 1501"):
+        list(read_batches(path, "y"))
