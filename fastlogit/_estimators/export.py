@@ -31,7 +31,9 @@ _NA_TEXT = "<NA>"
 def to_sklearn(model: FittedModel) -> Any:
     schema = model.schema
     rows, intercept = model.coef_rows()
-    if len(model.classes) != max(len(rows), 2) or len(rows) == 2:
+    if model.is_multilabel and len(rows) == 1:
+        raise ValueError("scikit-learn has no multilabel model of one label. Fit that label with labels='class'.")
+    if len(rows) != (1 if len(model.classes) == 2 and not model.is_multilabel else len(model.classes)):
         raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes)} classes.")
     if schema.encoding is None or not schema.encoding.has_categories:
         return _classifier(model, rows, intercept, schema.feature_names)
@@ -57,10 +59,11 @@ def _classifier(model: FittedModel, rows: Floats, intercept: Floats, names: np.n
             n_iter_=np.array([np.max(model.attributes.get("n_iter_", 0))], np.int32),
         )
 
-    if not model.one_versus_rest:
+    if not (model.one_versus_rest or model.is_multilabel):
         return linear(slice(None), classes)
     parameters["class_weight"] = None  # scikit-learn would apply it to each binary problem's 0 and 1
-    binarizer = LabelBinarizer(sparse_output=True).fit(np.arange(len(classes)))  # it takes fewer types of label
+    example = np.ones((2, len(classes)), int) if model.is_multilabel else np.arange(len(classes))
+    binarizer = LabelBinarizer(sparse_output=True).fit(example)  # it takes fewer types of label
     binarizer.classes_ = classes
     return fitted(
         OneVsRestClassifier(LogisticRegression(**parameters)),
@@ -95,7 +98,7 @@ def _parameters(model: FittedModel) -> dict[str, Any]:
     else:
         parameters["l1_ratio"] = l1_ratio
     # Older releases, and skl2onnx, also take liblinear to mean one-versus-rest at prediction.
-    is_binary = len(model.classes) == 2 or model.one_versus_rest
+    is_binary = len(model.classes) == 2 or model.one_versus_rest or model.is_multilabel
     has_liblinear = "intercept_scaling" in current  # the two were deprecated together
     if model.parameters["solver"] == "liblinear" and has_liblinear and is_binary and alpha and l1_ratio in (0, 1):
         parameters["solver"] = "liblinear"

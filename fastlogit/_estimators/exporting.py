@@ -21,7 +21,7 @@ class ExportingModel(LogisticModel):
         Returns
         -------
         str or dict
-            One expression for the probability of `classes_[1]`, or with more than two classes, one for each.
+            One expression for the probability of `classes_[1]`, or for more classes, or labels, one for each.
 
         Examples
         --------

@@ -88,6 +88,7 @@ class Formula:
     one_versus_rest: bool = False
     refuses_unseen: bool = False
     scale: tuple[float, float] | None = None  # a card's points: for a term of 0, and lost for each unit of a term
+    is_multilabel: bool = False  # whether each margin has a sigmoid of its own
 
 
 def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
@@ -98,7 +99,7 @@ def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
             "ONNX can compute. Fit it without hash_bits."
         )
     rows, intercept = model.coef_rows()
-    if len(model.classes) != max(len(rows), 2) or len(rows) == 2:
+    if len(rows) != (1 if len(model.classes) == 2 and not model.is_multilabel else len(model.classes)):
         raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes)} classes.")
     if not (np.isfinite(rows).all() and np.isfinite(intercept).all()):
         raise ValueError("The coefficients contain NaN or infinity.")
@@ -143,6 +144,7 @@ def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
         model.classes.tolist(),
         model.one_versus_rest,
         refuses_unseen,
+        is_multilabel=model.is_multilabel,
     )
 
 

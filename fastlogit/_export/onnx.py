@@ -26,7 +26,11 @@ def write_onnx(formula: Formula) -> ModelProto:
     if 8 * n_values > MOST_BYTES:
         raise ValueError(f"This model has {n_values:,} coefficients, which do not fit in the 2 GiB of an ONNX model.")
     graph = _Graph(formula)
-    graph.nodes.append(helper.make_node("Softmax", [graph.log_odds(graph.margins())], [OUTPUT], axis=1))
+    if formula.is_multilabel:  # this form keeps the digits of small probabilities
+        odds = graph.apply("Exp", graph.apply("Neg", graph.margins()))
+        graph.nodes.append(helper.make_node("Div", [graph.constant(1.0), graph.apply("Add", odds, 1.0)], [OUTPUT]))
+    else:
+        graph.nodes.append(helper.make_node("Softmax", [graph.log_odds(graph.margins())], [OUTPUT], axis=1))
     output = helper.make_tensor_value_info(OUTPUT, TensorProto.DOUBLE, [None, len(formula.classes)])
     model = helper.make_model(
         helper.make_graph(graph.nodes, "fastlogit", graph.inputs, [output], graph.constants),

@@ -21,7 +21,7 @@ _LARGEST_NUMBER = 1e308
 def write_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
     n_margins = len(formula.intercept)
     n_copies = 1 if n_margins == 1 else n_margins * (n_margins - 1) * (4 if formula.one_versus_rest else 1)
-    if (n_constants := n_copies * _count_constants(formula)) > MOST_CONSTANTS:
+    if (n_constants := (n_margins if formula.is_multilabel else n_copies) * _count_constants(formula)) > MOST_CONSTANTS:
         raise ValueError(
             f"This model's SQL would hold {n_constants:,} coefficients, cuts and levels, and the limit is "
             f"{MOST_CONSTANTS:,}. Use to_onnx, or fewer levels or classes."
@@ -29,6 +29,8 @@ def write_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
     writer = _Writer(formula, Syntax(dialect))
     if formula.scale is not None:
         return writer.finish(writer.points(*formula.scale))
+    if formula.is_multilabel:
+        return {k: writer.finish(writer.share([writer.margin(-unit)])) for k, unit in enumerate(np.eye(n_margins))}
     if n_margins == 1:
         return writer.finish(writer.share([writer.margin(np.array([-1.0]))]))
     return {label: writer.finish(writer.probability(k)) for k, label in enumerate(formula.classes)}

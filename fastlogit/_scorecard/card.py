@@ -267,6 +267,8 @@ class Scorecard(ClassifierMixin, BaseEstimator):
             raise ParameterError("estimator must leave upper_bounds unset, as the card keeps coefficients at most 0.")
         if getattr(self.estimator, "hash_bits", None) is not None:
             raise ParameterError("estimator must leave hash_bits unset, as each column of a card has one coefficient.")
+        if getattr(self.estimator, "labels", "class") != "class":
+            raise ParameterError("estimator must leave labels at 'class', as a card counts the rows of two classes.")
         for name, low in {"points": -math.inf, "odds": 0, "double_every": 0}.items():
             if not (isinstance(value := vars(self)[name], Real) and low < float(value) < math.inf):
                 raise ParameterError(f"{name} must be a finite{' positive' * (low == 0)} number, got {value!r:.80}.")

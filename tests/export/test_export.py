@@ -76,7 +76,7 @@ def check(model, X):
     assert_allclose(in_onnx(model, X), expected, rtol=1e-9, atol=1e-290)
     if isinstance(model, Scorecard):
         expected = model.points(X)[:, None]
-    elif expected.shape[1] == 2:
+    elif expected.shape[1] == 2 and getattr(model, "labels", None) != "multilabel":
         expected = expected[:, 1:]
     for run in in_sqlite, in_duckdb:
         assert_allclose(run(model, X), expected, rtol=1e-9, atol=1e-290)
@@ -259,3 +259,13 @@ def test_a_missing_package_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlglot", None)
     with pytest.raises(ImportError, match="'sql' extra"):
         fitted(a=[0, 1]).to_sql()
+
+
+@pytest.mark.parametrize("n_labels", [1, 2, 3])
+def test_each_label_has_its_own_probability(n_labels):
+    frame, y = table(3)
+    model = LogisticRegression(labels="multilabel").fit(frame, y[:, None] == np.arange(n_labels))
+    check(model, later(frame))
+    if n_labels > 1:
+        assert_allclose(model.to_sklearn().predict_proba(frame), model.predict_proba(frame))
+        assert_array_equal(model.to_sklearn().predict(frame), model.predict(frame))
