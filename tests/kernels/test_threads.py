@@ -20,7 +20,7 @@ THREADED = {
     "F order": (lambda: (np.asfortranarray((data := make_data(20_000, 30, 3))[0]), data[1]), {}),
     "tall lasso": (lambda: make_data(30_000, 30), {"l1_ratio": 1, "standardize": True}),
     "sgd": (lambda: make_data(30_000, 30), {"solver": "sgd", "random_state": 0}),
-} | {name: ROUTES[name][:2] for name in ("sampled", "head start", "arrow", "class blocks", "sparse classes")}
+} | {name: ROUTES[name][:2] for name in ("sampled", "sample start", "one-hot", "class blocks", "dual classes")}
 
 
 @pytest.mark.parametrize("name", THREADED)
@@ -72,10 +72,17 @@ def threads_that_meet(n_threads):
 @pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_in_the_middle_of_a_fit_has_threads_of_its_own():
-    expected = threaded_fit(0)
-    with _threads.serial_blas(), _threads._pool.lock:
-        pool = multiprocessing.get_context("fork").Pool(1)
-    with pool:
+    expected, barrier, pools = threaded_fit(0), threading.Barrier(2, timeout=30), []
+
+    def fork_in_one_part(part):
+        barrier.wait()
+        if threading.current_thread() is threading.main_thread():
+            pools.append(multiprocessing.get_context("fork").Pool(1))
+        barrier.wait()
+
+    with _threads.using(2):
+        _threads.run(fork_in_one_part, 2)
+    with pools[0] as pool:
         assert pool.apply_async(threaded_fit, [0]).get(120) == expected
         assert pool.apply_async(threads_that_meet, [3]).get(120) == 3
 
@@ -91,24 +98,28 @@ def test_the_number_of_threads(n_jobs, variable, expected, monkeypatch):
         assert _threads.thread_count() == expected
 
 
-def test_small_problems_and_one_job_start_no_thread(monkeypatch):
-    monkeypatch.setattr(_threads, "_pool", _threads._Pool())
-    for n_classes in (2, 3):
-        X, y = make_data(n_classes=n_classes)
-        LogisticRegression(n_jobs=4).fit(X, y).predict(X)
-    LogisticRegression(n_jobs=1).fit(*make_data(20_000, 30))
-    assert _threads._pool.n_workers == 0
+WORKERS_STARTED = """
+import threading
+import numpy as np
+from fastlogit import LogisticRegression, _native
+
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(20_000, 30)), rng.integers(6, size=20_000)
+for n_classes in (2, 3):
+    LogisticRegression(n_jobs=4).fit(X[:100, :5], y[:100] % n_classes).predict(X[:100, :5])
+expected = LogisticRegression(n_jobs=1).fit(X, y).coef_
+print(_native.pool_size())
+for stack_size in (2**60, 0):  # no thread can have the first
+    threading.stack_size(stack_size)
+    assert np.array_equal(LogisticRegression(n_jobs=3).fit(X, y).coef_, expected)
+    print(_native.pool_size())
+"""
 
 
-def test_the_caller_works_alone_where_no_thread_can_start(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    expected = threaded_fit(0)
-    monkeypatch.setattr(_threads, "_pool", _threads._Pool())
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert threaded_fit(0) == expected
-    assert _threads._pool.tasks.empty()
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a stack size at once")
+def test_workers_start_only_when_needed_and_the_caller_works_alone_if_they_cannot():
+    result = subprocess.run([sys.executable, "-c", WORKERS_STARTED], capture_output=True, text=True, timeout=300)
+    assert result.stdout.split() == ["0", "0", "2"], result.stderr
 
 
 def test_helpers_share_the_callers_settings():
