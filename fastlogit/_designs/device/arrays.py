@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 Array = Any  # of the device's library
-_HOST_KINDS = (1, 3)  # DLPack's numbers for ordinary and for pinned memory
+HOST_KINDS = (1, 3)  # DLPack's numbers for ordinary and for pinned memory
 
 
 def is_foreign(values: Any) -> bool:
@@ -17,22 +17,22 @@ def is_foreign(values: Any) -> bool:
     return not isinstance(values, np.ndarray) and hasattr(type(values), "__dlpack__") and hasattr(values, "device")
 
 
-def _is_tensor(array: Array) -> bool:
-    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+def is_tensor(array: Array) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_on_host(array: Array) -> bool:
-    if array.__dlpack_device__()[0] not in _HOST_KINDS:
+    if array.__dlpack_device__()[0] not in HOST_KINDS:
         return False
     try:
-        return _is_tensor(array) or np.asarray(array) is not None
+        return is_tensor(array) or np.asarray(array) is not None
     except RuntimeError:  # a simulated device
         return False
 
 
 def detached(array: Array) -> Array:
     """Without the record that PyTorch would keep of every operation on it."""
-    if not _is_tensor(array):
+    if not is_tensor(array):
         return array
     if array.layout != sys.modules["torch"].strided:
         raise TypeError(f"A tensor must be dense, not {array.layout}. SciPy's sparse matrices are accepted.")
@@ -41,7 +41,7 @@ def detached(array: Array) -> Array:
 
 def to_host(array: Array) -> np.ndarray:
     """As a NumPy array, which shares its memory if that is the host's."""
-    if _is_tensor(array):
+    if is_tensor(array):
         tensor = detached(array).cpu()
         return (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy(force=True)
     if hasattr(array, "get"):  # CuPy
@@ -49,8 +49,8 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array) if is_on_host(array) else np.from_dlpack(array, device="cpu")
 
 
-def to_torch(array: np.ndarray, name: str) -> Array:
-    """A copy on the device that PyTorch calls so."""
+def to_torch(array: Array, name: str) -> Array:
+    """A tensor or a NumPy array, on the device that PyTorch calls so."""
     try:
         import torch
     except ImportError as error:
@@ -60,9 +60,18 @@ def to_torch(array: np.ndarray, name: str) -> Array:
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise ValueError(f"device={name!r} is not available to PyTorch {torch.__version__}: {reason:.200}") from error
-    if name.startswith("mps") and array.dtype == np.float64:
-        raise TypeError(f"device={name!r} has no float64. Convert X to float32.")
-    return torch.asarray(np.require(array, requirements="CW"), device=name)
+    return (detached(array) if is_tensor(array) else torch.from_numpy(np.require(array, requirements=["C", "W"]))).to(
+        name
+    )
+
+
+def like(array: Array, values: np.ndarray) -> Array:
+    """NumPy's values in the namespace of an array on the host, if they are numbers."""
+    if values.dtype.kind not in "biuf":
+        return values
+    return (sys.modules["torch"] if is_tensor(array) else array.__array_namespace__()).asarray(
+        values, device=array.device
+    )
 
 
 class Device:
@@ -85,12 +94,19 @@ class Device:
         return floats.get("float64", self.xp.float32)
 
     @cached_property
+    def has_true_single(self) -> bool:
+        """Whether float32 products keep their digits, which they do not under TF32 or PyTorch's autocast."""
+        value = 1 + 2.0**-12
+        square = self.xp.full((128, 128), value, dtype=self.xp.float32, device=self.place)
+        return abs(float((square @ square)[0, 0]) / (128 * value * value) - 1) < 1e-5
+
+    @cached_property
     def index(self) -> Any:
         return self.xp.__array_namespace_info__().default_dtypes(device=self.place)["indexing"]
 
     def put(self, values: np.ndarray, dtype: Any = None) -> Array:
         dtype = self.widest if dtype is None else dtype
-        return self.xp.asarray(np.require(values, requirements="CW"), dtype=dtype, device=self.place)
+        return self.xp.asarray(np.require(values, requirements=["C", "W"]), dtype=dtype, device=self.place)
 
     def get(self, array: Array) -> np.ndarray:
         """As float64 that may be written to."""
@@ -99,7 +115,9 @@ class Device:
     def cast(self, array: Array, dtype: Any) -> Array:
         return self.xp.astype(array, dtype, copy=False)
 
+    def numbers(self, size: int) -> Array:
+        return self.xp.arange(size, dtype=self.index, device=self.place)
+
     def eye(self, size: int) -> Array:
         """As a mask."""
-        numbers = self.xp.arange(size, dtype=self.index, device=self.place)
-        return numbers[:, None] == numbers
+        return self.numbers(size)[:, None] == self.numbers(size)

@@ -47,15 +47,11 @@ class Linear:
         return margins if offset is None else margins + offset
 
 
-def rows_of(device: Device, margins: Array, y: Array) -> Rows:
-    """The loss at some margins. y is None, a column of class numbers, or the shares of each margin's class."""
-    xp = device.xp
+def rows_of(device: Device, margins: Array, shares: Array = None) -> Rows:
+    """The loss at some margins. Probabilities need no `shares`."""
     if margins.shape[1] == 1:
-        return BinomialRows(xp, margins, y)
-    classes = xp.arange(margins.shape[1], dtype=device.index, device=device.place)
-    if y is not None and y.shape[1] == 1:
-        y = xp.astype(xp.astype(y, device.index) == classes, margins.dtype)
-    return MultinomialRows(xp, margins, y, classes)
+        return BinomialRows(device.xp, margins, shares)
+    return MultinomialRows(device.xp, margins, shares, device.numbers(margins.shape[1]))
 
 
 def weighted_grams(xp: Any, values: Array, weights: Array) -> Array:
@@ -108,7 +104,10 @@ class DeviceDesign(Design):
         return 1.0 if self.weights is None else float(self.weights.min(where=self.weights > 0, initial=np.inf))
 
     def total(self, work: Callable[[Any], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
-        return work(self)
+        self.storage.refuse()  # no part is in the host's memory
+
+    def check_finite(self) -> None:
+        self.storage.check_finite()
 
     def derived(self, change: Callable[[Any], Any], **facts: Any) -> DeviceDesign:
         return change(self)
@@ -117,7 +116,8 @@ class DeviceDesign(Design):
         names = ("storage", "y", "loss", "weights", "offset")
         other = DeviceDesign(**{name: getattr(self, name) for name in names} | changes)
         other.dtype = self.dtype
-        other._sent = {name: self._on_device(name) for name in ("y", "weights", "offset") if name not in changes}
+        shared = (name for name in ("y", "weights", "offset") if getattr(other, name) is getattr(self, name))
+        other._sent = {name: self._on_device(name) for name in shared}
         return other
 
     def with_columns(self, columns: Indices) -> DeviceDesign:
@@ -138,8 +138,10 @@ class DeviceDesign(Design):
 
     def against_rest(self, k: int) -> DeviceDesign:
         offset = None if self.offset is None else self.offset[k : k + 1]
-        binary = self._with(y=(self.y == k).astype(float), loss=loss_for(2), offset=offset)
-        binary.moments = self.moments
+        y, weights = self.loss.against_rest(self.y, self.weights, k)
+        binary = self._with(y=y, loss=loss_for(2), weights=weights, offset=offset)
+        if weights is self.weights:
+            binary.moments = self.moments
         return binary
 
     def rows(self, rows: Indices, factors: Floats | None = None) -> DeviceDesign:
@@ -154,23 +156,25 @@ class DeviceDesign(Design):
             return self
         if vars(self).get("_n_drawn") != n_rows:
             rates = n_rows / self.n_classes / np.maximum(self.class_totals, 1e-300)
-            rows, chances = _native.draw_by_class(self.y, self.weights, rates)
+            rows, chances = _native.draw_by_class(self.loss.likeliest(self.y), self.weights, rates)
             self._n_drawn, self._drawn = n_rows, self.rows(rows, 1 / chances)
         return self._drawn
 
     def _on_device(self, name: str) -> Array:
-        if name not in self._sent:
-            values = getattr(self, name)
-            self._sent[name] = None if values is None else self.device.put(np.atleast_2d(values).T)
-        return self._sent[name]
+        if (values := getattr(self, name)) is not None and name not in self._sent:
+            by_row = values.T if name == "offset" else values[:, None] if values.ndim == 1 else values
+            self._sent[name] = self.device.put(by_row, self.device.xp.uint8 if values.dtype == np.uint8 else None)
+        return self._sent.get(name)
 
     def _block(self, span: slice) -> Block:
         y, weights, offset = (
-            None if (values := self._on_device(name)) is None else self.device.cast(values[span, :], self.dtype)
-            for name in ("y", "weights", "offset")
+            None if values is None else self.device.cast(values[span, :], self.dtype)
+            for values in map(self._on_device, ("y", "weights", "offset"))
         )
-        weights = self.device.xp.ones_like(y[:, :1]) if weights is None else weights
-        return Block(self.storage.read(span, self.dtype), y, weights, offset)
+        X = self.storage.read(span, self.dtype)
+        if weights is None:
+            weights = self.device.xp.ones((X.shape[0], 1), dtype=self.dtype, device=self.device.place)
+        return Block(X, y, weights, offset)
 
     def reduce(
         self, work: Callable[[Block], Sequence[Array]], width: int = 0, combines: Sequence[Combine] = ()
@@ -190,9 +194,17 @@ class DeviceDesign(Design):
     def linear(self, coef: Floats) -> Linear:
         return Linear(self.device, coef, self.dtype)
 
+    def shares(self, block: Block) -> Array:
+        """As `Loss.shares`."""
+        if block.y.shape[1] == self.n_margins:
+            return block.y
+        cast = self.device.cast
+        return cast(cast(block.y, self.device.index) == self.device.numbers(self.n_margins), self.dtype)
+
     def loss_at(self, coef: Floats) -> Callable[[Block], Rows]:
+        assert not self.loss.is_multilabel, "labels are fitted one by one"
         margins = self.linear(coef)
-        return lambda block: rows_of(self.device, margins(block.X, block.offset), block.y)
+        return lambda block: rows_of(self.device, margins(block.X, block.offset), self.shares(block))
 
     def _transposed_product(self, X: Array, values: Array) -> Array:
         xp = self.device.xp
@@ -239,7 +251,9 @@ class DeviceDesign(Design):
         xp, loss_at = self.device.xp, self.loss_at(coef)
 
         def work(block: Block) -> list[Array]:
-            return [self._transposed_product(xp.abs(block.X), block.weights * xp.abs(loss_at(block).residuals()))]
+            rows = loss_at(block)
+            sizes = xp.abs(rows.residuals()) + xp.minimum(rows.shares, 1 - rows.shares)  # with what cancels in p - y
+            return [self._transposed_product(xp.abs(block.X), block.weights * sizes)]
 
         return self._fetch(work)[0]
 
@@ -247,7 +261,7 @@ class DeviceDesign(Design):
         xp, margins, sizes = self.device.xp, self.linear(direction), self.linear(abs(direction).sum(1, keepdims=True))
 
         def work(block: Block) -> list[Array]:
-            least, most = rows_of(self.device, margins(block.X), block.y).advantages()
+            least, most = rows_of(self.device, margins(block.X), self.shares(block)).advantages()
             size = sizes(xp.abs(block.X)) + xp.finfo(self.dtype).smallest_normal
             values = xp.concat([-least / size, -least, most], axis=1)
             return [xp.max(xp.where(block.weights > 0, values, xp.full_like(values, -xp.inf)), axis=0)]

@@ -40,18 +40,18 @@ class DeviceStorage(Storage):
     def shape(self) -> tuple[int, int]:
         return self._shape
 
-    def _refuse(self) -> NoReturn:
+    def refuse(self) -> NoReturn:
         raise TypeError(
-            f"X is on {self.device}, but this needs it in the host's memory. Only Newton's fit, cross-validation, "
-            "paths and predictions run on a device."
+            f"X is on {self.device}, but this needs it in the host's memory. A device takes Newton's fit, "
+            "cross-validation, paths and predictions, without handle_missing='indicator'."
         )
 
     @property
     def matrix(self) -> Any:  # type: ignore[override]
-        self._refuse()
+        self.refuse()
 
     def to_array(self) -> Any:
-        self._refuse()
+        self.refuse()
 
     def rows(self, rows: Indices) -> DeviceStorage:
         part, chosen = copy(self), self.device.put(rows, self.device.index)

@@ -156,6 +156,7 @@ class DeviceChoice(Choice):
         self.own_components: Components | None = None
         self.most_values = design.storage.room // (2 * 8 * COPIES)
         self.n_leading = min(RANK, design.n_columns, math.isqrt(self.most_values // design.n_margins))
+        self.plan = replace(self.plan, single=self.plan.single and design.device.has_true_single)
         if self.plan.n_sampled is not None:  # rows are not drawn by their influence, so it takes more of them
             self.plan = replace(self.plan, n_sampled=max(4 * self.plan.n_sampled, design.n_rows // 16))
 

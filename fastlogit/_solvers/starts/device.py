@@ -28,7 +28,7 @@ def suits(design: Design, penalty: Penalty) -> bool:
 def start(design: DeviceDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start:
     squares = design.moments.squares / design.moments.total
     is_in_range = ((squares < 1e20) & ((squares > 1e-20) | (squares == 0))).all() and 1e-10 < design.least_weight < 1e10
-    if not is_in_range:
+    if not (is_in_range and design.device.has_true_single):
         return Start()
     rough, found = design.in_single_precision(), Start()
     with suppress(OverflowError):
