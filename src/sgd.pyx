@@ -126,7 +126,9 @@ def sgd_rows(
     """
     cdef Index n_classes = coef.shape[1], ones = matrix.n_columns, first = 0, last, visit, i, k
     cdef Workspace space = Workspace(matrix, n_classes)
-    cdef double[:, ::1] residuals = np.zeros((batch_size, n_classes if n_classes == 1 else round_up(n_classes, VD)))
+    cdef Index width = n_classes if n_classes == 1 else round_up(n_classes, VD)
+    zeros = np.zeros(batch_size * width)
+    cdef double* residuals = <double*>data_of(zeros)
     cdef Index coef_stride = coef.strides[0] // sizeof(double), step_stride = steps.strides[1] // sizeof(double)
     cdef Descent d = Descent(
         n_classes, coef_stride, step_stride, &coef[0, 0], &steps[0, 0], &steps[1, 0], NULL, NULL, NULL, NULL
@@ -145,7 +147,7 @@ def sgd_rows(
                 expect_rows(matrix, order, visit)
                 prefetch(&y[order[min(visit + LOOKAHEAD, order.shape[0] - 1)]])
                 matrix.expect_columns(order[min(visit + 2, order.shape[0] - 1)], d.coef, coef_stride, space.scratch)
-                i, z = order[visit], &residuals[visit - first, 0]
+                i, z = order[visit], residuals + (visit - first) * width
                 row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
                 reach = row_margins(&d, row, z) + steps[0, ones]
                 for k in range(n_classes):
@@ -158,7 +160,7 @@ def sgd_rows(
                 for k in range(n_classes):
                     z[k] *= weight
             for visit in range(first, last):
-                i, z = order[visit], &residuals[visit - first, 0]
+                i, z = order[visit], residuals + (visit - first) * width
                 if batch_size > 1:
                     row = matrix.row(i, space.scratch)
                 weight = 1 if row_weights == NULL else row_weights[i]
@@ -196,19 +198,27 @@ cdef inline Index first_slot(Index column, Index n_slots, bint is_direct) noexce
     return column if is_direct else <Index>(<uint64_t>column * 0x9e3779b97f4a7c15ULL >> 32) & (n_slots - 1)
 
 
-def copy_rows(const double[:, :] source, const Index[::1] origins, double[:, :] target, const Index[::1] places):
-    """target[places] = source[origins], where one of the two is None and stands for the first rows."""
-    cdef bint is_taking = places is None
-    cdef const Index[::1] far = origins if is_taking else places
-    cdef Index i, k, ahead, origin, place, size = far.shape[0], last = source.shape[1] - 1
+def copy_rows(cnp.ndarray large, cnp.ndarray places, cnp.ndarray small, bint is_taking):
+    """small[:n] = large[places], or the reverse, in float64. `large` may have any strides; the others are contiguous.
+
+    Memory views would cost a call on one row more than its work.
+    """
+    cdef const Index* at = <Index*>data_of(places)
+    cdef Index i, k, size = cnp.PyArray_DIM(places, 0), width = cnp.PyArray_DIM(small, 1)
+    cdef Index down = cnp.PyArray_STRIDE(large, 0) // 8, across = cnp.PyArray_STRIDE(large, 1) // 8
+    cdef double* far = <double*>data_of(large)
+    cdef double* near = <double*>data_of(small)
+    cdef const double* ahead
     with nogil:
         for i in range(size):
-            ahead = far[min(i + LOOKUPS_AHEAD, size - 1)]
-            prefetch_near(&source[ahead, 0] if is_taking else &target[ahead, 0])
-            prefetch_near(&source[ahead, last] if is_taking else &target[ahead, last])
-            origin, place = far[i] if is_taking else i, i if is_taking else far[i]
-            for k in range(last + 1):
-                target[place, k] = source[origin, k]
+            ahead = far + at[min(i + LOOKUPS_AHEAD, size - 1)] * down
+            prefetch_near(ahead)
+            prefetch_near(ahead + (width - 1) * across)
+            for k in range(width):
+                if is_taking:
+                    near[i * width + k] = far[at[i] * down + k * across]
+                else:
+                    far[at[i] * down + k * across] = near[i * width + k]
 
 
 cdef class Touched(Matrix):

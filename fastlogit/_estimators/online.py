@@ -40,7 +40,7 @@ from fastlogit._types import Floats, Mask
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic import LogisticRegression
 
-_SCALARS = (type(None), int, float)
+_SCALARS = {type(None), int, float, np.float64}
 
 
 class Learner:
@@ -55,7 +55,7 @@ class Learner:
             0 if self.method == "ftrl" else _seed(model.random_state),
         )
         self.by_column = model.penalty_factor, model.lower_bounds, model.upper_bounds
-        self.is_uniform = all(isinstance(value, _SCALARS) for value in self.by_column)
+        self.is_uniform = _SCALARS.issuperset(map(type, self.by_column))
         self.class_weight: Any = model.class_weight
         self.suspicions, self._n_rows = Suspicions(), 0
         if state is not None:
@@ -157,7 +157,7 @@ class Learner:
         store.reserve(n_columns)
         places, records = store.take(columns)
         coef = np.empty((len(places), n_margins))
-        _native.copy_rows(rows.T, columns, coef, None)
+        _native.copy_rows(rows.T, columns, coef, True)
         coef[-1] = state.intercept
 
         own_totals: Any = np.bincount(y.astype(np.intp), weights, max(n_margins, 2))
@@ -174,10 +174,10 @@ class Learner:
             check_stable(math.inf)
 
         store.put(columns, places, records)
-        _native.copy_rows(coef, None, rows.T, columns)
+        _native.copy_rows(rows.T, columns, coef, False)
         state.rows, state.intercept, store.n_columns = rows, coef[-1].copy(), n_columns
         memory.records, memory.n_rows, memory.class_totals = store, lesson.n_rows, totals
-        memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + sum(own_totals.tolist())
+        memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + matrix.sums.item(-1)
 
     def _penalty_parameters(self, state: State) -> tuple[Any, ...]:
         model = self.model

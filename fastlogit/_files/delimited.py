@@ -27,7 +27,7 @@ _SETTINGS = {"temp_directory": "", "autoinstall_known_extensions": False}
 _FIXED = """header = true, quote = '"', escape = '"', comment = '', compression = $compression"""
 _SNIFF = f"""SELECT Delimiter, SkipRows, Columns FROM sniff_csv($path, {_FIXED}, sample_size = {SAMPLE_ROWS},
     auto_type_candidates = ['BOOLEAN', 'DOUBLE', 'VARCHAR'], ignore_errors = $lenient, buffer_size = {BUFFER_BYTES})"""
-_ADVICE = " Check the name, and that no title or second header row stands above the data."
+_ADVICE = " Check the name, that the file is UTF-8, and that no title or second header row stands above the data."
 
 
 @dataclass(frozen=True)
@@ -130,9 +130,11 @@ def _place(path: str, layout: Layout, record: int) -> str:
 
 def _worded(path: str, message: str) -> str:
     """DuckDB's message, without its advice on options that are not the user's to set."""
-    message = re.sub(r"(Original Line: .{150}).+", r"\1…", message)  # the cause comes after it
     message = " ".join(re.split(r"\n\s*(?:Possible|Column \S.* is being|The search space)", message)[0].split())
+    if len(message) > 500:  # the cause follows the line that it quotes
+        message = f"{message[:200]} … {message[-250:]}"
     if not (found := re.search(r"CSV Error on Line: (\d+) (.*)", message)):
-        return f"{path!r} cannot be read as CSV: {message:.500}"
+        advice = " Check that it is UTF-8, that its lines all end alike, and that its quotes are closed."
+        return f"{path!r} cannot be read as CSV: {message.rstrip('.')}.{advice * ('Memory' not in message)}"
     advice = " If the column is text, say so with columns={name: str, ...}." if "to 'DOUBLE'" in message else ""
-    return f"In {path!r}, line {found[1]}: {found[2]:.500}.{advice}"
+    return f"In {path!r}, line {found[1]}: {found[2].rstrip('.')}.{advice}"

@@ -126,6 +126,7 @@ def test_other_faults_name_their_cause(tmp_path):
         (late, None, "target must name"),
         (tmp_path / "cut.csv.gz", "click", "cut.csv.gz"),
         (written(tmp_path / "padded.csv", "May,,,\n" + TEXT), "click", "title"),
+        (written(tmp_path / "mixed.csv", TEXT.replace("\n", "\r\n", 9)), "click", "lines all end alike"),
         (written(tmp_path / "a.parquet", TEXT), "click", "cannot be read as Parquet"),
         (tmp_path / "gap.parquet", "click", "gap.parquet', row 200: .*'price'"),
         (written(tmp_path / "a.svm", "1 1:2\n\n0 2:x\n1 1:1\n"), None, "line 3: '0 2:x'"),

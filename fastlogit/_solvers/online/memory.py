@@ -30,7 +30,7 @@ class Records:
     def __init__(self, n_columns: int, columns: Indices, values: Floats) -> None:
         """`values` has a row for each of `columns`, and then the intercept's."""
         self.n_columns, self._size = n_columns, len(columns) + 2
-        self._values = np.vstack([0 * values[-1], values[-1], values[:-1]])  # the first stands for all the unseen
+        self._values = np.vstack([0 * values[-1], values[-1], values[:-1]], dtype=float)  # the first is for the unseen
         self._places = np.zeros(n_columns, np.int32)  # only the pages that are written to take memory
         self._places[columns] = np.arange(2, self._size)
 
@@ -52,7 +52,7 @@ class Records:
         places = np.empty(len(columns) + 1, np.intp)
         places[:-1], places[-1] = self._places.take(columns), 1
         values = np.empty((len(places), self._values.shape[1]))
-        _native.copy_rows(self._values, places, values, None)
+        _native.copy_rows(self._values, places, values, True)
         return places, values
 
     def put(self, columns: Indices, places: Indices, values: Floats) -> None:
@@ -62,7 +62,7 @@ class Records:
             self._values = with_room(self._values, size := self._size + len(new))
             places[new] = self._places[columns[new]] = np.arange(self._size, size)
             self._size = size
-        _native.copy_rows(values, None, self._values, places)
+        _native.copy_rows(self._values, places, values, False)
 
     def listed(self) -> tuple[Indices, Floats]:
         """The constructor's arguments, with the columns rising."""

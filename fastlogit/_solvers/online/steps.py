@@ -62,10 +62,12 @@ class Lesson:
     @property
     def variance(self) -> float:
         """Of a class's indicator: the curvature of a row, were the columns of no use."""
-        totals, total = self.class_totals, sum(self.class_totals)
+        totals, total, variance = self.class_totals, sum(self.class_totals), 0.0
         prior = total / self.n_rows
-        shares = [(own + prior) / (total + len(totals) * prior) for own in totals]
-        return sum(share * (1 - share) for share in shares) / len(totals)
+        for own in totals:
+            share = (own + prior) / (total + len(totals) * prior)
+            variance += share * (1 - share)
+        return variance / len(totals)
 
     def by_ftrl(self, settings: Settings) -> float:
         inherited = self.fitted_weight and self.variance * self.fitted_weight**2 / sum(self.class_totals)
@@ -78,7 +80,7 @@ class Lesson:
     def by_sgd(self, settings: Settings) -> float:
         (matrix, y, weights, offset), (size, n_margins), terms = self._rows(), self.coef.shape, self.terms
         rate, batch_size = settings.learning_rate, min(settings.batch_size or matrix.n_rows, matrix.n_rows)
-        may_centre = rate is None and self.fit_intercept and not (terms[-1, RIDGE] or terms[-1, LASSO])
+        may_centre = rate is None and self.fit_intercept and not (terms.item(-1, RIDGE) or terms.item(-1, LASSO))
         schedule = _native.Schedule(self.matrix, self.records, terms, self.n_rows, may_centre)
         coef, steps = sgd.coef_and_steps(size, n_margins, 3, matrix.is_sparse)
         coef[:], bounds, credits = self.coef, None, None
@@ -89,7 +91,7 @@ class Lesson:
             matrix = _native.Shifted(matrix, shift)
             coef[-1] += (shift[:, None] * coef[:-1]).sum(axis=0)
 
-        total = float(self.records[-1, NONZERO])
+        total = self.records.item(-1, NONZERO)
         fitted_share = self.fitted_weight / (self.fitted_weight + total)
         constants = (
             self.variance,
