@@ -67,7 +67,7 @@ class LogisticRegressionCV(Estimator):
         If positive, show a progress bar over the fits.
     fit_intercept, dual, solver, tol, max_iter, class_weight, n_jobs, intercept_scaling, multi_class, random_state
         As in `LogisticRegression`. Class weights come from all rows, and weigh the held-out scores too.
-    penalty_factor, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing, labels
+    penalty_factor, penalty_groups, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing, labels
         As in `LogisticRegression`. Each fold standardises by its own training rows.
 
     Attributes
@@ -133,6 +133,7 @@ class LogisticRegressionCV(Estimator):
         handle_unknown: str = "ignore",
         handle_missing: str = "error",
         labels: str = "class",
+        penalty_groups: Any = None,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -161,6 +162,7 @@ class LogisticRegressionCV(Estimator):
         self.handle_unknown = handle_unknown
         self.handle_missing = handle_missing
         self.labels = labels
+        self.penalty_groups = penalty_groups
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit the model. If this raises an error, the estimator stays as it was.

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastlogit._designs.design import Design
+from fastlogit._errors import ParameterError
 from fastlogit._estimators import reporting
 from fastlogit._estimators.model import LogisticModel
 from fastlogit._estimators.penalties import PenaltyShape
@@ -36,6 +37,7 @@ class FittingModel(LogisticModel):
     intercept_scaling: Any
     random_state: Any
     penalty_factor: Any
+    penalty_groups: Any
     lower_bounds: Any
     upper_bounds: Any
     standardize: bool
@@ -49,6 +51,8 @@ class FittingModel(LogisticModel):
     def _check_stochastic(self, subject: str) -> None:
         """Refuse what only Newton's method can fit."""
         check_classes_only(self.labels, subject)
+        if self.penalty_groups is not None:
+            raise ParameterError(f"{subject} cannot be used with penalty_groups, which needs Newton's method.")
 
     def _penalty_shape(self, data: Data) -> PenaltyShape:
         scaling = 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
@@ -56,6 +60,7 @@ class FittingModel(LogisticModel):
             data,
             fit_intercept=self.fit_intercept,
             penalty_factor=self.penalty_factor,
+            penalty_groups=self.penalty_groups,
             lower_bounds=self.lower_bounds,
             upper_bounds=self.upper_bounds,
             standardize=self.standardize,

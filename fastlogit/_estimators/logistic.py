@@ -101,6 +101,9 @@ class LogisticRegression(Estimator):
     labels : {"class", "soft", "multilabel"}, default="class"
         What y holds. "soft": the probability of class 1, or a row of probabilities that sum to one. "multilabel": a
         dense or sparse matrix of 0 and 1, with a binary model for each column. `classes_` then counts from 0.
+    penalty_groups : "columns", array-like or dict, optional
+        Makes the L1 term a group lasso: the sum of each group's norm times the root of its size. "columns" groups each
+        input column's coefficients; or give each column's group, as for `penalty_factor`. A group spans all classes.
 
     Attributes
     ----------
@@ -163,6 +166,7 @@ class LogisticRegression(Estimator):
         hash_bits: int | None = None,
         crosses: Any = None,
         labels: str = "class",
+        penalty_groups: Any = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -191,6 +195,7 @@ class LogisticRegression(Estimator):
         self.hash_bits = hash_bits
         self.crosses = crosses
         self.labels = labels
+        self.penalty_groups = penalty_groups
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model. If this raises an error, the estimator stays as it was.
@@ -393,6 +398,8 @@ class LogisticRegression(Estimator):
         self._check_solver()
         if self.hash_bits is None and self.crosses:
             raise ParameterError("crosses are hashed, so they need hash_bits. Discretizer crosses columns by name.")
+        if self.hash_bits is not None and self.penalty_groups is not None:
+            raise ParameterError("penalty_groups cannot be used with hash_bits, whose columns share coefficients.")
         if self.hash_bits is not None and self.handle_unknown == "error":
             raise ParameterError("handle_unknown='error' needs a list of the levels, which hash_bits does not keep.")
 

@@ -63,6 +63,7 @@ def logistic_path(
     class_weight: Any = None,
     fit_intercept: bool = True,
     penalty_factor: Any = None,
+    penalty_groups: Any = None,
     lower_bounds: Any = None,
     upper_bounds: Any = None,
     standardize: bool = False,
@@ -91,6 +92,8 @@ def logistic_path(
         As in `LogisticRegression.fit`.
     class_weight, fit_intercept, penalty_factor, lower_bounds, upper_bounds, standardize, tol, max_iter, n_jobs
         As in `LogisticRegression`. `tol` and `max_iter` apply to each strength.
+    penalty_groups : "columns", array-like or dict, optional
+        As in `LogisticRegression`.
     labels : {"class", "soft"}, default="class"
         As in `LogisticRegression`.
     verbose : int, default=0
@@ -128,6 +131,7 @@ def logistic_path(
                 data,
                 fit_intercept=fit_intercept,
                 penalty_factor=penalty_factor,
+                penalty_groups=penalty_groups,
                 lower_bounds=lower_bounds,
                 upper_bounds=upper_bounds,
                 standardize=standardize,

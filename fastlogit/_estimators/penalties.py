@@ -9,11 +9,14 @@ import numpy as np
 
 from fastlogit._designs.design import Design
 from fastlogit._errors import ParameterError
+from fastlogit._estimators.groups import group_numbers
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
 from fastlogit._penalties.elastic_net import ElasticNet
+from fastlogit._penalties.group_lasso import GroupLasso
+from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning
-from fastlogit._types import Floats
+from fastlogit._types import Floats, Indices
 
 
 def strength(penalty: str | None, C: Any, alpha: float | None) -> float:
@@ -43,6 +46,7 @@ class PenaltyShape:
     l1_factors: Floats
     bounds: tuple[Floats, Floats] | None
     fit_intercept: bool
+    groups: Indices | None = None  # a number for each row, if the L1 term is that of `GroupLasso`
 
     @classmethod
     def of(
@@ -51,6 +55,7 @@ class PenaltyShape:
         *,
         fit_intercept: bool = True,
         penalty_factor: Any = None,
+        penalty_groups: Any = None,
         lower_bounds: Any = None,
         upper_bounds: Any = None,
         standardize: bool = False,
@@ -72,11 +77,20 @@ class PenaltyShape:
             if intercept_scaling and fit_intercept:
                 l1[-1], scales[-1] = 1, 1 / intercept_scaling
             l1, l2 = l1 * scales, l1 * scales**2
-        return cls(l2, l1, _bounds(lower_bounds, upper_bounds, data), bool(fit_intercept))
+        bounds, groups = _bounds(lower_bounds, upper_bounds, data), None
+        if penalty_groups is not None:
+            if bounds is not None:
+                raise ParameterError("penalty_groups cannot be combined with lower_bounds or upper_bounds.")
+            groups = group_numbers(penalty_groups, data.schema, l1[:-1, 0] > 0)
+            l1 = l1 * np.sqrt(np.bincount(groups))[groups, None]
+        return cls(l2, l1, bounds, bool(fit_intercept), groups)
 
-    def at(self, alpha: float, l1_ratio: float) -> ElasticNet:
+    def at(self, alpha: float, l1_ratio: float) -> Penalty:
         l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
-        return ElasticNet((alpha * (1 - l1_ratio)) * self.l2_factors, l1, self.bounds, self.fit_intercept)
+        l2 = (alpha * (1 - l1_ratio)) * self.l2_factors
+        if l1 is None or self.groups is None:
+            return ElasticNet(l2, l1, self.bounds, self.fit_intercept)
+        return GroupLasso(l2, l1, self.groups, self.fit_intercept)
 
 
 def _deviations(design: Design) -> Floats:

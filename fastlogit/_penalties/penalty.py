@@ -6,10 +6,30 @@ Coefficients have a row for each column of X and a last for the intercepts, and 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self
 
 from fastlogit import _native
 from fastlogit._types import Floats, Indices, Mask
+
+
+class Bend(Protocol):
+    """The second derivatives of a term that is curved on its face."""
+
+    def add_times(self, product: Floats, direction: Floats) -> Floats:
+        """Add its Hessian times `direction` to `product`, and return that."""
+
+    def add_to(self, matrix: Floats, members: Indices) -> None:
+        """Add its Hessian to one among some coefficients, given by their places when they go margin by margin."""
+
+    def inverse(self, diagonal: Floats, centre: Floats) -> Callable[[Floats], Floats]:
+        """On the face, that of its Hessian plus a diagonal one of columns less their `centre`."""
+
+    def projected(self, step: Floats) -> Floats:
+        """The step, except that what would leave the face stops at its edge."""
+
+    def room(self, step: Floats) -> float:
+        """The share of a step, up to one, that stays on the face."""
 
 
 class Face(NamedTuple):
@@ -19,6 +39,7 @@ class Face(NamedTuple):
     slope: Floats  # of the term
     lower: Floats
     upper: Floats
+    bend: Bend | None = None  # unless the term is linear there
 
 
 class Penalty(ABC):
@@ -26,6 +47,7 @@ class Penalty(ABC):
     has_free_intercept: bool
     is_smooth: bool  # whether the ridge is all
     makes_zeros: bool
+    is_curved = False  # whether its faces have a `bend`
     unpenalised: Mask  # the columns that nothing but a bound restrains
     unrestrained: Mask  # the rows of the coefficients that nothing at all does
     stiffness: Floats  # the ridge's curvature, in one column; infinite for an intercept that may not move
@@ -65,6 +87,10 @@ class Penalty(ABC):
     def violations(self, coef: Floats, gradient: Floats) -> Floats:
         """For each column at zero, how far the loss's gradient exceeds what holds it there; infinite for the others."""
 
+    def sensitivities(self, lengths: Floats) -> Floats:
+        """For columns of these lengths, the most that their violations grow as the residuals move a unit distance."""
+        return lengths
+
     @abstractmethod
     def entry_strength(self, coef: Floats, gradient: Floats) -> float:
         """The least multiple of the penalty that keeps the penalised coefficients where they are."""
@@ -85,7 +111,7 @@ class Penalty(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def scaled(self, factor: float) -> Self: ...
+    def scaled(self, factor: float) -> Penalty: ...
 
     @abstractmethod
     def pinned(self, coef: Floats) -> Penalty:

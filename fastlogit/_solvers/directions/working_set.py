@@ -27,7 +27,7 @@ InnerSolver = Callable[[Design, Penalty, Progress, Point], Solution]
 def distances(design: Design, penalty: Penalty, coef: Floats, gradient: Floats) -> Floats:
     """For each column at zero, how far the residuals must move before it could leave; negative if it should now."""
     sizes = design.moments.spread if penalty.has_free_intercept else design.moments.squares
-    return -penalty.violations(coef, gradient) / np.sqrt(sizes[:, 0] + 1e-300)
+    return -penalty.violations(coef, gradient) / penalty.sensitivities(np.sqrt(sizes[:, 0] + 1e-300))
 
 
 def safe_distance(solution: Solution) -> float:
