@@ -8,14 +8,20 @@ cdef class GroupNorms:
     """Arrays of coefficients are float64 matrices. A row whose scale is zero is a group of its own."""
 
     cdef const Index[::1] groups
-    cdef const double[:] scales
+    cdef const double[:] scales, ridge
     cdef Index n_rows, n_groups
 
-    def __cinit__(self, const Index[::1] groups, const double[:] scales):
+    def __cinit__(self, const Index[::1] groups, const double[:] scales, const double[:] ridge):
+        """`ridge` is infinite for a row that stays at zero, and in a group all positive or all zero."""
         cdef Index j
-        self.groups, self.scales, self.n_rows = groups, scales, groups.shape[0]
+        self.groups, self.scales, self.ridge, self.n_rows = groups, scales, ridge, groups.shape[0]
         for j in range(self.n_rows):
             self.n_groups = max(self.n_groups, groups[j] + 1)
+
+    @property
+    def largest(self):
+        """The most rows in any group."""
+        return int(np.bincount(self.groups).max())
 
     cdef void add_products(self, Layout first, Layout second, Index n_margins, double* out) noexcept nogil:
         cdef Index j, k
@@ -100,8 +106,9 @@ cdef class GroupNorms:
         self.shrink(layout_of(aim), layout_of(steps), aim.shape[1], arena.doubles(3 * self.n_groups), doubles_of(out))
         return out
 
-    def gap(self, coef, gradient, tolerance, const double[:] l2, double loss, double divergence):
-        """As `ElasticNet.gap`. `l2` is infinite for a row that stays at zero, and in a group all positive or all zero."""
+    def gap(self, coef, gradient, tolerance, double loss, double divergence):
+        """As `ElasticNet.gap`."""
+        cdef const double[:] l2 = self.ridge
         cdef Arena arena = Arena()
         cdef Index g, j, k, n_margins = coef.shape[1], n_groups = self.n_groups, size = self.n_rows * n_margins
         cdef Layout x = layout_of(coef), slopes = layout_of(gradient), slack = layout_of(tolerance)

@@ -27,9 +27,9 @@ class GroupLasso(Penalty):
     def __init__(self, l2: Floats, scales: Floats, groups: Indices, fit_intercept: bool = True) -> None:
         self._l2, self._scales, self._groups, self.fit_intercept = l2, scales, groups, fit_intercept
         self._ridge, self._is_free = ElasticNet(l2, fit_intercept=fit_intercept), (l2 == 0) & (scales == 0)
-        self._norms = _native.GroupNorms(groups, scales[:, 0])
         self.has_free_intercept = fit_intercept and bool(self._is_free[-1, 0])
         self.unpenalised, self.stiffness = self._is_free[:-1, 0], self._ridge.stiffness
+        self.group_kernel = self._norms = _native.GroupNorms(groups, scales[:, 0], self.stiffness[:, 0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GroupLasso, (self._l2, self._scales, self._groups, self.fit_intercept)
@@ -82,7 +82,7 @@ class GroupLasso(Penalty):
         return float(self._norms.dual(gradient)[self._groups[:-1]].max()) / math.sqrt(coef.shape[1])
 
     def gap(self, coef: Floats, gradient: Floats, tolerance: Floats, loss: float, divergence: float) -> float:
-        return self._norms.gap(coef, gradient, tolerance, self.stiffness[:, 0], loss, divergence)
+        return self._norms.gap(coef, gradient, tolerance, loss, divergence)
 
     def scaled(self, factor: float) -> Penalty:
         if factor == 0:

@@ -52,6 +52,7 @@ class Penalty(ABC):
     unrestrained: Mask  # the rows of the coefficients that nothing at all does
     stiffness: Floats  # the ridge's curvature, in one column; infinite for an intercept that may not move
     kernel: _native.ElasticNet | None = None  # for the compiled methods, which go one coefficient at a time
+    group_kernel: _native.GroupNorms | None = None  # for the one that goes a group at a time
 
     @abstractmethod
     def value(self, coef: Floats) -> float: ...

@@ -22,12 +22,12 @@ from fastlogit._solvers.progress import PROMISED_GAP, Progress
 from fastlogit._types import Floats
 
 FIRST_DAMPING, MOST_DAMPING = 1e-4, 100.0  # of the curvature that each column has at the null model
-FORCING = 1e-3  # of a face step's gain: the term's quadratic model is not worth a closer solution
 LEAST_GAIN = 0.1  # of what the quadratic model promises
 
 
 class CurvedSubproblem(Subproblem):
     model: FaceModel
+    n_products = 0
 
     def minimise(
         self,
@@ -39,20 +39,18 @@ class CurvedSubproblem(Subproblem):
     ) -> None:
         """`excess` counts only while the decrease is under `largest_tested`."""
         self.largest_tested = largest_tested
-        last_pass, is_stuck = self._n_passes + most_products, False
+        first_pass, is_stuck = self._n_passes, False
         for _ in range(MOST_ROUNDS):
             before = self.decrease
             aim = self.model.sweep(self.x, self.gradient, 0, 0)[0]
             self._move_toward(aim if is_stuck else np.where(self.penalty.face(self.x).mask, self.x, aim))
-            entered = self.decrease - before
             share = self._solve_bent_face(accuracy, enough, excess)
+            self.n_products = self._n_passes - first_pass
             gain, allowed = self.decrease - before, max(accuracy * self.decrease, enough)
-            import os
-            if os.environ.get("V"): print(f"   entered {entered/self.at.value:.1e} gain {gain/self.at.value:.1e} share {share:.4f} n {self._n_passes}", np.count_nonzero(self.x), excess and excess(self.step, self.gradient))
             excess = excess if self.decrease <= largest_tested else None
             if excess(self.step, self.gradient) <= 1 if excess else abs(1 - share) * gain <= allowed:
                 return
-            if self._n_passes > last_pass or (is_stuck and not gain > 0):
+            if self.n_products > most_products or (is_stuck and not gain > 0):
                 return
             is_stuck = share < 0.5
 
@@ -72,7 +70,7 @@ class CurvedSubproblem(Subproblem):
 
         step, promise, left = conjugate_gradients(
             lambda direction: bend.add_times(self.multiply(direction), direction),
-            self.model.on_bent_face(face),
+            self.model.on_face(face),
             slope,
             accuracy,
             max(enough, accuracy * self.decrease),
@@ -100,7 +98,7 @@ class CurvedNewton(Direction):
     """As in `ProximalNewton`, the model is damped after a step that had to be cut."""
 
     def __init__(self, design: Design) -> None:
-        self.model = FaceModel(design)
+        self.model, self.n_passes = FaceModel(design), 0
         self.gap, self.target, self.damping, self.n_doubts = 1.0, 0.0, 0.0, 0
 
     def restart(self, objective: Objective, target: float) -> None:
@@ -110,7 +108,8 @@ class CurvedNewton(Direction):
         return True
 
     def renew(self, objective: Objective, at: Iterate) -> None:
-        self.model.renew(objective, at, self.damping)
+        self.model.renew(objective, at, self.damping, self.n_passes)
+        self.n_passes = 0
 
     def step(self, objective: Objective, at: Iterate) -> Step:
         subproblem = CurvedSubproblem(objective, at, self.model)
@@ -122,8 +121,6 @@ class CurvedNewton(Direction):
         else:
             subproblem.minimise(0.01, 0.1 * self.target * at.value, 300)
         self.gap = subproblem.decrease / at.value
-        import os
-        if os.environ.get("V"): print(f"step {self.gap:.1e}")
         if is_last and self.gap <= self.target:
             return Step(self._change(subproblem, at), subproblem.decrease, True, True, subproblem.gradient)
         return Step(self._change(subproblem, at), subproblem.decrease, may_expand=self.gap > 0.01)
@@ -138,6 +135,7 @@ class CurvedNewton(Direction):
 
     def _change(self, subproblem: Subproblem, at: Iterate) -> Floats:
         """What has reached zero must get there exactly."""
+        self.n_passes += subproblem.n_products
         return np.where(subproblem.x == 0, -at.coef, subproblem.step)
 
     def observe(self, length: float) -> bool:
