@@ -31,6 +31,7 @@ class FittedModel:
     parameters: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)  # the public ones, as a user may have set them
     is_multilabel: bool = False  # whether each row of `coef_` has a label of its own
+    means: dict[str, np.ndarray] | None = None  # of the training rows, as `_saving/means.py` lays them out
 
     @property
     def classes(self) -> np.ndarray:

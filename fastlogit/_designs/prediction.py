@@ -8,6 +8,9 @@ import numpy as np
 from scipy.special import log_expit
 
 from fastlogit import _native
+from fastlogit._designs.device import prediction as on_device
+from fastlogit._designs.device.arrays import is_on_host, like, to_host
+from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.storage import Storage
 from fastlogit._types import Floats
 
@@ -32,6 +35,8 @@ def predict_by_class(
     one_versus_rest: bool = False,
 ) -> Floats:
     """As `predict`, from a row of coefficients for each margin, which are copied only if that repays its cost."""
+    if type(storage) is DeviceStorage:
+        return on_device.predict(storage, stacked(rows, intercept), output, offset, one_versus_rest)
     matrix, n_margins = storage.matrix, len(rows)
     repays = matrix.n_entries > matrix.n_columns * (1 if matrix.is_sparse else _DENSE_ROWS_WORTH_STACKING)
     if n_margins > 1 and repays:  # in the matrix's own order, one pass serves all classes
@@ -59,6 +64,10 @@ def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> 
 
 def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray:
     """A multilabel model's output, with a column for each label; 0 or 1 if `output` is None. It uses up `margins`."""
+    if type(margins) is not np.ndarray:
+        if not is_on_host(margins):
+            return on_device.for_each_label(margins, output)
+        return like(margins, for_each_label(to_host(margins), output))
     margins = margins[:, None] if margins.ndim == 1 else margins
     if output is None:
         return (margins > 0).astype(int)
@@ -68,4 +77,8 @@ def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray
 
 
 def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:
+    if type(margins) is not np.ndarray:
+        if not is_on_host(margins):
+            return on_device.likeliest(margins, np.asarray(classes))
+        return like(margins, likeliest(to_host(margins), classes))
     return np.asarray(classes).take((margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1))

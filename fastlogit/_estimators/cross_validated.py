@@ -11,13 +11,13 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit import _threads
-from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.device.arrays import is_foreign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
 from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
-from fastlogit._estimators.splits import Split, make_splits
+from fastlogit._estimators.splits import RowDesign, Split, make_splits
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
@@ -69,6 +69,8 @@ class LogisticRegressionCV(Estimator):
         As in `LogisticRegression`. Class weights come from all rows, and weigh the held-out scores too.
     penalty_factor, penalty_groups, lower_bounds, upper_bounds, standardize, handle_unknown, handle_missing, labels
         As in `LogisticRegression`. Each fold standardises by its own training rows.
+    device : str, optional
+        As in `LogisticRegression`.
 
     Attributes
     ----------
@@ -134,6 +136,7 @@ class LogisticRegressionCV(Estimator):
         handle_missing: str = "error",
         labels: str = "class",
         penalty_groups: Any = None,
+        device: str | None = None,
     ) -> None:
         self.Cs = Cs
         self.alphas = alphas
@@ -163,6 +166,7 @@ class LogisticRegressionCV(Estimator):
         self.handle_missing = handle_missing
         self.labels = labels
         self.penalty_groups = penalty_groups
+        self.device = device
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Choose the penalty and fit the model. If this raises an error, the estimator stays as it was.
@@ -176,9 +180,10 @@ class LogisticRegressionCV(Estimator):
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         self._check_solver()
-        (alphas, Cs), ratios, reading = self._strengths(), self._l1_ratios(), Reading(self.handle_missing)
+        (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
+        how: dict[str, Any] = {"reading": Reading(self.handle_missing, device=self.device), "labels": self.labels}
         with _threads.using(self.n_jobs):
-            data = read_data(X, y, sample_weight, offset, allow_one_class=True, reading=reading, labels=self.labels)
+            data = read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how)
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
@@ -241,7 +246,7 @@ class LogisticRegressionCV(Estimator):
         self, X: Any, data: Data, sample_weight: Any, params: dict[str, Any]
     ) -> tuple[list[Split], scoring.Judge]:
         design, scorer = data.design, self._scorer()
-        if not isinstance(design, LocalDesign):
+        if not isinstance(design, RowDesign):
             raise TypeError("LogisticRegressionCV needs X in memory.")
         # Class weights count in the scores too, but are no cause for a warning that the scorer takes none.
         is_weighted = design.weights is not None and (sample_weight is not None or scoring.takes_weights(scorer))
@@ -277,8 +282,8 @@ class LogisticRegressionCV(Estimator):
         self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
         check_same_order(X, "y", None)  # the scorer computes the predictions by themselves
         model: Any = self
-        if offset is not None:
-            model = scoring.model_to_score(self._stacked_coef(), self, offset, handle_unknown=self.handle_unknown)
+        if offset is not None or is_foreign(X):
+            model = scoring.model_to_score(self._stacked_coef(), self, X, offset, handle_unknown=self.handle_unknown)
         if self._scorer_name == "neg_log_loss" and self.labels != "class":  # scikit-learn's knows only classes
             return scoring.neg_log_loss(model, X, y, vectors.as_weights(arguments.get("sample_weight"), batch.n_rows))
         scorer = self._scorer() if self._is_multilabel else scoring.knowing_classes(self._scorer(), self.classes_)

@@ -16,7 +16,9 @@ from fastlogit._estimators import reporting
 from fastlogit._estimators.model import LogisticModel
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data, check_classes_only
+from fastlogit._inputs.placement import check_on_host
 from fastlogit._penalties.penalty import Penalty
+from fastlogit._saving.means import Means, needed_means
 from fastlogit._solvers.multilabel import solve_labels
 from fastlogit._solvers.one_versus_rest import fit_each_class
 from fastlogit._solvers.online import sgd
@@ -41,6 +43,7 @@ class FittingModel(LogisticModel):
     lower_bounds: Any
     upper_bounds: Any
     standardize: bool
+    device: str | None
     batch_size: Any = 1
     learning_rate: Any = "auto"
 
@@ -53,6 +56,7 @@ class FittingModel(LogisticModel):
         check_classes_only(self.labels, subject)
         if self.penalty_groups is not None:
             raise ParameterError(f"{subject} cannot be used with penalty_groups, which needs Newton's method.")
+        check_on_host(self.device, subject)
 
     def _penalty_shape(self, data: Data) -> PenaltyShape:
         scaling = 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
@@ -80,8 +84,18 @@ class FittingModel(LogisticModel):
 
     def _solve(self, design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
         if self.solver == "sgd":
+            if design.on_device:
+                design.on_device.storage.refuse()
             return sgd.fit(design, penalty, progress, self._sgd_settings(), start)
         return solve(design, penalty, progress, start)
+
+    def _solve_whole(self, data: Data, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
+        """A fit of which each step is a whole model, and so can be shown to callbacks."""
+        return self._solve(data.design, penalty, progress, start)
+
+    def _means_of(self, data: Data, coef: Floats) -> Means | None:
+        """A hashed model has no use for them."""
+        return None if getattr(self, "hash_bits", None) else needed_means(data.design.column_means, coef)
 
     def _has_failed(self, solution: Solution) -> bool:
         # SGD with tol=0 asks for a number of epochs, and has had them.
@@ -99,15 +113,19 @@ class FittingModel(LogisticModel):
         def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
             return [(self._solve(design, penalty, progress := new_progress(), start), progress.n_iter)]
 
-        problem, one_versus_rest = (data.design, penalty, start), self._goes_one_versus_rest(len(data.classes))
+        one_versus_rest = self._goes_one_versus_rest(len(data.classes))
         with reporting.progress_bar() if self.verbose and not quiet else nullcontext() as report:
             if data.design.loss.is_multilabel:
                 solution = solve_labels(data.design, penalty, new_progress, start)
+            elif one_versus_rest:
+                [(solution, _)] = fit_each_class(fit, data.design, penalty, start)
             else:
-                [(solution, _)] = fit_each_class(fit, *problem) if one_versus_rest else fit(*problem)
+                solution = self._solve_whole(data, penalty, new_progress(), start)
         if self._has_failed(solution):
             reporting.warn_unless_converged(solution, data, self.max_iter, stacklevel=5)
+        means = self._means_of(data, solution.coef)
         self._set_model(solution.coef, data.classes, data.schema, one_versus_rest)
+        self._means = means
         self.solver_ = "sgd" if self.solver == "sgd" else "newton"
         self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
         n_iters = [progress.n_iter for progress in progresses]

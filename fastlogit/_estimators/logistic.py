@@ -13,7 +13,7 @@ from fastlogit import _threads
 from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import NamingColumns, ParameterError, warn
 from fastlogit._estimators import online, penalties
-from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.callbacks import CallingBack
 from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs import vectors
@@ -32,7 +32,7 @@ from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats
 
 
-class LogisticRegression(Estimator):
+class LogisticRegression(CallingBack):
     """Binary and multinomial logistic regression, with scikit-learn's interface.
 
     It minimises, with a free intercept::
@@ -40,7 +40,7 @@ class LogisticRegression(Estimator):
         sum(weight * loss) + alpha * ((1 - l1_ratio) / 2 * |w|² + l1_ratio * |w|₁)
 
     Columns need no scaling. X may be an array, a sparse matrix, a pandas, polars or Arrow table with categorical
-    columns, or a Dask array or data frame.
+    columns, a Dask array or data frame, or a PyTorch or CuPy array on any device.
 
     Parameters
     ----------
@@ -104,6 +104,8 @@ class LogisticRegression(Estimator):
     penalty_groups : "columns", array-like or dict, optional
         Makes the L1 term a group lasso: the sum of each group's norm times the root of its size. "columns" groups each
         input column's coefficients; or give each column's group, as for `penalty_factor`. A group spans all classes.
+    device : str, optional
+        Where to fit, by PyTorch's name, such as "cuda". By default the fit runs where X lies.
 
     Attributes
     ----------
@@ -167,6 +169,7 @@ class LogisticRegression(Estimator):
         crosses: Any = None,
         labels: str = "class",
         penalty_groups: Any = None,
+        device: str | None = None,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -196,8 +199,9 @@ class LogisticRegression(Estimator):
         self.crosses = crosses
         self.labels = labels
         self.penalty_groups = penalty_groups
+        self.device = device
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **params: Any) -> Self:
         """Fit the model. If this raises an error, the estimator stays as it was.
 
         Parameters
@@ -209,15 +213,17 @@ class LogisticRegression(Estimator):
             A weight of k counts as k copies of the row.
         offset : array-like of shape (n_rows,), or (n_rows, n_classes) for three or more classes, or labels, optional
             A known term of the margin. Pass it again when predicting.
+        **params
+            With metadata routing, whatever the callbacks request.
         """
         self._check_parameters()
-        with _threads.using(self.n_jobs):
+        with _threads.using(self.n_jobs), self._fit_task(X, y, sample_weight, params):
             if self.solver == "ftrl":
                 self._set_state(self._fit_in_one_pass(Batch(X, y, sample_weight, offset)))
             else:
-                arguments, reading = (X, y, sample_weight, offset), self._reading()
-                self._fit_data(read_data(*arguments, allow_one_class=True, reading=reading, labels=self.labels))
-        self._has_offset = offset is not None
+                how: dict[str, Any] = {"reading": self._reading(), "labels": self.labels}
+                self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how))
+            self._has_offset = offset is not None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -286,13 +292,13 @@ class LogisticRegression(Estimator):
         self._check_parameters()
         check_classes_only(self.labels, "fit_batches")
         stream = Stream(batches, bool(self.verbose))
-        with _threads.using(self.n_jobs):
+        with _threads.using(self.n_jobs), self._fit_task(None, None, None, {}):
             if stream.is_one_shot or self.solver == "ftrl":
                 self._set_state(self._learn_once(stream, classes))
             else:
                 listed = None if classes is None else as_classes(classes)
                 self._fit_data(read_batches(stream.parts(), listed, allow_one_class=True, reading=self._reading()))
-        self._has_offset = bool(stream.has_offset)
+            self._has_offset = bool(stream.has_offset)
         return self
 
     def _learn_once(self, stream: Stream, classes: Any) -> State:
@@ -389,7 +395,7 @@ class LogisticRegression(Estimator):
             self.__dict__.pop("coef_", None)
 
     def _reading(self) -> Reading:
-        return Reading(self.handle_missing, self.hash_bits, self.crosses)
+        return Reading(self.handle_missing, self.hash_bits, self.crosses, self.device)
 
     def _check_parameters(self) -> None:
         defaults = default_parameters(LogisticRegression)

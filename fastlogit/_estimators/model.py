@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastlogit import _native, _saving, _threads
 from fastlogit._designs import prediction
+from fastlogit._designs.device.arrays import is_foreign, is_on_host, like, to_host
 from fastlogit._designs.prediction import Output
 from fastlogit._errors import NamingColumns, warn
 from fastlogit._estimators.accuracy import count_right
@@ -24,16 +25,17 @@ from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.suspicions import reordered, warn_of
-from fastlogit._inputs.vectors import as_offset
+from fastlogit._inputs.vectors import as_array, as_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
 from fastlogit._saving import models, pickles
 from fastlogit._saving.container import Writer
+from fastlogit._saving.means import Means
 from fastlogit._table import Table
 from fastlogit._types import Floats
 
 _SPARSE_TYPES = (sp.csr_matrix, sp.csr_array, sp.coo_matrix, sp.coo_array, sp.csc_matrix, sp.csc_array)
 _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILITIES, Output.LOG_PROBABILITIES
-_PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", "_has_offset", "_memory")
+_PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", "_has_offset", "_memory", "_means")
 _predict_few = _native.predict_few
 
 
@@ -65,6 +67,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     _is_plain = False  # whether an array can go straight to the kernel
     _has_offset = False  # whether the fit had one
     _memory: Any = None
+    _means: Means | None = None  # of the columns, in the rows of the last fit
     _unsorted: State | None = None
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
@@ -76,7 +79,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """Set what follows from the columns, and drop what an earlier fit has left."""
         self.__dict__.pop("_unsorted", None)
         self.__dict__.pop("progressive_loss_", None)
-        self.__dict__.update(DEFAULT_ATTRIBUTES, _is_multilabel=self.labels == "multilabel")
+        self.__dict__.update(DEFAULT_ATTRIBUTES, _is_multilabel=self.labels == "multilabel", _means=None)
         self._name_columns(schema, one_versus_rest)
 
     def _name_columns(self, schema: Schema, one_versus_rest: bool) -> None:
@@ -98,18 +101,24 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             self.__dict__.setdefault("coef_", state.rows)  # unless it has been set by hand
             self.__dict__.pop("_unsorted", None)
 
+    def _kept_means(self) -> Means | None:
+        """None if `coef_` has been given another shape by hand."""
+        is_known = self._means is not None and self._schema and np.shape(self.coef_)[-1:] == (self._schema.n_columns,)
+        return self._means if is_known else None
+
     def _as_data(self) -> FittedModel:
         self._sort_levels()
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         attributes = {name: public.pop(name) for name in list(public) if FITTED_NAME.fullmatch(name)}
         private = self._current_schema(), self._one_versus_rest, self._has_offset, self._memory
-        return FittedModel(*private, type(self).__name__, public, attributes, self._is_multilabel)
+        return FittedModel(*private, type(self).__name__, public, attributes, self._is_multilabel, self._kept_means())
 
     def _adopt(self, model: FittedModel) -> Self:
         """Take the fitted state of a model with these parameters."""
         self.__dict__.update(model.attributes)
         self._set_columns(model.schema, model.one_versus_rest)
         self._has_offset, self._memory, self._is_multilabel = model.has_offset, model.memory, model.is_multilabel
+        self._means = model.means
         return self
 
     def _to_json(self, writer: Writer) -> dict[str, Any]:
@@ -123,7 +132,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             for name in _PRIVATE_STATE:
                 state.pop(name, None)
             private = self._schema, self._one_versus_rest, self._has_offset, self._memory
-            state[pickles.FIT] = pickles.model_to_state(FittedModel(*private, is_multilabel=self._is_multilabel))
+            model = FittedModel(*private, is_multilabel=self._is_multilabel, means=self._kept_means())
+            state[pickles.FIT] = pickles.model_to_state(model)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -181,6 +191,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
                 return out
         if is_dask(X):
             return predict_lazily(self._as_data(), X, offset, output)
+        if is_foreign(X) and is_on_host(X):
+            return like(X, LogisticModel._predict(self, to_host(X), offset, output))
         if offset is not None:
             warn_of(reordered({"X": X, "offset": offset}))
         if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
@@ -239,7 +251,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if is_dask(X):
             right, total = count_right_in_place(self._as_data(), batch)
         else:  # a subclass's `predict` need not take an offset
-            predicted = self.predict(X) if offset is None else self.predict(X, offset)
+            predicted = as_array("y", self.predict(X) if offset is None else self.predict(X, offset))
             right, total = count_right(predicted, batch, self.classes_ if self.labels == "soft" else None)
         if not total:
             raise ValueError("There is no row with weight to score.")

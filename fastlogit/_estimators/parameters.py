@@ -91,6 +91,7 @@ RULES: dict[str, Rule] = {
     "handle_unknown": choice("ignore", "error"),
     "handle_missing": choice("error", "indicator"),
     "hash_bits": choice(None, otherwise=_BITS),
+    "device": Rule(lambda value: value is None or isinstance(value, str), "None or a name such as 'cuda'"),
     "crosses": choice(None, otherwise=_CROSSES),
 }
 

@@ -15,6 +15,7 @@ from fastlogit._errors import NamingColumns
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._inputs.schema import Reading
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import solve
 from fastlogit._solvers.paths import path
@@ -68,6 +69,7 @@ def logistic_path(
     upper_bounds: Any = None,
     standardize: bool = False,
     labels: str = "class",
+    device: str | None = None,
     tol: float = 1e-4,
     max_iter: int = 100,
     n_jobs: int | None = None,
@@ -96,6 +98,8 @@ def logistic_path(
         As in `LogisticRegression`.
     labels : {"class", "soft"}, default="class"
         As in `LogisticRegression`.
+    device : str, optional
+        As in `LogisticRegression`.
     verbose : int, default=0
         If positive, show a progress bar.
 
@@ -122,7 +126,7 @@ def logistic_path(
     parameters.check_parameters("logistic_path", locals(), _RULES)
     given = None if alphas is None else parameters.numbers("alphas", alphas, parameters.number(0))
     with _threads.using(n_jobs):
-        data = read_data(X, y, sample_weight, offset, labels=labels)
+        data = read_data(X, y, sample_weight, offset, allow_device=True, reading=Reading(device=device), labels=labels)
         design = data.design
         parameters.check_path_size(n_alphas if given is None else len(given), design.n_margins, design.n_columns)
         with NamingColumns(data.schema.given_names):

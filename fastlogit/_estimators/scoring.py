@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 from sklearn.utils import _safe_indexing
 
 from fastlogit import _threads
 from fastlogit._designs import prediction
-from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.device.arrays import Array, is_foreign
+from fastlogit._designs.device.design import ARRAYS_PER_MARGIN, Block, DeviceDesign
 from fastlogit._designs.prediction import Output
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.model import LogisticModel
+from fastlogit._estimators.splits import RowDesign
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
 from fastlogit._inputs.batch import Batch
@@ -32,8 +33,10 @@ BLOCK_ELEMENTS = 1 << 18
 LARGEST_LOSS = -math.log(np.finfo(float).eps)  # scikit-learn's log_loss clips probabilities there
 
 
-def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats, one_versus_rest: bool) -> Floats:
+def built_in_scores(name: str, design: RowDesign, rows: Indices, coefs: Floats, one_versus_rest: bool) -> Floats:
     """The weighted accuracy or negated log loss of each of a stack of coefficients, in one pass over the rows."""
+    if isinstance(design, DeviceDesign):
+        return _scores_on_device(name, design.rows(rows), coefs, one_versus_rest)
     n_models, _, n_margins = coefs.shape
     side_by_side = np.asarray(np.hstack(list(coefs)), order=design.matrix.order)
     row_size = design.n_entries // design.n_rows + n_models * n_margins
@@ -45,10 +48,7 @@ def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats
             margins += part.offset.T[:, None]
         weights = np.ones(part.n_rows) if part.weights is None else part.weights
         shares, is_binary = part.loss.shares(part.y)[:, None], n_margins == 1 or part.loss.is_multilabel
-        if name == "accuracy":
-            values = _hits(margins, shares, is_binary)
-        else:
-            values = -_losses(margins, shares, is_binary, one_versus_rest)
+        values = _row_scores(np, name, margins, shares, is_binary, one_versus_rest)
         return np.append(np.einsum("i,ij->j", weights, values), weights.sum())  # unlike BLAS, einsum keeps ties tied
 
     def on_one_thread(start: int, stop: int) -> Floats:
@@ -59,25 +59,38 @@ def built_in_scores(name: str, design: LocalDesign, rows: Indices, coefs: Floats
     return totals[:-1] / totals[-1]
 
 
-def _hits(margins: Floats, shares: Floats, is_binary: bool) -> Any:
+def _scores_on_device(name: str, part: DeviceDesign, coefs: Floats, one_versus_rest: bool) -> Floats:
+    (n_models, _, n_margins), xp, linear = coefs.shape, part.device.xp, part.linear(np.hstack(list(coefs)))
+
+    def of_block(block: Block) -> list[Array]:
+        margins = xp.reshape(linear(block.X), (-1, n_models, n_margins))
+        margins = margins if block.offset is None else margins + block.offset[:, None, :]
+        shares, is_binary = part.shares(block)[:, None, :], n_margins == 1 or part.loss.is_multilabel
+        return [xp.sum(block.weights * _row_scores(xp, name, margins, shares, is_binary, one_versus_rest), axis=0)]
+
+    (totals,) = part.reduce(of_block, ARRAYS_PER_MARGIN * n_models * n_margins)
+    return part.device.get(totals) / (part.n_rows if part.weights is None else part.weights.sum())
+
+
+def _row_scores(xp: Any, name: str, margins: Array, shares: Array, is_binary: bool, one_versus_rest: bool) -> Array:
     """For rows x models x margins. `is_binary` tells whether each margin has an outcome of its own."""
+    if name == "accuracy" and is_binary:
+        return xp.prod(xp.where(margins > 0, shares, 1 - shares), axis=2)
+    if name == "accuracy":
+        return xp.take_along_axis(shares, xp.argmax(margins, axis=2, keepdims=True), axis=2)[..., 0]
     if is_binary:
-        return np.where(margins > 0, shares, 1 - shares).prod(axis=2)
-    return np.take_along_axis(shares, margins.argmax(axis=2)[..., None], axis=2)[..., 0]
-
-
-def _losses(margins: Floats, shares: Floats, is_binary: bool, one_versus_rest: bool) -> Floats:
-    if is_binary:
-        sizes = np.minimum(abs(margins), LARGEST_LOSS)
-        return (np.log1p(np.exp(-sizes)) + sizes * np.where(margins > 0, 1 - shares, shares)).mean(axis=2)
+        sizes = xp.clip(abs(margins), None, LARGEST_LOSS)
+        return -xp.mean(xp.log1p(xp.exp(-sizes)) + sizes * xp.where(margins > 0, 1 - shares, shares), axis=2)
     if one_versus_rest:
-        margins = -np.logaddexp(0, -margins)
-    return (shares * np.minimum(logsumexp(margins, axis=2, keepdims=True) - margins, LARGEST_LOSS)).sum(axis=2)
+        margins = -xp.logaddexp(xp.zeros_like(margins), -margins)
+    margins = margins - xp.max(margins, axis=2, keepdims=True)
+    losses = xp.log(xp.sum(xp.exp(margins), axis=2, keepdims=True)) - margins
+    return -xp.sum(shares * xp.clip(losses, None, LARGEST_LOSS), axis=2)
 
 
 def neg_log_loss(model: LogisticModel, X: Any, y: Any, weights: Floats | None) -> float:
     """The built-in score of a fitted model, for soft labels or several."""
-    margins = np.asarray(model.decision_function(X))
+    margins = as_array("margins", model.decision_function(X))
     margins = margins.reshape(len(margins), 1, -1)
     has_labels = model.labels == "soft" and margins.shape[2] > 1 and np.ndim(y) == 1
     if has_labels:
@@ -86,8 +99,9 @@ def neg_log_loss(model: LogisticModel, X: Any, y: Any, weights: Floats | None) -
         shares = (as_indicators if model._is_multilabel else as_shares)(y, len(margins)).reshape(len(margins), -1)
     if shares.shape[1] != margins.shape[2]:
         raise ValueError(f"y has shape {np.shape(y)}, but the model has {len(model.classes_)} classes or labels.")
-    losses = _losses(margins, shares[:, None], margins.shape[2] == 1 or model._is_multilabel, model._one_versus_rest)
-    return -float(np.average(losses[:, 0], weights=weights))
+    is_binary = margins.shape[2] == 1 or model._is_multilabel
+    scores = _row_scores(np, "neg_log_loss", margins, shares[:, None], is_binary, model._one_versus_rest)
+    return float(np.average(scores[:, 0], weights=weights))
 
 
 def knowing_classes(scorer: Any, classes: np.ndarray) -> Any:
@@ -117,20 +131,20 @@ def _is_extension_column(value: Any) -> bool:
     return not isinstance(getattr(value, "dtype", None), np.dtype) and open_column(value) is not None
 
 
-class _WithOffset(LogisticRegression):
-    """Scorers know nothing of offsets, so this model brings the one of the rows that it will be scored on."""
+class _Scored(LogisticRegression):
+    """Scorers know nothing of offsets or devices, so this model brings the offset of their rows, and gives NumPy."""
 
     _offset: Any
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
-        return super()._predict(X, self._offset if offset is None else offset, output)
+        return as_array("y", super()._predict(X, self._offset if offset is None else offset, output))
 
 
-def model_to_score(coef: Floats, like: LogisticModel, offset: Any, **parameters: Any) -> LogisticRegression:
+def model_to_score(coef: Floats, like: LogisticModel, X: Any, offset: Any, **parameters: Any) -> LogisticRegression:
     """A plain model with the classes and columns of `like`."""
-    model = (LogisticRegression if offset is None else _WithOffset)(labels=like.labels, **parameters)
+    model = (_Scored if offset is not None or is_foreign(X) else LogisticRegression)(labels=like.labels, **parameters)
     model._set_model(coef, like.classes_, like._current_schema(), like._one_versus_rest)
-    if isinstance(model, _WithOffset):
+    if isinstance(model, _Scored):
         model._offset, model._is_plain = offset, False
     return model
 
@@ -148,12 +162,17 @@ class Judge:
 
     def scores(self, rows: Indices, coefs: Floats, alphas: Floats, l1_ratio: float) -> Floats:
         design, classes = self.data.design, self.data.classes
-        assert isinstance(design, LocalDesign)
+        assert isinstance(design, RowDesign)
         if not len(rows) or (design.weights is not None and not design.weights[rows].any()):
             return np.full(len(coefs), np.nan)
         if isinstance(self.scorer, str):
             return built_in_scores(self.scorer, design, rows, coefs, self.one_versus_rest)
-        X = _table_rows(open_frame(self.X), rows) if is_frame(self.X) else given_array(design.storage.rows(rows))
+        if is_frame(self.X):
+            X = _table_rows(open_frame(self.X), rows)
+        elif isinstance(design, DeviceDesign):
+            X = design.storage.rows(rows).read(slice(0, len(rows)), design.storage.array.dtype)
+        else:
+            X = given_array(design.storage.rows(rows))
         # Labels held as objects become numbers or strings, the only kinds that scikit-learn's metrics know.
         classes = np.array(classes.tolist()) if classes.dtype == object else classes
         y = classes[design.y[rows].astype(np.intp)] if self.labels == "class" else design.y[rows]
@@ -163,14 +182,14 @@ class Judge:
         like = LogisticRegression(labels=self.labels)
         like._set_model(coefs[0], classes, self.data.schema, self.one_versus_rest)
         models = (
-            model_to_score(coef, like, offset, alpha=alpha, l1_ratio=l1_ratio)
+            model_to_score(coef, like, X, offset, alpha=alpha, l1_ratio=l1_ratio)
             for coef, alpha in zip(coefs, alphas.tolist(), strict=True)
         )
         return np.array([float(scorer(model, X, y, **arguments)) for model in models])
 
     def losses(self, rows: Indices, coefs: Floats) -> Floats:
         """The mean log loss of each model on some rows that have weight."""
-        assert isinstance(self.data.design, LocalDesign)
+        assert isinstance(self.data.design, RowDesign)
         return -built_in_scores("neg_log_loss", self.data.design, rows, coefs, self.one_versus_rest)
 
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from fastlogit import _threads
 from fastlogit._designs.design import Design
-from fastlogit._designs.local import LocalDesign
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.fitting import FittingModel
 from fastlogit._estimators.scoring import Judge
-from fastlogit._estimators.splits import Split, training_part
+from fastlogit._estimators.splits import RowDesign, Split, training_part
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import costs
 from fastlogit._solvers.one_versus_rest import fit_each_class
@@ -32,7 +31,7 @@ class Search:
 
     def __init__(self, model: FittingModel, judge: Judge, splits: list[Split], alphas: Floats, ratios: Floats) -> None:
         design, shape = judge.data.design, (len(splits), len(ratios), len(alphas))
-        assert isinstance(design, LocalDesign)
+        assert isinstance(design, RowDesign)
         parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
         self.model, self.design, self.alphas, self.order = model, design, alphas, np.argsort(-alphas, kind="stable")
         self.judge, self.splits = judge, splits

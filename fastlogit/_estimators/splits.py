@@ -8,15 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.model_selection import check_cv
 
+from fastlogit._designs.device.design import DeviceDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._types import Floats, Indices
 
+RowDesign = LocalDesign | DeviceDesign  # which can weigh and give single rows
 Split = tuple[Indices, Indices]  # the training rows and the held-out ones
 
 
-def make_splits(cv: Any, X: Any, design: LocalDesign, arguments: dict[str, Any]) -> list[Split]:
+def make_splits(cv: Any, X: Any, design: RowDesign, arguments: dict[str, Any]) -> list[Split]:
     labels = design.loss.likeliest(design.y).astype(np.intp)
-    rows = X if hasattr(X, "shape") and not sp.issparse(X) else design.storage.to_array()
+    rows = X if design.on_device or (hasattr(X, "shape") and not sp.issparse(X)) else design.storage.to_array()
     # A soft label's likeliest class may have too few rows for each fold to get one.
     is_stratified = labels.ndim == 1 and design.y.ndim == 1 and np.array_equal(labels, design.y)
     splits = [
@@ -36,7 +38,7 @@ def _as_rows(given: Any, n_rows: int) -> Indices:
         raise ValueError(f"cv gave a split that does not index X's {n_rows} rows: {error}") from None
 
 
-def training_part(design: LocalDesign, rows: Indices, fold: int) -> LocalDesign:
+def training_part(design: RowDesign, rows: Indices, fold: int) -> RowDesign:
     """The same X, with no weight on the other rows."""
     weights: Floats = np.bincount(rows, minlength=design.n_rows).astype(float)
     if design.weights is not None:

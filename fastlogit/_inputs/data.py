@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from fastlogit._designs.design import Design
+from fastlogit._designs.device.design import DeviceDesign
+from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Parts
+from fastlogit._designs.storage import Storage
 from fastlogit._errors import ParameterError
 from fastlogit._frames import is_frame
 from fastlogit._inputs import suspicions, vectors
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.placement import check_on_host, placed
 from fastlogit._inputs.schema import AS_IT_IS, Reading, Schema
 from fastlogit._inputs.survey import read_parts
 from fastlogit._inputs.targets import read_targets
@@ -41,6 +45,7 @@ def read_data(
     offset: Any = None,
     *,
     allow_one_class: bool = False,
+    allow_device: bool = False,
     reading: Reading = AS_IT_IS,
     labels: str = "class",
 ) -> Data:
@@ -59,13 +64,18 @@ def read_data(
     classes, targets, loss = read_targets(y, n_rows, storage.shape[1], labels)
     weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
     offsets = vectors.as_offset(offset, n_rows, loss.n_margins)
-    design = LocalDesign(storage, targets, loss, weights, offsets)
+    storage = placed(X, storage, reading.device)
+    design = (_design if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)
     if weights is not None or labels == "soft":
         check_weighted_classes(design, classes, allow_one_class)
     if schema.column_names is not None or weights is not None or offsets is not None:
         arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
         suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
     return Data(design, classes, schema)
+
+
+def _design(storage: Storage, *rest: Any) -> Any:
+    return DeviceDesign(storage, *rest) if isinstance(storage, DeviceStorage) else LocalDesign(storage, *rest)
 
 
 def check_classes_only(labels: str, subject: str) -> None:
@@ -88,6 +98,7 @@ def read_batches(
     batches: Parts, classes: np.ndarray | None = None, *, allow_one_class: bool = False, reading: Reading = AS_IT_IS
 ) -> Data:
     """As `read_data`, for parts that are each a `Batch`. `classes` may hold more than occur."""
+    check_on_host(reading.device, "Data in batches or partitions")
     data = Data(*read_parts(batches, classes, reading))
     check_weighted_classes(data.design, data.classes, allow_one_class)
     return data
@@ -105,7 +116,7 @@ def with_class_weight(data: Data, class_weight: Any, *, allow_one_class: bool = 
     def reweigh(part: LocalDesign) -> LocalDesign:
         y, weights = part.loss.class_weighted(part.y, factors)
         weights = weights if part.weights is None else weights * part.weights
-        return LocalDesign(part.storage, y, part.loss, weights, part.offset)
+        return _design(part.storage, y, part.loss, weights, part.offset)
 
     least = design.least_weight * factors.min(where=factors > 0, initial=np.inf)
     weighted = design.derived(reweigh, class_totals=design.class_totals * factors, least_weight=least)
@@ -119,7 +130,7 @@ def _with_outcomes_weighed(design: Design, class_weight: Any) -> Design:
     loss = Multilabel(np.array([vectors.class_factors(class_weight, np.arange(2), own) for own in totals]))
     if not (loss.factors > 0).all(where=totals > 0):
         raise ValueError("With labels='multilabel', class_weight must be positive for both 0 and 1.")
-    return design.derived(lambda part: LocalDesign(part.storage, part.y, loss, part.weights, part.offset), loss=loss)
+    return design.derived(lambda part: _design(part.storage, part.y, loss, part.weights, part.offset), loss=loss)
 
 
 def check_weighted_classes(design: Design, classes: np.ndarray, allow_one_class: bool = False) -> None:

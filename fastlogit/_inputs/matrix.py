@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from fastlogit import _native
+from fastlogit._designs.device.arrays import is_foreign, is_on_host, to_host
+from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.storage import DenseStorage, SparseStorage, Storage, TableStorage
 from fastlogit._table import Table
 
@@ -25,6 +27,11 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
     if type(X) is not np.ndarray and sp.issparse(X):
         check_shape(X.shape, allow_empty)
         return _sparse_storage(X)
+    if type(X) is not np.ndarray and is_foreign(X):
+        check_shape(tuple(X.shape), allow_empty)
+        if not is_on_host(X):
+            return DeviceStorage(X)
+        X = to_host(X)
     if np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
     if isinstance(X, list | tuple) and (real := real_matrix(X)) is not None:

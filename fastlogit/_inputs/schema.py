@@ -32,6 +32,7 @@ class Reading:
     handle_missing: str = "error"
     hash_bits: int | None = None
     crosses: Sequence[Sequence[Any]] | None = None
+    device: str | None = None
 
 
 AS_IT_IS = Reading()

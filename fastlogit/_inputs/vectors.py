@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
+from fastlogit._designs.device.arrays import is_foreign, to_host
 from fastlogit._errors import warn
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._inputs.dask_detect import check_same_order, is_dask
@@ -31,6 +32,8 @@ def as_array(name: str, values: Any) -> np.ndarray:
     """As `np.asarray`, which would refuse some of the frame libraries' types, and misread the nulls of others."""
     if type(values) is np.ndarray:
         return values
+    if is_foreign(values):
+        return to_host(values)
     if is_dask(values):
         check_same_order(None, name, values)
     elif not isinstance(getattr(values, "dtype", None), np.dtype):

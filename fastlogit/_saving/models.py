@@ -15,11 +15,12 @@ from fastlogit._inputs.schema import Schema
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import Reader, Writer, check_known
+from fastlogit._saving.means import means_from_state, means_to_state
 from fastlogit._saving.memory import memory_from_state, memory_to_state
 from fastlogit._saving.values import from_json, is_mostly_zero, nonzeros_to_json, to_json
 
 _FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online")
-_LATER_FIELDS = ("offset", "indicated", "hashed", "multilabel")  # which only some models have
+_LATER_FIELDS = ("offset", "indicated", "hashed", "multilabel", "means")  # which only some models have
 
 
 def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
@@ -39,6 +40,7 @@ def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
         "table": model.schema.encoding and model.schema.encoding.to_state(),
         "online": model.memory and memory_to_state(model.memory, writer.add),
         **schema_to_state(model.schema, name_to_json),
+        **means_to_state(model.means, writer.add),
     } | {name: True for name, is_set in [("offset", model.has_offset), ("multilabel", model.is_multilabel)] if is_set}
 
 
@@ -64,7 +66,8 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
     online = item["online"]
     memory = None if online is None else memory_from_state(online, reader.array, n_columns, n_margins)
     private = schema, item["one_versus_rest"], item.get("offset") is True, memory
-    return FittedModel(*private, item["kind"], parameters, attributes, is_multilabel)
+    means = means_from_state(item, reader.array, n_columns)
+    return FittedModel(*private, item["kind"], parameters, attributes, is_multilabel, means)
 
 
 def _checked_shape(coef: Any, intercept: Any, classes: Any, least_classes: int) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from fastlogit._frames import Encoding
 from fastlogit._frames.column import Column
 from fastlogit._model import FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, NotSaved
+from fastlogit._saving.means import means_from_state, means_to_state
 from fastlogit._saving.memory import memory_from_state, memory_to_state
 from fastlogit._saving.models import schema_from_state, schema_to_state
 
@@ -57,6 +58,7 @@ def model_to_state(model: FittedModel) -> dict[str, Any]:
         "multilabel": model.is_multilabel,
         "online": model.memory and memory_to_state(model.memory, _as_it_is),
         **schema_to_state(model.schema, _as_it_is),
+        **means_to_state(model.means, _as_it_is),
     }
 
 
@@ -68,8 +70,10 @@ def model_from_state(state: dict[str, Any]) -> FittedModel:
     if online := state["online"]:
         n_classes = len((online["seen"] or online.get("listed") or {}).get("class_weights", ()))
         memory = memory_from_state(online, _as_it_is, schema.n_columns, n_classes if n_classes > 2 else 1)
-    is_multilabel = state.get("multilabel", False)
-    return FittedModel(schema, state["one_versus_rest"], state["offset"], memory, is_multilabel=is_multilabel)
+    is_multilabel, means = state.get("multilabel", False), means_from_state(state, _as_it_is, schema.n_columns)
+    return FittedModel(
+        schema, state["one_versus_rest"], state["offset"], memory, is_multilabel=is_multilabel, means=means
+    )
 
 
 def _as_it_is(value: Any) -> Any:

@@ -510,7 +510,8 @@ def test_the_file_is_as_documented(path):
     model = LogisticRegression(C=2).fit(X, Y3)
     model.save(path)
     document, arrays = unpacked(path.read_bytes())
-    assert document["model"].keys() == {"kind", "parameters", "attributes", "one_versus_rest", "table", "online"}
+    fields = {"kind", "parameters", "attributes", "one_versus_rest", "table", "online", "means"}
+    assert document["model"].keys() == fields
     assert (document["model"]["kind"], document["model"]["parameters"]["C"]) == ("LogisticRegression", 2)
     coef = document["model"]["attributes"]["coef_"]["array"]
     assert_array_equal(np.ndarray(coef["shape"], coef["dtype"], arrays, coef["offset"]), model.coef_)
