@@ -61,6 +61,7 @@ class CurvedSubproblem(Subproblem):
         face, x = self.penalty.face(self.x), self.x
         bend, slope = face.bend, self.gradient + face.slope
         assert bend is not None
+        precondition = self.model.on_face(face)
 
         def is_accurate(step: Floats, left: Floats) -> bool:
             assert excess is not None
@@ -70,7 +71,7 @@ class CurvedSubproblem(Subproblem):
 
         step, promise, left = conjugate_gradients(
             lambda direction: bend.add_times(self.multiply(direction), direction),
-            self.model.on_face(face),
+            lambda gradient: self.objective.identified(precondition(gradient)),
             slope,
             accuracy,
             max(enough, accuracy * self.decrease),

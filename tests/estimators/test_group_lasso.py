@@ -1,0 +1,233 @@
+"""The group lasso, against its optimality conditions in NumPy."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import PROMISED_GAP, draw_labels, fit_quietly, make_data, stacked
+from scipy.special import log_softmax
+
+import fastlogit
+from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
+from fastlogit._solvers.starts import group_descent
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+class GroupProblem:
+    def __init__(
+        self, X, y, weights=None, offset=None, *, penalty_groups, alpha=1.0, l1_ratio=1.0, fit_intercept=True, **options
+    ):
+        self.X, self.y, self.fit_intercept = X.toarray() if sp.issparse(X) else X, y, fit_intercept
+        self.weights = np.ones(len(y)) if weights is None else weights
+        self.offset = 0 if offset is None else offset.reshape(len(y), -1)
+        self.mean = np.average(self.X, axis=0, weights=self.weights) * fit_intercept
+        factors, spreads = np.ones(X.shape[1]) * options.get("penalty_factor", 1), 1
+        if options.get("standardize"):
+            spreads = np.sqrt(np.cov(self.X.T, aweights=self.weights, bias=True).diagonal())
+        self.l2, self.scales = alpha * (1 - l1_ratio) * factors * spreads**2, alpha * l1_ratio * factors * spreads
+        self.groups = [np.flatnonzero((penalty_groups == label) & (factors > 0)) for label in np.unique(penalty_groups)]
+
+    def _log_chances(self, coef):
+        margins = (self.X - self.mean) @ coef[:-1] + (coef[-1] + self.mean @ coef[:-1]) + self.offset
+        return log_softmax(np.hstack([0 * margins, margins]) if coef.shape[1] == 1 else margins, axis=1)
+
+    def objective(self, coef):
+        scaled = self.scales[:, None] * coef[:-1]
+        term = sum(np.sqrt(scaled[group].size) * np.linalg.norm(scaled[group]) for group in self.groups)
+        loss = -self.weights @ self._log_chances(coef)[np.arange(len(self.y)), self.y]
+        return loss + term + self.l2 @ (coef[:-1] ** 2).sum(axis=1) / 2
+
+    def violation(self, coef):
+        """The worst breach of the optimality conditions, as a share of the penalty's own slope."""
+        residuals = np.exp(self._log_chances(coef)) - np.eye(max(coef.shape[1], 2))[self.y]
+        residuals = self.weights[:, None] * residuals[:, -coef.shape[1] :]
+        gradient = (self.X - self.mean).T @ residuals + self.l2[:, None] * coef[:-1]
+        free = np.vstack([gradient[self.scales == 0], residuals.sum(axis=0) * self.fit_intercept])
+        worst = abs(free).max() / self.weights.sum()
+        for group in filter(len, self.groups):
+            slope = gradient[group] / self.scales[group, None] / np.sqrt(gradient[group].size)
+            norm = np.linalg.norm(scaled := self.scales[group, None] * coef[group])
+            worst = max(worst, np.linalg.norm(slope + scaled / norm) if norm else np.linalg.norm(slope) - 1)
+        return worst
+
+
+def assert_optimal(X, y, weights=None, offset=None, fits=(), **options):
+    """A tight fit must meet the conditions, and the others must be as near to it as they say."""
+    options = {"l1_ratio": 1.0} | options
+    problem, best = (
+        GroupProblem(X, y, weights, offset, **options),
+        fit_quietly(X, y, weights, offset, tol=1e-9, **options),
+    )
+    assert problem.violation(stacked(best)) < 1e-5
+    least = problem.objective(stacked(best))
+    for coef in fits:
+        assert 1 - least / problem.objective(coef) < PROMISED_GAP
+    model = fit_quietly(X, y, weights, offset, **options)
+    assert 1 - least / problem.objective(stacked(model)) - 1e-12 <= model.gap_ <= PROMISED_GAP
+    return model
+
+
+@pytest.fixture(params=["sweeps", "Newton"])
+def method(request, monkeypatch):
+    if request.param == "Newton":
+        monkeypatch.setattr(group_descent, "LARGEST_GROUP", 0)
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_the_optimum_is_reached(method, data):
+    seed, n_classes, n_columns = (data.draw(st.integers(*ends)) for ends in [(0, 999), (2, 4), (2, 60)])
+    (X, y), rng = make_data(90, n_columns, n_classes, seed), np.random.default_rng(seed)
+    X += data.draw(st.sampled_from([0, 3])) * rng.normal(size=(90, 1))
+    if data.draw(st.booleans()):
+        X = X * 10.0 ** rng.integers(-2, 3, n_columns) + 50 * (rng.random(n_columns) < 0.2)
+    options = {
+        "penalty_groups": rng.integers(0, data.draw(st.integers(1, n_columns)), n_columns),
+        "alpha": data.draw(st.sampled_from([0.03, 1, 5])),
+        "l1_ratio": data.draw(st.sampled_from([1, 1, 0.5])),
+        "fit_intercept": data.draw(st.booleans()),
+        "standardize": data.draw(st.booleans()),
+        "penalty_factor": data.draw(st.sampled_from([1, np.arange(n_columns) / n_columns])),
+    }
+    offset, weights = rng.normal(size=90 if n_classes == 2 else (90, n_classes)), rng.random(90) * (np.arange(90) < 80)
+    assert_optimal(X, y, *((weights, offset) if data.draw(st.booleans()) else ()), **options)
+
+
+@pytest.mark.parametrize(("shape", "alpha"), [((100, 1500, 2), 2), ((80, 600, 3), 1), ((1500, 900, 2, 0, 0.01), 1)])
+def test_wide_data(method, shape, alpha):
+    X, y = make_data(*shape)
+    assert_optimal(X, y, penalty_groups=np.arange(X.shape[1]) % (X.shape[1] // 6), alpha=alpha)
+
+
+@pytest.mark.parametrize("quirk", ["duplicate", "constant", "timestamp", "outlier", "tiny"])
+def test_awkward_columns(method, quirk):
+    X, y = make_data(300, 9)
+    X[:, 1] = {"duplicate": X[:, 0], "constant": 7, "timestamp": X[:, 1] + 1e7, "tiny": 1e-60 * X[:, 1]}.get(
+        quirk, X[:, 1]
+    )
+    X[5, 1] = 1e6 if quirk == "outlier" else X[5, 1]
+    assert_optimal(X, y, penalty_groups=np.arange(9) // 3)
+
+
+def test_groups_of_one_are_the_lasso():
+    X, y = make_data(100, 30)
+    lasso = fit_quietly(X, y, l1_ratio=0.8, alpha=3, tol=1e-8)
+    assert_allclose(
+        stacked(fit_quietly(X, y, l1_ratio=0.8, alpha=3, tol=1e-8, penalty_groups="columns")), stacked(lasso), atol=1e-7
+    )
+
+
+def table(n_rows=600, n_levels=8, n_classes=2):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: pd.Categorical(rng.integers(0, n_levels, n_rows)) for name in ("city", "noise")})
+    frame = frame.assign(x=rng.normal(size=n_rows), z=rng.normal(size=n_rows))
+    matrix = pd.get_dummies(frame, dtype=float)
+    matrix = matrix[[*matrix.columns[2:], "x", "z"]].to_numpy()
+    y = draw_labels(matrix[:, [*range(n_levels), -2]], n_classes, rng, 3)
+    return frame, matrix, y, np.repeat(range(4), [n_levels, n_levels, 1, 1])
+
+
+@pytest.mark.parametrize(("shape", "alpha"), [((600, 8, 2), 8), ((600, 8, 3), 5), ((6000, 150, 2), 4)])
+def test_a_categorical_column_enters_whole(shape, alpha):
+    frame, matrix, y, groups = table(*shape)
+    model = fit_quietly(frame, y, l1_ratio=1, alpha=alpha, penalty_groups="columns")
+    assert model.coef_[:, groups == 0].all()
+    assert not model.coef_[:, groups == 1].any()
+    assert_optimal(matrix, y, fits=[stacked(model)], alpha=alpha, penalty_groups=groups)
+
+
+def test_groups_go_by_position_or_by_name(tmp_path):
+    frame, _, y, groups = table()
+    expected = fit_quietly(frame, y, l1_ratio=1, penalty_groups=np.minimum(groups, 2)).coef_
+    by_name = {"z": "numbers", "x": "numbers"}
+    for given_groups in ["a", 7, "c", "c"], np.array([5, 3, 1, 1]), by_name, pd.Series(by_name):
+        model = fit_quietly(frame, y, l1_ratio=1, penalty_groups=given_groups)
+        assert_allclose(model.coef_, expected, atol=1e-4)
+    model.set_params(penalty_groups=by_name).save(tmp_path / "model")
+    for copy in fastlogit.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert (copy.penalty_groups, copy.gap_) == (by_name, model.gap_)
+        assert_array_equal(copy.fit(frame, y).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("shape", [(150, 40, 2), (150, 12, 3), (60, 1500, 2)])
+def test_a_path_starts_where_the_first_group_enters(method, shape):
+    X, y = make_data(*shape)
+    groups = np.arange(X.shape[1]) // 4
+    path = logistic_path(X, y, penalty_groups=groups, n_alphas=30, alpha_min_ratio=0.05)
+    assert not path.coefs[0].any()
+    assert fit_quietly(X, y, l1_ratio=1, alpha=0.999 * path.alphas[0], penalty_groups=groups, tol=1e-7).coef_.any()
+    for at in (1, 11, 29):
+        coef = np.vstack([path.coefs[at].T, path.intercepts[at]])
+        assert_optimal(X, y, fits=[coef], alpha=path.alphas[at], penalty_groups=groups)
+
+
+def test_every_fold_is_optimal():
+    frame, matrix, y, groups = table()
+    rows, alphas = np.arange(len(y)), [30, 3, 0.3]
+    model = LogisticRegressionCV(
+        alphas=alphas, l1_ratios=[0, 1], penalty_groups="columns", cv=[(rows[200:], rows[:200])]
+    )
+    for coef, alpha in zip(model.fit(frame, y).coefs_paths_[0, 1], alphas, strict=True):
+        assert_optimal(matrix[200:], y[200:], fits=[coef.T], alpha=alpha, penalty_groups=groups)
+
+
+def test_other_sources_and_labels():
+    X, y = make_data(200, 12, 3)
+    options = {"l1_ratio": 1, "alpha": 4, "penalty_groups": np.arange(12) // 3}
+    fits = [
+        LogisticRegression(**options).fit_batches([(X[:90], y[:90]), (X[90:], y[90:])]),
+        fit_quietly(da.from_array(X, (100, -1)), y, **options),
+        fit_quietly(X, np.eye(3)[y], labels="soft", **options),
+    ]
+    assert_optimal(X, y, fits=map(stacked, fits), **options)
+    fits = fit_quietly(X, np.eye(3)[y], labels="multilabel", **options), fit_quietly(X, y, multi_class="ovr", **options)
+    assert_optimal(X, (y == 1) * 1, fits=[stacked(fit)[:, [1]] for fit in fits], **options)
+
+
+def test_threads_change_no_bit():
+    X, y = make_data(300, 1500)
+    one, two = (logistic_path(X, y, penalty_groups=np.arange(1500) // 3, n_alphas=20, n_jobs=n) for n in (1, 2))
+    assert_array_equal(one.coefs, two.coefs)
+
+
+def test_a_free_column_that_separates_warns():
+    X, y = make_data(100, 6)
+    X[:, 0] = (y == 1) & (np.arange(100) < 30)
+    with pytest.warns(SeparationWarning, match="'x0'"):
+        LogisticRegression(l1_ratio=1, penalty_groups=[0, 0, 0, 1, 1, 1], penalty_factor={"x0": 0}).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"penalty_groups": "rows"}, "must be 'columns'"),
+        ({"penalty_groups": [0, 1]}, "has 2 labels, but X has 4 columns"),
+        ({"penalty_groups": [0, 1, None, 2]}, "one is None"),
+        ({"penalty_groups": np.array([0, 1, np.nan, 2])}, "one is .*nan"),
+        ({"penalty_groups": [[0], [1], [2], [3]]}, r"one is \[0\]"),
+        ({"penalty_groups": {"town": 1}}, "names 'town'"),
+        ({"lower_bounds": 0}, "cannot be combined"),
+        ({"hash_bits": 8}, "cannot be used with hash_bits"),
+        ({"solver": "sgd"}, "needs Newton's method"),
+        ({"solver": "ftrl"}, "needs Newton's method"),
+    ],
+)
+def test_what_has_no_meaning_is_refused(options, message):
+    frame, _, y, _ = table()
+    with pytest.raises(ValueError, match=message):
+        LogisticRegression(**{"l1_ratio": 1, "penalty_groups": "columns"} | options).fit(frame, y)
+
+
+def test_online_learning_refuses():
+    X, y = make_data()
+    model = LogisticRegression(l1_ratio=1, penalty_groups="columns")
+    for call in lambda: model.partial_fit(X, y, [0, 1]), lambda: model.fit_batches(iter([(X, y)])):
+        with pytest.raises(ValueError, match="needs Newton's method"):
+            call()
