@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import report
 from ..errors import Skipped, describe
 from ..heat import FAILED, SKIPPED
-from . import calls, fits, inference, online, paths, scaling, scans, scorecards, tables
+from . import calls, devices, fits, inference, online, paths, scaling, scans, scorecards, tables
 from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
@@ -34,6 +34,7 @@ TARGETS: dict[str, list[Part]] = {
     "sparse-multinomial": [fits.sparse_multinomial],
     "flights-frame": [tables.fit_frame],
     "dask": [fits.partitioned],
+    "devices": [partial(devices.race, name) for name in devices.SHAPES],
     "avx2": [partial(fits.avx2, workload) for workload in fits.VECTOR_BOUND],
 }
 
