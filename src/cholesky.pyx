@@ -6,6 +6,8 @@ cdef double TINY = 1e-250  # stands in for a diagonal of zero
 cdef enum:
     FACTOR_BAND = 48  # rows that are updated by one product
     FACTOR_SLICE = 96  # columns in a part of that product
+    SOLVE_BAND = 8
+    FEW_VECTORS = 10  # up to here, right-hand sides go one beside another, and beyond it across a vector's lanes
 
 
 cdef void substitute(
@@ -116,22 +118,52 @@ cdef class Cholesky(Job):
                 return False
         return True
 
-    cdef void forward(self, double* vector) noexcept nogil:
-        cdef Index i
-        cdef const double* row = self.upper
-        for i in range(self.size):
-            vector[i] *= row[i]
-            if vector[i] != 0:
-                add_scaled(vector + i + 1, -vector[i], row + i + 1, self.size - i - 1)
-            row += self.stride
+    cdef inline Index band_height(self, Index count) noexcept nogil:
+        return max(self.size, 1) if count == 1 and self.size <= SOLVE_BAND * FEW_VECTORS else SOLVE_BAND
 
-    cdef void solve_vector(self, double* vector) noexcept nogil:
-        cdef Index i
+    cdef inline void use_band(
+        self, Index top, Index bottom, double* vectors, double* scalars, Index count, bint is_forward,
+    ) noexcept nogil:
+        """The products with U's rows in a band, to the right of it."""
+        cdef Index ahead = (1 if is_forward else -1) * SOLVE_BAND * self.stride
+        if bottom < self.size:
+            line_product(
+                self.upper + top * self.stride + bottom, Lines(bottom - top, self.size - bottom, self.stride, ahead, 1),
+                vectors + bottom, self.size, Scalars(scalars, 1, SOLVE_BAND), count, is_forward,
+            )
+
+    cdef void forward(self, double* vectors, Index count=1) noexcept nogil:
+        """Divide some contiguous vectors by U.T. There are `FEW_VECTORS` at most."""
+        cdef double factors[SOLVE_BAND * FEW_VECTORS]
+        cdef Index i, k, band, top, bottom, height = self.band_height(count)
         cdef const double* row
-        self.forward(vector)
-        for i in range(self.size - 1, -1, -1):
-            row = self.upper + i * self.stride
-            vector[i] = (vector[i] - dot(row + i + 1, vector + i + 1, self.size - i - 1)) * row[i]
+        cdef double* x
+        for band in range((self.size + height - 1) // height):
+            top, bottom = band * height, min((band + 1) * height, self.size)
+            for i in range(top, bottom):
+                row = self.upper + i * self.stride
+                for k in range(count):
+                    x = vectors + k * self.size
+                    x[i] *= row[i]
+                    factors[k * height + i - top] = -x[i]
+                    add_scaled(x + i + 1, -x[i], row + i + 1, bottom - i - 1)
+            self.use_band(top, bottom, vectors, factors, count, True)
+
+    cdef void solve_vector(self, double* vectors, Index count=1) noexcept nogil:
+        cdef double sums[SOLVE_BAND * FEW_VECTORS]
+        cdef Index i, k, band, top, bottom, height = self.band_height(count)
+        cdef const double* row
+        cdef double* x
+        self.forward(vectors, count)
+        for band in range((self.size + height - 1) // height - 1, -1, -1):
+            top, bottom = band * height, min((band + 1) * height, self.size)
+            clear(sums, count * height)
+            self.use_band(top, bottom, vectors, sums, count, False)
+            for i in range(bottom - 1, top - 1, -1):
+                row = self.upper + i * self.stride
+                for k in range(count):
+                    x = vectors + k * self.size
+                    x[i] = (x[i] - sums[k * height + i - top] - dot(row + i + 1, x + i + 1, bottom - i - 1)) * row[i]
 
     cdef bint admit(self, Index member, const double* extra, double* room) noexcept nogil:
         """Add a coordinate, if there is a place for it and the factor stays sound."""
@@ -190,13 +222,13 @@ cdef class Cholesky(Job):
 
     def solve(self, right, bint half=False):
         """The inverse times a vector or a matrix. With `half`, only the inverse of U.T."""
-        out = np.array(right, np.float64, order="C")
         cdef Substitution job = Substitution()
+        job.n_columns = right.size // max(self.size, 1)
+        out = np.array(right, np.float64, order="F" if job.n_columns <= FEW_VECTORS else "C")
         job.factor, job.rows, job.half = self, <double*>cnp.PyArray_DATA(out), half
-        if self.size and out.size:
-            job.n_columns = out.size // self.size
-            job.start(count_parts(job.n_columns // (3 * VD), out.size * self.size / 8))
-        return out
+        if out.size:
+            job.start(count_parts(job.n_columns // (4 if job.n_columns <= FEW_VECTORS else 3 * VD), out.size * self.size / 8))
+        return np.ascontiguousarray(out)
 
 
 cdef class Substitution(Job):
@@ -208,10 +240,10 @@ cdef class Substitution(Job):
     cdef void run(self, Index part, Index thread) noexcept nogil:
         cdef Index size = self.factor.size, stride = self.factor.stride, width = self.n_columns, last = size - 1
         cdef Index first = share(width, part, self.n_parts), count = share(width, part + 1, self.n_parts) - first
-        if width == 1 and self.half:
-            self.factor.forward(self.rows)
-        elif width == 1:
-            self.factor.solve_vector(self.rows)
+        if width <= FEW_VECTORS and self.half:
+            self.factor.forward(self.rows + first * size, count)
+        elif width <= FEW_VECTORS:
+            self.factor.solve_vector(self.rows + first * size, count)
         else:
             substitute(self.factor.upper, Grid(1, stride), size, self.rows + first, width, count)
             if not self.half:  # U, read from its far corner, is lower triangular

@@ -5,9 +5,12 @@ cdef double GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes
 
 cdef double SWAMPING = 1e7  # times a column's smallest value
 
+cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
+
 cdef enum:
+    KEPT_PASSES = 6  # that a Hessian must cost to be kept
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
-    MOST_REFINEMENTS = 4
+    MOST_REFINEMENTS = 10
 
 
 cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
@@ -68,7 +71,7 @@ cdef class SmallFit(Job):
         self.dual.coef, self.magnitudes.coef = self.step, self.coef
 
     cdef Dense copy(self, Matrix matrix, bint centred):
-        cdef Index i, j, n_rows = matrix.n_rows, n_columns = matrix.n_columns, stride = round_up(n_rows, 16) + 8
+        cdef Index i, j, n_rows = matrix.n_rows, n_columns = matrix.n_columns, stride = round_up(n_rows, 32) + 16
         cdef double* columns = self.arena.doubles(self.width * stride)
         cdef const double* weights = self.curvature.targets.weights
         cdef Scratch scratch = take_room(self.arena, matrix, 1).scratch
@@ -83,7 +86,7 @@ cdef class SmallFit(Job):
             self.is_usable, self.norms[n_columns] = True, sqrt(n_rows)
             for j in range(n_columns):
                 self.is_usable &= self.centre_column(j, columns + j * stride, n_rows, weights, centred)
-        self.hessian.prepare(columns, stride, self.width, self.curvature, self.capacity)
+        self.hessian.prepare(columns, self.norms, stride, self.width, self.curvature, self.capacity)
         shape[0], shape[1] = n_columns, stride
         return Dense(cnp.PyArray_SimpleNewFromData(2, shape, cnp.NPY_DOUBLE, columns)[:, :n_rows].T)
 
@@ -162,17 +165,21 @@ cdef class SmallFit(Job):
                 self.members[self.n_chosen], self.n_chosen = at, self.n_chosen + 1
         return True
 
-    cdef int build_model(self) except -1 nogil:
+    cdef bint has_newcomers(self) noexcept nogil:
+        """Whether a coefficient outside the working set wants to leave zero."""
+        cdef Index at
+        for at in range(self.size):
+            if not self.chosen[at] and violation(0, self.gradient[at], self.terms(at)) > 0:
+                return True
+        return False
+
+    cdef void centre_model(self) noexcept nogil:
         cdef Index place, at
-        self.n_hessians += 1
-        self.hessian.compute(self.members, self.n_chosen, self.matrix)
-        self.quadratic.hold(self.matrix, self.n_chosen)
         for place in range(self.n_chosen):
             at = self.members[place]
             self.quadratic.terms[place], self.quadratic.x[place] = self.terms(at), self.coef[at]
             self.quadratic.ridge[place] = self.quadratic.terms[place].l2
             self.quadratic.gradient[place] = self.gradient[at] + self.quadratic.ridge[place] * self.coef[at]
-        return 0
 
     cdef double take_step(self) noexcept nogil:
         """Set the step from the model's minimum, and return the objective's slope along it, as the model has it."""
@@ -193,14 +200,14 @@ cdef class SmallFit(Job):
             self.gradient[self.size], self.sums[self.size],
         )
 
-    cdef int prove(self, double goal, bint has_free_columns) except -1 nogil:
+    cdef int prove(self, double goal, bint has_free_columns, bint is_rough) except -1 nogil:
         """Whether the dual point that the step gives, refined if need be, has a gap under `goal`."""
         cdef Index at, place, attempt
         cdef double gap
         clear(self.tolerance, self.size)
         for at in range(self.n_margins):
             self.tolerance[(at + 1) * self.width - 1] = 2 * GRADIENT_ERROR * self.gradient[self.size]
-        for attempt in range(MOST_REFINEMENTS):
+        for attempt in range(MOST_REFINEMENTS if is_rough else 4):
             self.dual.sum_into(self.sums)
             add_scaled(self.sums, 1, self.gradient, self.size)
             self.n_passes, gap = self.n_passes + 1, self.gap()
@@ -247,8 +254,8 @@ cdef class SmallFit(Job):
 
     cdef int iterate(self, double target, double proven, double* history, Index most_steps) except? -1 nogil:
         """Returns the number of steps, and minus that if the working set outgrew its room; 0 for any other failure."""
-        cdef bint has_free_columns = False, is_proven
-        cdef double estimate = 1, gain, slope, length
+        cdef bint has_free_columns = False, is_proven, is_large = False, may_round
+        cdef double estimate = 1, before = 1, gain, slope, length
         cdef Index at, count
         cdef Terms terms
         for at in range(self.size):
@@ -257,22 +264,32 @@ cdef class SmallFit(Job):
                 has_free_columns |= terms.l1 == 0 and terms.l2 == 0
         clear(self.step, self.size)
         self.value = self.evaluate(self.coef, &slope)
+        may_round = 1e-6 < self.value < 1e20 and not has_free_columns
         for count in range(most_steps):
-            if not self.choose():
-                return -count - 2
-            self.build_model()
+            # A Hessian costs many passes. Near the optimum an old one serves, and far from it a rough one.
+            if not (is_large and estimate < KEPT_GAP and estimate < KEPT_RATE * before) or self.has_newcomers():
+                if not self.choose():
+                    return -count - 2
+                may_round &= count < 3 or estimate < 0.7 * before or estimate > 0.01
+                self.hessian.compute(self.members, self.n_chosen, may_round and (estimate > 1e-5), self.matrix)
+                self.quadratic.hold(self.matrix, self.n_chosen)
+                self.n_hessians += 1
+                is_large = self.n_chosen * self.n_chosen > KEPT_PASSES * 8 * self.size
+            self.centre_model()
             gain = self.quadratic.descend(0.01 if estimate > 1e-4 else 0, 0)
             if gain <= target * self.value and estimate > 1e-4:
                 gain += self.quadratic.descend(0, 0)
-            estimate = gain / self.value
+            estimate, before = gain / self.value, estimate
             if not estimate < INFINITY:
                 return 0
             self.take_step()
-            is_proven = estimate <= target and (proven == INFINITY or self.prove(proven * self.value, has_free_columns))
+            is_proven = estimate <= target and (proven == INFINITY or self.prove(proven * self.value, has_free_columns, is_large or self.hessian.single))
             length = self.move(self.take_step(), not is_proven)
             history[3 * count], history[3 * count + 1], history[3 * count + 2] = self.value, estimate, perf_counter()
             if is_proven:
                 return count + 1
+            if estimate <= target or length < 0.5:
+                is_large, may_round = False, may_round and estimate > target and length > 0.1
             if length == 0 or has_free_columns and (length > 2 and estimate < TAIL_SLOPE or self.value < 1e-30):
                 return 0
             self.heed_signals()

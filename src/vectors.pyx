@@ -94,6 +94,11 @@ def cpu_level():
     return supported_level()
 
 
+def vector_lanes():
+    """How many doubles this build's vectors hold."""
+    return VD
+
+
 cdef inline vd load(const real* source) noexcept nogil:
     if real is double:
         return load_doubles(source)

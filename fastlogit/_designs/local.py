@@ -74,11 +74,17 @@ class LocalDesign(Design):
     def with_weights(self, weights: Floats) -> LocalDesign:
         return LocalDesign(self.storage, self.y, self.loss, weights, self.offset)
 
+    @cached_property
     def in_single_precision(self) -> LocalDesign:
-        """The same dense design, whose passes multiply in float32."""
-        rough = self.with_storage(self.storage)
-        rough._operand = _native.Tiled(self.matrix, self.n_margins, True)
+        """The same dense design, whose passes multiply in float32. It may hold a copy of half X's size."""
+        rough = self.with_storage(self.storage.in_single_precision())
+        rough._operand = _native.in_single_precision(rough.matrix, self.n_margins)
         return rough
+
+    @property
+    def _roughest(self) -> LocalDesign:
+        """For models of the Hessian, which are not worth a copy of their own."""
+        return vars(self).get("in_single_precision", self)
 
     def against_rest(self, k: int) -> LocalDesign:
         offset = None if self.offset is None else self.offset[k : k + 1]
@@ -100,7 +106,7 @@ class LocalDesign(Design):
         """The design of a dense (X - centre) @ basis, to float32's accuracy."""
         coef, out = np.vstack([basis, -_native.product(centre[None], basis)]), np.empty((self.n_rows, basis.shape[1]))
         _native.predict(
-            _native.Tiled(self.matrix, basis.shape[1], True), coef.ravel(), None, _native.Output.MARGINS, out
+            _native.Tiled(self._roughest.matrix, basis.shape[1], True), coef.ravel(), None, _native.Output.MARGINS, out
         )
         return self.with_array(out)
 
@@ -171,7 +177,7 @@ class LocalDesign(Design):
 
     def transposed_product(self, values: Floats) -> Floats:
         """[X, 1].T @ values.T, for C-ordered values with one column a row."""
-        matrix = self._operand_for(len(values))
+        matrix = self._operand if len(values) == self.n_margins else self._operand_for(len(values))
         flat = _native.transposed_product(matrix, values)
         return np.ascontiguousarray(flat.reshape((self.n_columns + 1, -1), order=matrix.order))
 
@@ -243,6 +249,10 @@ class LocalDesign(Design):
     def couplings(self, point: Point) -> Floats:
         """Each margin's own weighted second derivatives."""
         return np.array([point.curvature.coupling(k, k) for k in range(self.n_margins)])
+
+    def curvature_sums(self, point: Point) -> Floats:
+        """Roughly, the sums of [X, 1]'s rows under each margin's curvature."""
+        return self._roughest.transposed_product(self.couplings(point))
 
     def curvature_moments(self, point: Point) -> Moments:
         weights = self.couplings(point)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit import _native
+from fastlogit import _native, _threads
 from fastlogit._errors import ColumnError
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 from fastlogit._types import Floats, Indices
 
 _SCAN_ELEMENTS = 1 << 20
+N_COPIES = 32  # parts of a copy, for the threads
 
 
 class Storage(ABC):
@@ -54,6 +55,10 @@ class Storage(ABC):
             kind = "NaN" if np.isnan(value) else "infinity"
             raise ColumnError(f"Input X contains {kind} in row {row}, column {{column}}.", column)
 
+    def in_single_precision(self) -> Storage:
+        """A copy in float32, by rows, where that is quicker to read."""
+        return self
+
     def row_lengths(self) -> Indices:
         """The number of stored values in each row."""
         return np.full(self.shape[0], self.matrix.n_entries // max(self.shape[0], 1))
@@ -85,6 +90,14 @@ class DenseStorage(Storage):
 
     def columns(self, columns: Indices) -> Storage:
         return self._take(None, columns)
+
+    def in_single_precision(self) -> Storage:
+        if self.array.itemsize < 8:
+            return self
+        copy = np.empty(self.shape, np.float32)
+        parts = np.array_split(copy, N_COPIES), np.array_split(self.array, N_COPIES)
+        _threads.run(lambda part: np.copyto(parts[0][part], parts[1][part]), N_COPIES)
+        return DenseStorage(copy)
 
     def _take(self, rows: Indices | None, columns: Indices | None) -> Storage:
         if self.array.itemsize == 2:

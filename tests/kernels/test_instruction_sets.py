@@ -40,7 +40,7 @@ def test_show_config_names_the_build_in_use(capsys):
     printed = capsys.readouterr().out
     assert f"instruction set: {isa} " in printed
     assert f"threads: {_threads.thread_count()}" in printed
-    assert _native.strip_width(False) == 3 * {"baseline": 2, "avx2": 4, "avx512": 8}[isa]
+    assert _native.vector_lanes() == {"baseline": 2, "avx2": 4, "avx512": 8}[isa]
 
 
 def test_the_choice_agrees_with_the_cpu_flags():

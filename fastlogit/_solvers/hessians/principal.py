@@ -2,7 +2,7 @@
 
 In the span of X's leading principal components, each margin has its own Hessian. That is where the margins differ, since
 their rows of high curvature lie in different places. In the other directions they share X's covariance, times their
-total curvature, as in a Kronecker product.
+total curvature, as in a Kronecker product. Each margin has its own centre, which takes its intercept out of both.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from fastlogit._solvers.hessians.held import TINY, MarginBlocks
 from fastlogit._types import Floats
 
 RANK = 96  # twice as many save a tenth of the passes on pixels and on embeddings, and cost as much
-ROWS_PER_COMPONENT, ROWS_PER_COLUMN = 8, 4  # in the samples for the two levels
-LEVEL_RATIO = 3.0  # margins whose total curvatures are this close share a factor
+ROWS_PER_COMPONENT, ROWS_PER_COLUMN = 12, 4  # in the samples for the two levels
+LEVEL_RATIO = 8.0  # margins whose total curvatures are this close share a factor
 _product = _native.product
 
 
@@ -43,7 +43,7 @@ class Components:
     def __init__(self, design: LocalDesign, stiffness: Floats) -> None:
         weights = np.ones(design.n_rows) if design.weights is None else design.weights
         gram = design.weighted_gram(weights, GramPlan(None, ROWS_PER_COLUMN * design.n_columns, True))
-        total = gram.rest[-1, -1]
+        total, self.design = gram.rest[-1, -1], design
         self.mean = gram.rest[-1, :-1] / total * (stiffness[-1, 0] == 0)
         self.covariance = gram.rest[:-1, :-1] / total - self.mean * self.mean[:, None]
         # Columns that the sample misses, or that float32 blurs, must not seem to have no variance.
@@ -91,18 +91,23 @@ class PrincipalBlocks:
         grams = components.projected.margin_blocks(point, GramPlan(None, ROWS_PER_COMPONENT * RANK))
         self.blocks = MarginBlocks([Gram.of(gram.rest + components.ridge) for gram in grams], extra[:, None])
         totals = np.array([gram.rest[-1, -1] for gram in grams])
-        levels = np.round(np.log(np.maximum(totals, 1e-3 * totals.max() + TINY)) / np.log(LEVEL_RATIO))
+        totals = np.maximum(totals, 1e-3 * totals.max() + TINY)
+        levels = np.round(np.log(totals) / np.log(LEVEL_RATIO))
         self.groups = [(LEVEL_RATIO**level, np.flatnonzero(levels == level)) for level in np.unique(levels).tolist()]
         self.factors = components.shared_factors([total for total, _ in self.groups])
+        self.scales = (totals * LEVEL_RATIO**levels) ** -0.5
+        sums = components.design.curvature_sums(point)
+        self.totals = sums[-1] + components.stiffness[-1] + TINY
+        self.means = sums[:-1] / self.totals
 
     def solve(self, gradient: Floats) -> Floats:
-        basis, mean = self.components.basis, self.components.mean[:, None]
-        centred, step = gradient[:-1] - mean * gradient[-1], np.empty(gradient.shape)
+        basis = self.components.basis
+        centred, step = gradient[:-1] - self.means * gradient[-1], np.empty(gradient.shape)
         projected = _product(basis.T, centred)
-        own = self.blocks.solve(np.vstack([projected, gradient[-1]]))
-        for (total, margins), (outer, inner) in zip(self.groups, self.factors, strict=True):
-            step[:-1, margins] = outer.solve(centred[:, margins]) / total
-            own[:-1, margins] -= inner.solve(projected[:, margins]) / total
-        step[:-1] += _product(basis, own[:-1])
-        step[-1] = own[-1] - (mean * step[:-1]).sum(axis=0)
+        own = self.blocks.solve(np.vstack([projected, 0 * gradient[-1]]))[:-1]
+        for (_, margins), (outer, inner) in zip(self.groups, self.factors, strict=True):
+            step[:-1, margins] = outer.solve(centred[:, margins]) * self.scales[margins]
+            own[:, margins] -= inner.solve(projected[:, margins]) * self.scales[margins]
+        step[:-1] += _product(basis, own)
+        step[-1] = gradient[-1] / self.totals - (self.means * step[:-1]).sum(axis=0)
         return step

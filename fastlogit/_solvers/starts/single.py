@@ -23,13 +23,11 @@ def suits(design: LocalDesign, penalty: Penalty) -> bool:
 
 
 def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start:
-    objective, direction = (
-        Objective(design.in_single_precision(), penalty, progress.work, design.moments),
-        SmoothNewton(design),
-    )
     squares = design.moments.squares / design.moments.total
     if not ((squares < 1e20) & ((squares > 1e-20) | (squares == 0))).all() or not 1e-10 < design.least_weight < 1e10:
         return Start()
+    objective = Objective(design.in_single_precision, penalty, progress.work, design.moments)
+    direction = SmoothNewton(design)
     progress.work.note("float32 passes")
     rough = replace(progress, tol=max(progress.tol, TOL), max_iter=progress.max_iter // 2, wants_proof=False)
     direction.restart(objective, rough.target)

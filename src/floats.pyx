@@ -1,0 +1,80 @@
+# `line_product` in float32, for lines in cache. They are padded to whole vectors, and to fours of them to be combined.
+
+cdef inline void dot_floats(
+    const float* x, Lines lines, const float* vectors, Index stride, Scalars out, ClassTile* classes,
+) noexcept nogil:
+    cdef vf sums[4][5]
+    cdef vf entries[4]
+    cdef vf factor
+    cdef const float* starts[4]
+    cdef Index a, k, j, first
+    for first in range(0, lines.count, 4):
+        for a in range(4):
+            starts[a] = x + min(first + a, lines.count - 1) * lines.stride
+            for k in range(<Index>sizeof(classes[0])):
+                sums[a][k] = splat_floats(0)
+        for j in range(lines.length // VF):
+            for a in range(4):
+                entries[a] = load_floats(starts[a] + j * VF)
+            for k in range(<Index>sizeof(classes[0])):
+                factor = load_floats(vectors + k * stride + j * VF)
+                for a in range(4):
+                    sums[a][k] += entries[a] * factor
+        for a in range(4):
+            if first + a < lines.count:
+                for k in range(<Index>sizeof(classes[0])):
+                    out.values[(first + a) * out.line_stride + k * out.class_stride] += floats_sum(sums[a][k])
+
+
+cdef inline void combine_floats(
+    const float* x, Lines lines, float* vectors, Index stride, const float* factors, ClassTile* classes,
+) noexcept nogil:
+    cdef vf sums[4][5]
+    cdef vf entries[4]
+    cdef Index a, k, line, tile
+    for tile in range(lines.length // (4 * VF)):
+        for k in range(<Index>sizeof(classes[0])):
+            for a in range(4):
+                sums[a][k] = splat_floats(0)
+        for line in range(lines.count):
+            for a in range(4):
+                entries[a] = load_floats(x + line * lines.stride + (4 * tile + a) * VF)
+            for k in range(<Index>sizeof(classes[0])):
+                for a in range(4):
+                    sums[a][k] += entries[a] * factors[k * lines.count + line]
+        for k in range(<Index>sizeof(classes[0])):
+            for a in range(4):
+                store_floats(vectors + k * stride + (4 * tile + a) * VF, sums[a][k])
+
+
+cdef void floats_tile(
+    const float* x, Lines lines, float* vectors, Index stride, Scalars out, const float* factors, ClassTile* classes,
+) noexcept nogil:
+    if factors == NULL:
+        dot_floats(x, lines, vectors, stride, out, classes)
+    else:
+        combine_floats(x, lines, vectors, stride, factors, classes)
+
+
+cdef void floats_product(
+    const float* x, Lines lines, float* vectors, Index stride, Scalars out, const float* factors, Index n_classes,
+) noexcept nogil:
+    """With `factors`, vectors[k] = sum(factors[k, line] * line); without, out[line, k] += line @ vectors[k]."""
+    cdef Index tile, tiles_left = (n_classes + CLASS_TILE - 1) // CLASS_TILE
+    while n_classes:
+        tile = (n_classes + tiles_left - 1) // tiles_left
+        if tile == 1:
+            floats_tile(x, lines, vectors, stride, out, factors, <One*>NULL)
+        elif tile == 2 or CLASS_TILE == 2:
+            floats_tile(x, lines, vectors, stride, out, factors, <Two*>NULL)
+        elif tile == 3:
+            floats_tile(x, lines, vectors, stride, out, factors, <Three*>NULL)
+        elif tile == 4:
+            floats_tile(x, lines, vectors, stride, out, factors, <Four*>NULL)
+        else:
+            floats_tile(x, lines, vectors, stride, out, factors, <Five*>NULL)
+        vectors, n_classes, tiles_left = vectors + tile * stride, n_classes - tile, tiles_left - 1
+        if factors == NULL:
+            out.values += tile * out.class_stride
+        else:
+            factors += tile * lines.count
