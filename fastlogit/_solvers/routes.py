@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from fastlogit._designs.design import Design
 from fastlogit._penalties.penalty import Penalty
+from fastlogit._solvers.directions.curved import CurvedNewton
 from fastlogit._solvers.directions.direction import Direction
 from fastlogit._solvers.directions.proximal import ProximalNewton
 from fastlogit._solvers.directions.smooth import SmoothNewton
 from fastlogit._solvers.directions.working_set import FIRST_SET, InnerSolver, WorkingSet
 from fastlogit._solvers.hessians.device import DeviceChoice
+from fastlogit._solvers.hessians.faces import has_cheap_factor
 from fastlogit._solvers.progress import Progress, Solution
-from fastlogit._solvers.starts import coordinate, device, dual, row_space, sample, single, streamed_dual
+from fastlogit._solvers.starts import coordinate, device, dual, group_descent, row_space, sample, single, streamed_dual
 from fastlogit._solvers.starts.start import Start
 
 
@@ -28,6 +30,7 @@ class StartRoute(NamedTuple):
 STARTS = (
     StartRoute(sample.suits, sample.start, False),
     StartRoute(coordinate.suits, coordinate.start, True, takes_guess=True),
+    StartRoute(group_descent.suits, group_descent.start, True, takes_guess=True),
     StartRoute(dual.suits, dual.start, False),
     StartRoute(row_space.suits, row_space.start, True),
     StartRoute(single.suits, single.start, True),
@@ -52,6 +55,6 @@ def direction_for(design: Design, penalty: Penalty, progress: Progress, solve_su
     """Without `solve_subset`, the design is already a working set."""
     if penalty.is_smooth:
         return SmoothNewton(design, design.on_device and DeviceChoice(design.on_device))
-    if solve_subset and design.n_columns > 1.5 * FIRST_SET:
+    if solve_subset and design.n_columns > 1.5 * FIRST_SET and not (penalty.is_curved and has_cheap_factor(design)):
         return WorkingSet(solve_subset, progress)
-    return ProximalNewton(design)
+    return CurvedNewton(design) if penalty.is_curved else ProximalNewton(design)
