@@ -1,6 +1,6 @@
 # `line_product` in float32, for lines in cache. They are padded to whole vectors, and to fours of them to be combined.
 
-cdef inline void dot_floats(
+cdef inline void dot_float_lines(
     const float* x, Lines lines, const float* vectors, Index stride, Scalars out, ClassTile* classes,
 ) noexcept nogil:
     cdef vf sums[4][5]
@@ -26,7 +26,7 @@ cdef inline void dot_floats(
                     out.values[(first + a) * out.line_stride + k * out.class_stride] += floats_sum(sums[a][k])
 
 
-cdef inline void combine_floats(
+cdef inline void combine_float_lines(
     const float* x, Lines lines, float* vectors, Index stride, const float* factors, ClassTile* classes,
 ) noexcept nogil:
     cdef vf sums[4][5]
@@ -51,9 +51,9 @@ cdef void floats_tile(
     const float* x, Lines lines, float* vectors, Index stride, Scalars out, const float* factors, ClassTile* classes,
 ) noexcept nogil:
     if factors == NULL:
-        dot_floats(x, lines, vectors, stride, out, classes)
+        dot_float_lines(x, lines, vectors, stride, out, classes)
     else:
-        combine_floats(x, lines, vectors, stride, factors, classes)
+        combine_float_lines(x, lines, vectors, stride, factors, classes)
 
 
 cdef void floats_product(

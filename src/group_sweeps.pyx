@@ -8,7 +8,6 @@ cdef enum:
 
 cdef double MOST_OVERSHOOT = 1.7  # of a block's true curvature over its model's
 cdef double STALE_RATIO = 1.25  # what a block's model rests on may change by this factor
-cdef double SINGLE_DAMPING = 2e-6  # of a diagonal: above the rounding error of a float32 Gram matrix
 
 cdef struct GroupBlock:
     float* columns  # NULL until the group is copied
