@@ -139,7 +139,7 @@ ROUTES = {
     "L-BFGS on principal components": (lambda: embeddings(2500, 110, 24), {}),
     "L-BFGS on class blocks": (lambda: embeddings(3000, 30, 30), {}),
     "L-BFGS on a Hessian": (lambda: make_data(1500, 220), {"C": np.inf}),
-    "L-BFGS on a diagonal": (lambda: make_data(100, 2000), {}),
+    "L-BFGS on a diagonal": (lambda: make_data(2000, 1500), {"C": 1e-4}),
     "working sets": (lambda: make_data(100, 600), {"l1_ratio": 1}),
     "Hessian": (timestamps, {}),
 }
@@ -153,6 +153,24 @@ def test_each_route_reaches_the_optimum(send, route):
     check_optimal(model, X, y, **parameters)
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_without_room_for_a_hessian_the_leading_components_serve(send, monkeypatch, n_classes):
+    monkeypatch.setattr(storage, "LEAST_ROOM", 1_500_000)
+    X, y = embeddings(1000, 200, n_classes)
+    model = fit_quietly(send(X), y)
+    assert "principal components" in model.route_
+    check_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_group_lasso_is_the_hosts(send, n_classes):
+    X, y = make_data(200, 6, n_classes)
+    ours, theirs = (
+        fit_quietly(each, y, l1_ratio=1, C=0.05, penalty_groups=np.arange(6) // 2, tol=1e-7) for each in (send(X), X)
+    )
+    assert_allclose(stacked(ours), stacked(theirs), atol=1e-5)
+
+
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("rank", ["blocks", "principal", "whole"])
 def test_the_models_invert_the_hessian(send, rank, fit_intercept):
@@ -163,7 +181,7 @@ def test_the_models_invert_the_hessian(send, rank, fit_intercept):
     standard = models.Standard(design, design.moments, stiffness)
     scaled = standard.design(design, GramPlan())
     if rank == "principal":
-        model = models.PrincipalModel(scaled, models.Components(scaled, standard), coef, stiffness, 6)
+        model = models.PrincipalModel(scaled, models.Components(scaled, standard, 6), coef, stiffness, 6)
     else:
         model = models.DeviceHessian(scaled, standard, coef, stiffness, rank == "whole")
     rows = np.column_stack([X, np.ones(300)])

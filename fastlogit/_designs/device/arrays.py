@@ -46,7 +46,10 @@ def to_host(array: Array) -> np.ndarray:
         return (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy(force=True)
     if hasattr(array, "get"):  # CuPy
         return array.get()
-    return np.asarray(array) if is_on_host(array) else np.from_dlpack(array, device="cpu")
+    if is_on_host(array):
+        return np.asarray(array)
+    is_simulated = array.__dlpack_device__()[0] in HOST_KINDS  # and so within NumPy 2.0's reach, which lacks `device`
+    return np.from_dlpack(array).copy() if is_simulated else np.from_dlpack(array, device="cpu")
 
 
 def to_torch(array: Array, name: str) -> Array:

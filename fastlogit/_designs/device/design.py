@@ -95,6 +95,11 @@ class DeviceDesign(Design):
     def n_classes(self) -> int:
         return self.loss.n_classes
 
+    @property
+    def can_share_labels(self) -> bool:
+        """Labels that share their passes need float64 for their proofs, and room to sum a Gram matrix."""
+        return self.roughness == 1 and 4 * 8 * self.n_columns**2 <= self.storage.room
+
     @cached_property
     def class_totals(self) -> Floats:  # type: ignore[override]
         return self.loss.class_totals(self.y, self.weights)
@@ -181,15 +186,17 @@ class DeviceDesign(Design):
     ) -> list[Array]:
         """One pass: the sums of what `work` makes of each block, for which it takes `width` more values a row."""
         totals: list[Array] = []
-        for span in self.storage.spans(width + ARRAYS_PER_MARGIN * self.n_margins):
+        for span in self.storage.spans(self.dtype, width + ARRAYS_PER_MARGIN * self.n_margins):
             parts = [self.device.cast(part, self.device.widest) for part in work(self._block(span))]
             joined = zip(combines or [operator.iadd] * len(parts), totals, parts, strict=False)
             totals = [combine(total, part) for combine, total, part in joined] or parts
             del parts, joined  # before the next block's are made
         return totals
 
-    def _fetch(self, work: Callable[[Block], Sequence[Array]], combines: Sequence[Combine] = ()) -> list[Floats]:
-        return [self.device.get(total) for total in self.reduce(work, 0, combines)]
+    def _fetch(
+        self, work: Callable[[Block], Sequence[Array]], width: int = 0, combines: Sequence[Combine] = ()
+    ) -> list[Floats]:
+        return [self.device.get(total) for total in self.reduce(work, width, combines)]
 
     def linear(self, coef: Floats) -> Linear:
         return Linear(self.device, coef, self.dtype)
@@ -244,7 +251,7 @@ class DeviceDesign(Design):
             gradient = self._transposed_product(block.X, block.weights * moves)
             return [gradient, self._weighted_sum(block, divergences), xp.max(drops)]
 
-        gradient, divergence, drop = self._fetch(work, [operator.iadd, operator.add, xp.maximum])
+        gradient, divergence, drop = self._fetch(work, 4 * self.n_margins, [operator.iadd, operator.add, xp.maximum])
         return DualChange(self._balanced(gradient), float(divergence), max(float(drop), 0.0))
 
     def gradient_magnitudes(self, coef: Floats) -> Floats:
@@ -255,7 +262,7 @@ class DeviceDesign(Design):
             sizes = xp.abs(rows.residuals()) + xp.minimum(rows.shares, 1 - rows.shares)  # with what cancels in p - y
             return [self._transposed_product(xp.abs(block.X), block.weights * sizes)]
 
-        return self._fetch(work)[0]
+        return self._fetch(work, self.n_columns)[0]
 
     def advantages(self, direction: Floats) -> Floats:
         xp, margins, sizes = self.device.xp, self.linear(direction), self.linear(abs(direction).sum(1, keepdims=True))
@@ -266,14 +273,14 @@ class DeviceDesign(Design):
             values = xp.concat([-least / size, -least, most], axis=1)
             return [xp.max(xp.where(block.weights > 0, values, xp.full_like(values, -xp.inf)), axis=0)]
 
-        return self._fetch(work, [xp.maximum])[0]
+        return self._fetch(work, self.n_columns + 10, [xp.maximum])[0]
 
     def _moments(self, weigh: Callable[[Block], Array]) -> Moments:
         def work(block: Block) -> list[Array]:
             weights = weigh(block)
             return [self._transposed_product(block.X, weights), (block.X * block.X).T @ weights]
 
-        sums, squares = self._fetch(work)
+        sums, squares = self._fetch(work, self.n_columns)
         return Moments(sums[-1], sums[:-1], squares)
 
     @cached_property
@@ -291,7 +298,10 @@ class DeviceDesign(Design):
         return self._moments(lambda block: block.weights * loss_at(block).variances())
 
     def nonzero_weights(self) -> Floats:
-        return self._fetch(lambda block: [self.device.cast(block.X != 0, self.dtype).T @ block.weights])[0][:, 0]
+        def work(block: Block) -> list[Array]:
+            return [self.device.cast(block.X != 0, self.dtype).T @ block.weights]
+
+        return self._fetch(work, 2 * self.n_columns)[0][:, 0]
 
     def hessian_on_device(self, coef: Floats, columns: Indices | None = None, whole: bool = True) -> Array:
         """The Hessian, or each margin's own block of it."""
@@ -309,7 +319,7 @@ class DeviceDesign(Design):
             spread = xp.reshape(spread, (X.shape[0], n_margins * size))
             return [own, spread.T @ spread]
 
-        own, *products = self.reduce(work, max(gram_width(size, n_margins), is_coupled * n_margins * size))
+        own, *products = self.reduce(work, 2 * size + max(gram_width(size, n_margins), is_coupled * n_margins * size))
         if not is_coupled:
             return own[0, ...] if whole else own
         couplings = xp.reshape(-products.pop(), (n_margins, size, n_margins, size))

@@ -24,7 +24,7 @@ def predict(
         raise ValueError("The coefficients contain NaN or infinity.")
     device, xp, blocks = storage.device, storage.device.xp, []
     linear, offsets = Linear(device, coef, device.widest), None if offset is None else device.put(offset.T)
-    for span in storage.spans(ARRAYS_PER_MARGIN * coef.shape[1]):
+    for span in storage.spans(device.widest, len(coef) + ARRAYS_PER_MARGIN * coef.shape[1]):
         X = storage.read(span, device.widest)
         out = linear(X, None if offsets is None else offsets[span, :])
         # A product may skip a coefficient of zero, and the NaN that it meets.

@@ -86,9 +86,12 @@ class DeviceStorage(Storage):
         self._remainder = put(shift - rounded) if (shift != rounded).any() else None
         self._scale = put(scale) if (scale != 1).any() else None
 
-    def spans(self, width: int = 0) -> Iterator[slice]:
-        """Blocks of rows with room for some copies of their own, and for `width` more float64 values a row."""
-        row_size = 8 * (4 * self.shape[1] + width + 1) + self.item_size * self.array.shape[1] * (self._rows is not None)
+    def spans(self, dtype: Any, width: int) -> Iterator[slice]:
+        """Blocks of rows with room to be read in this type, and for `width` more such values a row."""
+        n_columns = self.shape[1]
+        gathered = self.array.shape[1] * (self._rows is not None) + n_columns * (self._columns is not None)
+        row_size = self.device.xp.finfo(dtype).bits // 8 * (n_columns + width + 1) + self.item_size * gathered
+        row_size += 16 * n_columns * (self._standard is not None)
         step = max(1, min(self.room // 4, MOST_BLOCK) // row_size)
         return (slice(start, min(start + step, self.shape[0])) for start in range(0, max(self.shape[0], 1), step))
 
@@ -107,7 +110,7 @@ class DeviceStorage(Storage):
 
     def find_non_finite(self) -> tuple[int, int, float] | None:
         xp = self.device.xp
-        for span in self.spans():
+        for span in self.spans(self.device.widest, self.shape[1]):
             block = self.read(span, self.device.widest)
             if xp.any(bad := ~xp.isfinite(block)):
                 row = int(xp.argmax(xp.astype(xp.any(bad, axis=1), xp.int8)))

@@ -19,9 +19,11 @@ from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._types import Floats
 
 RANK = 64  # leading components, among which each margin has its own Hessian
+MOST_COMPONENTS = 256  # where there is no room for all
 ROWS_PER_COMPONENT, ROWS_PER_COLUMN = 32, 16  # in a sample; the first for each class
 MOST_HOST_SIZE = 200  # a Hessian up to this size is factored sooner than a device is asked to
 COPIES = 6  # of a matrix that exist at once while it is summed or factored
+TYPICAL_VARIANCE = 0.2  # of a row's outcome, over all its margins
 LEAST_RIDGE = 1e-3  # of a column's curvature, in choosing the components
 PRODUCT_COST = 0.015 / costs.THREADS  # of a multiplication and an addition in float32
 
@@ -60,7 +62,7 @@ class Standard:
     def __init__(self, design: DeviceDesign, moments: Moments, stiffness: Floats) -> None:
         is_free = stiffness[-1, 0] == 0
         self.centre = moments.mean * is_free
-        self.curvature = 0.2 / design.n_margins * (moments.spread if is_free else moments.squares)  # typically
+        self.curvature = TYPICAL_VARIANCE / design.n_margins * (moments.spread if is_free else moments.squares)
         sizes = stiffness[:-1] + LEAST_RIDGE * self.curvature
         self.scales = np.where(sizes > 0, sizes, 1) ** -0.5
 
@@ -104,19 +106,38 @@ class DeviceHessian:
 
 
 class Components:
-    """The principal components of the standard columns, the leading ones first."""
+    """So many principal components of the standard columns, the leading ones first."""
 
-    def __init__(self, design: DeviceDesign, standard: Standard) -> None:
-        xp, self.standard = design.device.xp, standard
-        (covariance,) = design.reduce(lambda block: [(block.X * block.weights).T @ block.X])
-        self.basis = xp.flip(xp.linalg.eigh(covariance)[1], axis=1)
+    def __init__(self, design: DeviceDesign, standard: Standard, count: int) -> None:
+        device, xp, self.standard = design.device, design.device.xp, standard
+
+        def times_covariance(basis: Array) -> list[Array]:
+            def work(block: Block) -> list[Array]:
+                weighted = block.X * block.weights
+                return [
+                    weighted.T @ (block.X if basis is None else block.X @ basis),
+                    xp.sum(weighted * block.X, axis=0),
+                ]
+
+            return design.reduce(work, 2 * design.n_columns + count)
+
+        if count == design.n_columns:
+            covariance, squares = times_covariance(None)
+            self.basis = xp.flip(xp.linalg.eigh(covariance)[1], axis=1)
+        else:  # subspace iteration, from some of the rows
+            basis = design.storage.rows(np.linspace(0, design.n_rows - 1, count).astype(np.intp))
+            basis = xp.linalg.qr(times_covariance(basis.read(slice(0, count), design.dtype).T)[0])[0]
+            product, squares = times_covariance(device.cast(basis, design.dtype))
+            self.basis = basis @ xp.flip(xp.linalg.eigh(basis.T @ product)[1], axis=1)
         # A column that the sample misses must not seem to have no curvature.
-        seen = 0.2 / design.n_margins * design.device.get(xp.linalg.diagonal(covariance))[:, None]
+        seen = TYPICAL_VARIANCE / design.n_margins * device.get(squares)[:, None]
         self.missed = np.maximum(0.3 * standard.curvature * standard.scales**2 - seen, 0)
 
 
 class PrincipalModel:
-    """Each margin has its own centre, its own Hessian among the leading components, and a diagonal in the others."""
+    """Each margin has its own centre, its own Hessian among the leading components, a diagonal in the other components,
+    and one curvature for any directions that are left.
+    """
 
     def __init__(
         self, design: DeviceDesign, components: Components, coef: Floats, stiffness: Floats, rank: int
@@ -127,24 +148,40 @@ class PrincipalModel:
 
         def work(block: Block) -> list[Array]:
             weights, values = block.weights * loss_at(block).variances(), block.X @ basis
-            sums = xp.sum(weights, axis=0)[:, None], weights.T @ values, weights.T @ (values * values)
-            return [*sums, weighted_grams(xp, values[:, :rank], weights)]
+            sums = (weights.T @ each for each in (block.X, values * values, _row_sums(xp, block.X * block.X)))
+            return [_row_sums(xp, weights.T), *sums, weighted_grams(xp, values[:, :rank], weights)]
 
-        totals, sums, squares, grams = design.reduce(work, gram_width(rank, design.n_margins))
+        width = design.n_columns + 2 * basis.shape[1] + gram_width(rank, design.n_margins)
+        totals, sums, squares, lengths, grams = design.reduce(work, width)
         self.intercepts = 1 / xp.clip(totals + float(stiffness[-1, 0]), min=1e-30)
-        self.centres = sums * self.intercepts
-        ridged = self.basis * self.device.put(self.standard.stiffness(stiffness)[:-1] + components.missed)
-        diagonal = xp.maximum(squares - sums * self.centres, noise * squares) + xp.sum(ridged * self.basis, axis=0)
-        self.diagonal = xp.clip(diagonal[:, rank:], min=1e-30)
-        grams += self.basis[:, :rank].T @ ridged[:, :rank] - sums[:, :rank, None] * self.centres[:, None, :rank]
+        self.centres, projected = sums * self.intercepts, sums @ self.basis
+        ridge = self.device.put(self.standard.stiffness(stiffness)[:-1] + components.missed)
+        ridged, centres = self.basis * ridge, projected * self.intercepts
+        ridges, spreads = xp.sum(ridged * self.basis, axis=0), squares - projected * centres
+        self.diagonal = xp.clip(xp.maximum(spreads, noise * squares) + ridges, min=1e-30)[:, rank:]
+        self.rest = None
+        if n_left := design.n_columns - basis.shape[1]:
+            left = lengths - _row_sums(xp, sums * self.centres) - _row_sums(xp, spreads)
+            self.rest = xp.clip(xp.maximum(left, noise * lengths) + xp.sum(ridge) - xp.sum(ridges), min=1e-30) / n_left
+        grams += self.basis[:, :rank].T @ ridged[:, :rank] - projected[:, :rank, None] * centres[:, None, :rank]
         self.factor = Factor(self.device, grams, noise * squares[:, :rank], noise)
 
     def solve(self, gradient: Floats) -> Floats:
-        xp, values = self.device.xp, self.device.put(self.standard.gradient(gradient)).T
-        centred, last = values[:, :-1] @ self.basis - self.centres * values[:, -1:], values[:, -1:] * self.intercepts
-        step = xp.concat([self.factor.solve(centred[:, : self.rank]), centred[:, self.rank :] / self.diagonal], axis=1)
-        last = last - xp.sum(self.centres * step, axis=1, keepdims=True)
-        return self.standard.step(self.device.get(xp.concat([self.basis @ step.T, last.T])))
+        xp, values, rank = self.device.xp, self.device.put(self.standard.gradient(gradient)).T, self.rank
+        centred = values[:, :-1] - self.centres * values[:, -1:]
+        projected = centred @ self.basis
+        step = xp.concat([self.factor.solve(projected[:, :rank]), projected[:, rank:] / self.diagonal], axis=1)
+        step = (
+            step @ self.basis.T
+            if self.rest is None
+            else (step - projected / self.rest) @ self.basis.T + centred / self.rest
+        )
+        last = values[:, -1:] * self.intercepts - _row_sums(xp, self.centres * step)
+        return self.standard.step(self.device.get(xp.concat([step, last], axis=1).T))
+
+
+def _row_sums(xp: Any, values: Array) -> Array:
+    return xp.sum(values, axis=1, keepdims=True)
 
 
 class DeviceChoice(Choice):
@@ -155,7 +192,9 @@ class DeviceChoice(Choice):
         super().__init__(design)
         self.own_components: Components | None = None
         self.most_values = design.storage.room // (2 * 8 * COPIES)
-        self.n_leading = min(RANK, design.n_columns, math.isqrt(self.most_values // design.n_margins))
+        room = self.most_values // max(design.n_columns, 1)
+        self.n_components = design.n_columns if room >= design.n_columns else min(room, design.n_rows, MOST_COMPONENTS)
+        self.n_leading = min(RANK, self.n_components, math.isqrt(self.most_values // design.n_margins))
         self.plan = replace(self.plan, single=self.plan.single and design.device.has_true_single)
         if self.plan.n_sampled is not None:  # rows are not drawn by their influence, so it takes more of them
             self.plan = replace(self.plan, n_sampled=max(4 * self.plan.n_sampled, design.n_rows // 16))
@@ -177,21 +216,23 @@ class DeviceChoice(Choice):
     def _prices(self) -> list[float]:
         size, n_margins, rank = self.design.n_columns + 1, self.design.n_margins, self.n_leading
         whole = self._price(whole_plan(self.plan, self.design), (size * n_margins) ** 2, size * n_margins, 1)
-        if n_margins == 1:
-            return [0, math.inf, math.inf, whole]
         blocks = self._price(self._sample_plan(size), n_margins * size**2, size, n_margins)
-        principal = self._price(
-            self._sample_plan(rank), size * (size + n_margins) + n_margins * rank**2, rank, n_margins
-        )
-        if self.own_components is None:
-            principal += self._price(self._sample_plan(0), size**2, size, 1) + 8 * size**3 * PRODUCT_COST
-        return [0, principal if size > 1.5 * rank > 0 else math.inf, blocks, whole]
+        count, principal = self.n_components, math.inf
+        if size > 1.5 * rank > 0 and (n_margins > 1 or whole == math.inf):
+            products = size * (count + n_margins) + n_margins * rank**2
+            principal = self._price(self._sample_plan(rank), products, rank, n_margins)
+            if self.own_components is None:
+                products = size * count * (1 if count == size - 1 else 4)
+                principal += self._price(self._sample_plan(0), products, count, 1) + 8 * size * count**2 * PRODUCT_COST
+        return [0, principal, blocks if n_margins > 1 else math.inf, whole]
 
     def _principal(self, objective: Objective, at: Iterate) -> Inverse:
         stiffness = objective.penalty.stiffness
         if self.own_components is None:
             standard = Standard(self.design, objective.moments, stiffness)
-            self.own_components = Components(standard.design(self.design, self._sample_plan(0)), standard)
+            self.own_components = Components(
+                standard.design(self.design, self._sample_plan(0)), standard, self.n_components
+            )
         design = self.own_components.standard.design(self.design, self._sample_plan(self.n_leading))
         return PrincipalModel(design, self.own_components, at.coef, stiffness, self.n_leading)
 
