@@ -149,8 +149,12 @@ cdef class GroupNorms:
 
 
 cdef class GroupBend:
-    """The term near some coefficients. In a group in use, its Hessian is diag(stiffness) - slope slope.T / size."""
+    """The term near some coefficients. In a group in use, its Hessian is diag(stiffness) - slope slope.T / size.
 
+    `damping` is the share of that last part which is left out: at one, the quadratic would lie above the term.
+    """
+
+    cdef public double damping
     cdef GroupNorms norms
     cdef Arena arena
     cdef readonly object coef, mask, slope
@@ -193,7 +197,7 @@ cdef class GroupBend:
         cdef Index g, j, k
         self.sum_along(self.slopes, moves)
         for g in range(self.norms.n_groups):
-            self.sums[g] /= self.sizes[g] + TINY
+            self.sums[g] *= (1 - self.damping) / (self.sizes[g] + TINY)
         for j in range(self.norms.n_rows):
             for k in range(j * self.n_margins, (j + 1) * self.n_margins):
                 out[k] += self.stiffness[j] * moves[k] - self.slopes[k] * self.sums[self.norms.groups[j]]
@@ -208,7 +212,7 @@ cdef class GroupBend:
         for a in range(size):
             groups[a] = self.norms.groups[members[a] % n_rows]
             slopes[a] = self.slopes[members[a] % n_rows * self.n_margins + members[a] // n_rows]
-            slopes[a] /= sqrt(self.sizes[groups[a]] + TINY)
+            slopes[a] *= sqrt((1 - self.damping) / (self.sizes[groups[a]] + TINY))
             matrix[a, a] += self.stiffness[members[a] % n_rows] * (1 + 1e-13)
         with nogil:
             for a in range(size):
@@ -252,6 +256,7 @@ cdef class GroupInverse:
 
     def __cinit__(self, GroupBend bend, diagonal, centre):
         cdef Index j, k, g, size = bend.norms.n_rows * bend.n_margins
+        cdef double odds = bend.damping / (1 - bend.damping)
         cdef const double* curvature = doubles_of(diagonal)
         cdef const unsigned char* mask = <const unsigned char*>data_of(bend.mask)
         self.bend, self.arena, self.centre = bend, Arena(), centre
@@ -265,7 +270,7 @@ cdef class GroupInverse:
         for j in range(bend.norms.n_rows):
             g = bend.norms.groups[j]
             for k in range(j * bend.n_margins, (j + 1) * bend.n_margins):
-                self.radial[k] = bend.slopes[k] * self.inverse[k] / sqrt(bend.sums[g] + TINY)
+                self.radial[k] = bend.slopes[k] * self.inverse[k] / sqrt(bend.sums[g] + bend.sizes[g] * odds + TINY)
 
     def __call__(self, gradient):
         cdef GroupNorms norms = self.bend.norms

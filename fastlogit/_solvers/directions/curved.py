@@ -22,12 +22,14 @@ from fastlogit._solvers.progress import PROMISED_GAP, Progress
 from fastlogit._types import Floats
 
 FIRST_DAMPING, MOST_DAMPING = 1e-4, 100.0  # of the curvature that each column has at the null model
+CRAMPED, FIRST_BEND_DAMPING = 0.3, 0.01  # of a step; see `Bend.damping`
 LEAST_GAIN = 0.1  # of what the quadratic model promises
 
 
 class CurvedSubproblem(Subproblem):
     model: FaceModel
     n_products = 0
+    bend_damping = 0.0  # among more groups than the data can tell apart, an undamped step soon leaves the face
 
     def minimise(
         self,
@@ -61,6 +63,7 @@ class CurvedSubproblem(Subproblem):
         face, x = self.penalty.face(self.x), self.x
         bend, slope = face.bend, self.gradient + face.slope
         assert bend is not None
+        bend.damping = self.bend_damping
         precondition = self.model.on_face(face)
 
         def is_accurate(step: Floats, left: Floats) -> bool:
@@ -81,6 +84,10 @@ class CurvedSubproblem(Subproblem):
         if not promise > 0:
             return 1.0
         product, room = bend.add_times(left - slope, -step), bend.room(step)
+        if room < CRAMPED:
+            self.bend_damping = min(max(4 * bend.damping, FIRST_BEND_DAMPING), 0.5)
+        else:
+            self.bend_damping = bend.damping / 4 if bend.damping > 1e-6 else 0.0
         lengths = [1.0] if room == 1 else np.geomspace(1, room, 2 if room > 0.3 else 3).tolist()
         for length in lengths + [room * 0.5**count for count in range(1, 12)]:
             change = bend.projected(length * (1 + 1e-12) * step) if length >= room < 1 else length * step
@@ -91,7 +98,7 @@ class CurvedSubproblem(Subproblem):
                 gain = promise
             if gain > LEAST_GAIN * length * promise:
                 self._move(x + change, change, own, gain)
-                return gain / promise if room == 1 else min(gain / promise, 0.9)
+                return gain / promise if room == 1 and not bend.damping else min(gain / promise, 0.9)
         return 0.0
 
 
