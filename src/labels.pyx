@@ -206,12 +206,12 @@ cdef class LabelAscent(DualAscent):
         return total
 
 
-def label_ascent(Matrix matrix, Curvature curvature, *arguments):
-    """Takes the arguments of `DualAscent`, for two or more labels."""
+def label_ascent(Matrix matrix, Curvature curvature, offset, ridge, *sharding):
+    """As `DualAscent`, for two or more labels. It needs no shards, since other labels keep the other threads busy."""
     cdef Multilabel loss = curvature.loss
     # The rows are copied as those of a multinomial problem, each in its first class.
     first_class = Curvature(Multinomial(loss.n_margins), np.zeros(matrix.n_rows), curvature.weights, curvature.state)
-    cdef LabelAscent job = LabelAscent(matrix, first_class, *arguments)
+    cdef LabelAscent job = LabelAscent(matrix, first_class, offset, ridge, 1, 1)
     cdef Index i, k
     job.curvature, job.loss, job.flags = curvature, loss, <const unsigned char*>curvature.targets.y
     job.factors = <float*>job.arena.zeros(job.width)

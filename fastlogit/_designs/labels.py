@@ -29,7 +29,10 @@ class LabelDesign(LocalDesign):
         assert isinstance(design.loss, Multilabel)
         y = design.y if len(labels) == design.n_margins else design.y.take(labels, axis=1)
         offset = None if design.offset is None else design.offset[labels]
-        return cls(design.storage, y, Multilabel(design.loss.factors[labels]), design.weights, offset)
+        part = cls(design.storage, y, Multilabel(design.loss.factors[labels]), design.weights, offset)
+        if "moments" in vars(design):
+            part.moments = design.moments
+        return part
 
     @property
     def label_totals(self) -> Floats:

@@ -10,7 +10,7 @@ from fastlogit._types import Floats
 
 
 def count_right(predicted: np.ndarray, batch: Batch, soft_classes: np.ndarray | None = None) -> Floats:
-    """The weight of the rows whose label is predicted, and of all rows. With `soft_classes`, y may hold their shares."""
+    """The weight of the rows whose label is predicted, and of all rows. With `soft_classes`, y may hold shares."""
     if predicted.ndim == 2:
         flags = as_indicators(batch.y, batch.n_rows)
         _check_width(flags.shape[1], predicted.shape[1])

@@ -38,8 +38,9 @@ def as_shares(y: Any, n_rows: int) -> Floats:
         return np.minimum(shares.ravel(), 1)
     sums = shares.sum(axis=1)
     if (is_off := abs(sums - 1) > SUM_TOLERANCE).any():
+        row = is_off.argmax()
         raise ValueError(
-            f"labels='soft' needs rows that sum to one, but row {is_off.argmax()} of y sums to {sums[is_off.argmax()]}. "
+            f"labels='soft' needs rows that sum to one, but row {row} of y sums to {sums[row]}. "
             "If they are counts, divide each row by its sum, and pass the sums as sample_weight."
         )
     return shares[:, 1] / sums if shares.shape[1] == 2 else shares / sums[:, None]

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from fastlogit import _threads
 from fastlogit._designs.design import Design
 from fastlogit._designs.labels import LabelDesign
+from fastlogit._designs.local import LocalDesign
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning
 from fastlogit._solvers.objective import null_coef
@@ -20,7 +22,7 @@ from fastlogit._types import Floats, Indices
 
 LEAST_LABELS = 4  # fewer are solved sooner one by one
 MOST_LABELS = 128  # at once: more would leave the caches, and multiply the working memory
-MOST_DUAL_LABELS = 64
+VECTOR_LABELS = 16  # in the widest vector
 
 Found = Iterator[tuple[Indices, Solution]]  # some labels, and their solution or the start of one
 
@@ -29,7 +31,7 @@ def solve_labels(
     design: Design, penalty: Penalty, new_progress: Callable[[], Progress], start: Floats | None = None
 ) -> Solution:
     """`new_progress` gives each fit its limits."""
-    coef, solutions = null_coef(design, penalty), []
+    coef, solutions = np.asfortranarray(null_coef(design, penalty)), []
     # A free intercept alone predicts a label that never varies.
     is_open = design.class_totals.reshape(-1, 2).all(axis=1) | (not penalty.has_free_intercept)
     starts = {k: None if start is None else start[:, [k]] for k in np.flatnonzero(is_open).tolist()}
@@ -56,25 +58,29 @@ def _together(
     with np.errstate(all="ignore"):
         conditioned, shift = conditioning.conditioned(design, penalty)
     assert conditioned.in_memory
-    is_dual = shift is None and dual.suits(design.in_memory.against_rest(labels[0]), penalty)
-    if not (is_dual or lockstep.suits(conditioned)):
-        return
-    for some in np.array_split(labels, -(-len(labels) // (MOST_DUAL_LABELS if is_dual else MOST_LABELS))):
-        part, progress = LabelDesign.of(conditioned.in_memory, some), new_progress()
-        part.moments = conditioned.moments
-        with np.errstate(all="ignore"):
-            if is_dual:
-                found = [(some, _by_dual_ascent(part, penalty, progress))]
-            else:
-                guess = None if start is None else conditioning.with_intercept_moved(start[:, some], shift, 1)
-                found = list(zip(some[:, None], lockstep.start(part, penalty, progress, guess), strict=False))
-        for own, solution in found:
-            if solution is not None:
+    if shift is None and dual.suits(design.in_memory.against_rest(labels[0]), penalty):
+        yield from _by_dual_ascent(design.in_memory, penalty, labels, new_progress)
+    elif lockstep.suits(conditioned):
+        for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
+            part = LabelDesign.of(conditioned.in_memory, some)
+            guess = None if start is None else conditioning.with_intercept_moved(start[:, some], shift, 1)
+            with np.errstate(all="ignore"):
+                solutions = lockstep.start(part, penalty, new_progress(), guess)
+            for own, solution in zip(some[:, None], solutions, strict=False):
                 yield own, replace(solution, coef=conditioning.with_intercept_moved(solution.coef, shift, -1))
 
 
-def _by_dual_ascent(design: LabelDesign, penalty: Penalty, progress: Progress) -> Solution | None:
-    found = dual.start(design, penalty, progress, solve)
-    if isinstance(found, Solution):
-        return found
-    return None if found.coef is None else Solution(found.coef, np.nan, Status.STALLED)
+def _by_dual_ascent(
+    design: LocalDesign, penalty: Penalty, labels: Indices, new_progress: Callable[[], Progress]
+) -> Found:
+    """A thread takes a few vectors of labels at a time."""
+    size = VECTOR_LABELS * (1 if len(labels) <= 4 * VECTOR_LABELS else 2)
+    batches = np.split(labels, range(size, len(labels) - 1, size))
+    progresses = [new_progress() for _ in batches]
+    with np.errstate(all="ignore"):
+        found = _threads.run(
+            lambda at: dual.start(LabelDesign.of(design, batches[at]), penalty, progresses[at], solve), len(batches)
+        )
+    for some, own in zip(batches, found, strict=True):
+        if own.coef is not None:
+            yield some, own if isinstance(own, Solution) else Solution(own.coef, np.nan, Status.STALLED)

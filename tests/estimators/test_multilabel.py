@@ -68,14 +68,18 @@ def test_each_label_has_its_own_optimum(seed, n_labels, options, is_sparse, is_w
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 @pytest.mark.parametrize(
     ("shape", "route"),
-    [((2000, 40, 20, 0, None), "L-BFGS for all"), ((1500, 5000, 18, 0, 0.002), "dual coordinate ascent")],
+    [
+        ((900, 30, 10, 0, None), "L-BFGS for all labels at once"),
+        ((40, 150, 8, 0, None), "L-BFGS for all labels at once, the span of the rows"),
+        ((1500, 5000, 18, 0, 0.002), "dual coordinate ascent"),
+    ],
 )
 def test_labels_share_their_passes(shape, route, class_weight):
     X, Y = label_data(*shape)
     offset = np.random.default_rng(0).normal(0, 0.3, Y.shape)
     model = assert_optimal(X, Y, None, offset, class_weight)
-    assert model.route_.startswith(route)
-    assert int(model.route_.split(": ")[1].split()[0]) < 40
+    assert model.route_.startswith(route + ":")
+    assert int(model.route_.split(": ")[1].split()[0]) < 60
     again = LogisticRegression(labels="multilabel", class_weight=class_weight, n_jobs=1).fit(X, Y, None, offset)
     assert_array_equal(again.coef_, model.coef_)
 

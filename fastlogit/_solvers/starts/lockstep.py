@@ -6,6 +6,7 @@ All are seeded with X's Gram matrix times their total curvature. A label leaves 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,14 +17,15 @@ from fastlogit._designs.labels import LabelDesign
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers.objective import null_coef
 from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.starts.row_space import RowSpace
 from fastlogit._types import Floats, Mask
 
 MOST_COLUMNS = 5000  # of a Gram matrix
 ROWS_PER_COLUMN = 50  # in its sample
-LEVEL_RATIO = 3.0  # labels whose total curvatures are this close share a factor
+LEVEL_RATIO = 6.0  # labels whose total curvatures are this close share a factor
 MEMORY = 8  # steps
 MOST_PASSES = 150
-LEAST_LABELS = 3  # fewer are solved sooner one by one
+LEAST_WIDTH = 1.5  # columns for each row, from which on the problem is solved in the span of the rows
 SINGLE_GAP = 1e-11  # float32 shows no smaller estimate
 SINGLE_NOISE = 1e-6  # of its objective
 ARMIJO, WOLFE = 1e-4, 0.8
@@ -83,11 +85,14 @@ class Lockstep:
         squares = moments.squares / moments.total
         in_range = ((squares < 1e20) & ((squares > 1e-20) | (squares == 0))).all()
         self.single = bool(in_range and 1e-10 < design.least_weight < 1e10 and not design.is_sparse)
-        self.model = SharedGram(design, penalty, self.single)
         self.softness = 1 / np.where(penalty.stiffness > 0, penalty.stiffness, np.inf)
         self.mean = np.vstack([moments.mean, 0]) * penalty.has_free_intercept
         self.trace = float((moments.spread * self.softness[:-1]).sum()) * penalty.has_free_intercept
         self.secants: list[tuple[Floats, Floats, Floats]] = []  # steps, changes of gradient, 1 / their products
+
+    @cached_property
+    def model(self) -> SharedGram:
+        return SharedGram(self.design, self.penalty, self.single)
 
     def at(self, coef: Floats, single: bool) -> Points:
         self.progress.work.n_passes += 1
@@ -99,7 +104,7 @@ class Lockstep:
     def gaps(self, at: Points) -> Floats:
         """Duality gaps, at the probabilities p - d p (1 - p) that make a free intercept's gradient vanish.
 
-        Cauchy and Schwarz bound what that does to the other gradients, and their divergence from p is under d² Σ p (1 - p).
+        Their divergence from p is under d² Σ p (1 - p), and Cauchy and Schwarz bound the other gradients' change.
         """
         centred = at.gradient - self.mean * at.gradient[-1]
         shift = at.gradient[-1] / at.curvatures * self.penalty.has_free_intercept
@@ -162,9 +167,20 @@ class Lockstep:
         self.design, self.secants = design, []
         return ends
 
+    def solve(self, guess: Floats | None) -> Points:
+        at = self.at(null_coef(self.design, self.penalty), self.single)
+        if guess is not None:
+            guessed = self.at(self.penalty.feasible(guess), self.single)
+            at = guessed.where(guessed.values < at.values, at)
+        return self.run(self.at(self.run(at, True).coef, False) if self.single else at, False)
+
 
 def suits(design: Design) -> bool:
-    return design.n_columns <= MOST_COLUMNS
+    return (design.n_rows if _is_wide(design) else design.n_columns) <= MOST_COLUMNS
+
+
+def _is_wide(design: Design) -> bool:
+    return not design.is_sparse and design.n_columns >= LEAST_WIDTH * design.n_rows
 
 
 def start(design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None) -> list[Solution]:
@@ -173,13 +189,13 @@ def start(design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floa
         return []
     progress.work.note("L-BFGS for all labels at once")
     steps = Lockstep(design, penalty, progress)
-    at = steps.at(null_coef(design, penalty), steps.single)
-    if guess is not None:
-        guessed = steps.at(penalty.feasible(guess), steps.single)
-        at = guessed.where(guessed.values < at.values, at)
-    if steps.single:
-        at = steps.at(steps.run(at, True).coef, False)
-    at = steps.run(at, False)
+    if _is_wide(design):
+        space = RowSpace(design, penalty)
+        reduced = LabelDesign.of(space.reduced, np.arange(design.n_margins))
+        progress.work.note("the span of the rows")
+        at = steps.at(space.expanded(Lockstep(reduced, space.penalty, progress).solve(None).coef), False)
+    else:
+        at = steps.solve(guess)
     gaps, solutions = steps.gaps(at), []
     for coef, loss, value, gap in zip(at.coef.T, at.losses, at.values, gaps, strict=True):
         status = Status.CONVERGED if gap <= progress.proof_target * value else Status.STALLED
