@@ -84,8 +84,10 @@ class LogisticRegressionCV(Estimator):
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
     converged_ : bool
         Whether every fit converged.
-    coef_, intercept_, classes_, coef_names_, column_importances_, n_features_in_, feature_names_in_, solver_, history_
-        As in `LogisticRegression`, for the final fit.
+    coef_, intercept_, classes_, coef_names_, column_importances_, n_features_in_, feature_names_in_
+        As in `LogisticRegression`.
+    solver_, history_, gap_, route_
+        As there, for the final fit.
 
     Examples
     --------

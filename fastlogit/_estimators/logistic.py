@@ -124,6 +124,10 @@ class LogisticRegression(CallingBack):
     progressive_loss_ : float
         After online learning only: the mean loss of the rows, each taken before it was learnt.
     converged_ : bool
+    gap_ : float
+        A proven bound on (objective - optimum) / objective; NaN where none is proven.
+    route_ : str
+        The methods that ran, and their passes over X.
     history_ : dict of ndarray
         For each step: its "iteration", the "objective" after it, the "time" in seconds, and the estimated relative
         "gap" before it (NaN for SGD). One-versus-rest lists the classes' fits in turn.

@@ -52,6 +52,7 @@ def read_data(
     """Check the data. A row of weight zero brings no level, though its class stays, with probability zero.
 
     With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
+    `allow_device` says that only a solver will read X, which may then stay on its device, or in float16.
     """
     if is_dask(X):
         check_classes_only(labels, "A Dask collection")
@@ -59,7 +60,8 @@ def read_data(
             _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
         )
     weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
-    schema, storage = Schema.learn(X, None if weights is None else weights > 0, reading=reading)
+    rows = None if weights is None else weights > 0
+    schema, storage = Schema.learn(X, rows, keep_half=allow_device, reading=reading)
     n_rows = storage.shape[0]
     classes, targets, loss = read_targets(y, n_rows, storage.shape[1], labels)
     weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights

@@ -19,8 +19,11 @@ _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _CSR_STATE = vars(sp.csr_array((1, 1)))
 
 
-def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
-    """Check an array, a sparse matrix or an encoded table. `allow_empty` admits a matrix without rows."""
+def as_storage(X: Any, *, allow_empty: bool = False, keep_half: bool = False) -> Storage:
+    """Check an array, a sparse matrix or an encoded table. `allow_empty` admits a matrix without rows.
+
+    `keep_half` leaves float16 rows as they are, for a caller that reads them only through the kernels.
+    """
     if isinstance(X, Table):
         check_shape(X.shape, allow_empty)
         return TableStorage(X)
@@ -41,7 +44,8 @@ def as_storage(X: Any, *, allow_empty: bool = False) -> Storage:
         X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     array = np.asarray(X)
     check_shape(array.shape, allow_empty)
-    if array.dtype not in _FLOATS:
+    is_kept = keep_half and array.dtype == np.float16 and array.flags.c_contiguous and array.flags.aligned
+    if array.dtype not in _FLOATS and not is_kept:
         array = array.astype(_holding_type(array.dtype))
     if not (array.flags.aligned and (array.flags.forc or _has_contiguous_lines(array))):
         array = np.array(array, order="K")

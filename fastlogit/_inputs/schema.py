@@ -48,7 +48,13 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, X: Any, rows: Mask | None = None, *, allow_empty: bool = False, reading: Reading = AS_IT_IS
+        cls,
+        X: Any,
+        rows: Mask | None = None,
+        *,
+        allow_empty: bool = False,
+        keep_half: bool = False,
+        reading: Reading = AS_IT_IS,
     ) -> tuple[Schema, Storage]:
         """Read X. A table's levels are those that occur in `rows`."""
         encoding, allows_missing = None, reading.handle_missing == "indicator"
@@ -61,7 +67,7 @@ class Schema:
             return schema, schema.read(X, "", allow_empty=allow_empty)
         if is_frame(X):
             encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count(), allows_missing=allows_missing)
-        storage = as_storage(X, allow_empty=allow_empty)
+        storage = as_storage(X, allow_empty=allow_empty, keep_half=keep_half)
         if not allows_missing:
             return cls(storage.shape[1], encoding), storage
         if len(indicated := columns_with_nan(storage)):

@@ -33,8 +33,10 @@ class Binomial(Loss):
         return np.divide(positive, sums, out=y.copy(), where=sums > 0), sums
 
     def null_intercepts(self, totals: Floats) -> Floats:
-        negative, positive = (math.log(total) if total else ABSENT_MARGIN for total in totals.tolist())
-        return np.array([positive - negative])
+        negative, positive = totals.tolist()
+        if not (negative and positive):
+            return np.array([-ABSENT_MARGIN if positive else ABSENT_MARGIN])
+        return np.array([math.log(positive) - math.log(negative)])
 
     def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
         return curvature.coupling(0, 0).sum().reshape(1, 1)
