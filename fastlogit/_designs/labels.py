@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fastlogit import _native
+from fastlogit._designs.device.design import DeviceDesign
+from fastlogit._designs.device.labels import DeviceLabels
 from fastlogit._designs.local import LocalDesign
 from fastlogit._losses import Multilabel
 from fastlogit._types import Floats, Indices
@@ -24,8 +26,10 @@ class LabelDesign(LocalDesign):
     loss: Multilabel
 
     @classmethod
-    def of(cls, design: LocalDesign, labels: Indices) -> LabelDesign:
-        """Some of a design's labels."""
+    def of(cls, design: LocalDesign | DeviceDesign, labels: Indices) -> LabelDesign:
+        """Some of a design's labels. Those on a device answer as much as `starts/lockstep.py` asks."""
+        if isinstance(design, DeviceDesign):
+            return cast(LabelDesign, DeviceLabels.of(design, labels))
         assert isinstance(design.loss, Multilabel)
         y = design.y if len(labels) == design.n_margins else design.y.take(labels, axis=1)
         offset = None if design.offset is None else design.offset[labels]

@@ -53,16 +53,19 @@ def solve_labels(
 def _together(
     design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[[], Progress], start: Floats | None
 ) -> Found:
-    if not design.in_memory or len(labels) < LEAST_LABELS or not penalty.is_smooth or penalty.unpenalised.any():
+    if len(labels) < LEAST_LABELS or not penalty.is_smooth or penalty.unpenalised.any():
+        return
+    if not (design.in_memory or (design.on_device and design.on_device.can_share_labels)):
         return
     with np.errstate(all="ignore"):
         conditioned, shift = conditioning.conditioned(design, penalty)
-    assert conditioned.in_memory
-    if shift is None and dual.suits(design.in_memory.against_rest(labels[0]), penalty):
-        yield from _by_dual_ascent(design.in_memory, penalty, labels, new_progress)
+    rows, local = conditioned.in_memory or conditioned.on_device, design.in_memory
+    assert rows
+    if local and shift is None and dual.suits(local.against_rest(labels[0]), penalty):
+        yield from _by_dual_ascent(local, penalty, labels, new_progress)
     elif lockstep.suits(conditioned):
         for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
-            part = LabelDesign.of(conditioned.in_memory, some)
+            part = LabelDesign.of(rows, some)
             guess = None if start is None else conditioning.with_intercept_moved(start[:, some], shift, 1)
             with np.errstate(all="ignore"):
                 solutions = lockstep.start(part, penalty, new_progress(), guess)

@@ -162,6 +162,16 @@ def test_without_room_for_a_hessian_the_leading_components_serve(send, monkeypat
     check_optimal(model, X, y)
 
 
+def test_labels_share_their_passes(send):
+    (X, _), rng = embeddings(2000, 20, 2), np.random.default_rng(0)
+    y, weights, offset = X[:, :8] - 1 > rng.logistic(size=(2000, 8)), rng.random(2000), rng.normal(size=(2000, 8))
+    model = fit_quietly(send(X), send(y), weights, offset, labels="multilabel", class_weight={0: 1, 1: 3})
+    assert model.route_.startswith("L-BFGS for all labels at once:")
+    for k in range(8):
+        problem = Problem(X, y[:, k], weights * (1 + 2 * y[:, k]), offset[:, k])
+        assert problem.gap(stacked(model)[:, [k]]) < PROMISED_GAP
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_the_group_lasso_is_the_hosts(send, n_classes):
     X, y = make_data(200, 6, n_classes)

@@ -180,7 +180,7 @@ def suits(design: Design) -> bool:
 
 
 def _is_wide(design: Design) -> bool:
-    return not design.is_sparse and design.n_columns >= LEAST_WIDTH * design.n_rows
+    return bool(design.in_memory) and not design.is_sparse and design.n_columns >= LEAST_WIDTH * design.n_rows
 
 
 def start(design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None) -> list[Solution]:
