@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +38,24 @@ class Objective:
     ) -> None:
         self.design, self.penalty, self.work, self._moments = design, penalty, work or Work(), moments
         self.noise = 0.0  # the value's rounding error, once that has been measured
-        self.n_passes = 0  # unlike `work`, of this objective alone
+        self._first_pass = self.work.n_passes
 
     @property
     def moments(self) -> Moments:
         return self._moments or self.design.moments
 
+    @property
+    def n_passes(self) -> int:
+        """Since this objective was made."""
+        return self.work.n_passes - self._first_pass
+
+    def with_penalty(self, penalty: Penalty, design: Design | None = None) -> Objective:
+        """Another objective, whose passes count as this one's."""
+        other = copy(self)
+        other.penalty, other.design = penalty, design or self.design
+        return other
+
     def count_pass(self) -> None:
-        self.n_passes += 1
         self.work.n_passes += 1
 
     def at(self, coef: Floats, plan: GramPlan | None = None) -> Iterate:

@@ -20,7 +20,7 @@ ROUNDING_GAP = 1e-12  # from here down, an estimate that stops falling has met r
 TAIL_GAP = 1e-3  # a step that promises less, and yet goes further than it aimed, is on an exponential tail
 TAIL_DROP = 0.5  # as is one that takes this share of a probability
 WITHIN_REACH, MOST_WAITS = 300, 6  # a gradient whose gap is within this factor of the goal may take a few more steps
-MOST_IDLE_PROOFS = 8
+MOST_IDLE_PROOFS, MOST_STUCK_STEPS = 8, 12
 
 
 class StoppingRule:
@@ -33,7 +33,7 @@ class StoppingRule:
         self.ray: Floats | None = None
         self.is_too_slow: Callable[[], bool] | None = None  # tells when another method should take over
         self.estimates = [math.inf] * 3
-        self.n_waits, self.n_failures, self.n_idle = 0, 0, 0.0
+        self.n_waits, self.n_failures, self.n_stuck, self.n_idle = 0, 0, 0, 0.0
         self.best = math.inf, math.inf  # the least objective and gap that a failed proof has met
         self.vanishing_loss = separation.VANISHED_LOSS * objective.design.least_weight * self.has_free_columns
 
@@ -135,4 +135,7 @@ class StoppingRule:
         has_jumped = length > 0 and step.decrease > start.value / TAIL_GAP
         if self.has_free_columns and self.ray is None and (is_on_tail or has_jumped):
             self.ray = separation.find_ray(self.objective, step.change)  # before rounding error hides these rows
+        self.n_stuck = (self.n_stuck + 1) * (length < 1e-3 and at.value > (1 - ROUNDING_GAP) * start.value)
+        if self.n_stuck >= MOST_STUCK_STEPS:
+            return self._last_word(at)
         return None if length or has_more or self.estimate < ROUNDING_GAP else self._last_word(at)

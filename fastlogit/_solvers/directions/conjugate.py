@@ -35,7 +35,7 @@ def conjugate_gradients(
     `is_accurate`, if given, must accept x and its gradient too. Directions are then kept conjugate to all earlier ones,
     since rounding error would else make the method find the largest eigenvalues again and again.
     """
-    step, gradient = np.zeros_like(gradient), gradient.copy()
+    step, gradient, most_steps = np.zeros_like(gradient), gradient.copy(), min(most_steps, 2 * gradient.size + 5)
     n_kept = min(most_steps, MOST_KEPT_STEPS, MOST_KEPT_VALUES // gradient.size) if is_accurate else 0
     directions, products = np.empty((2, n_kept, gradient.size))
     direction = precondition(gradient)

@@ -11,37 +11,31 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.storage import Storage
 from fastlogit._solvers import costs
+from fastlogit._solvers.directions.damping import Damping
 from fastlogit._solvers.directions.direction import Age, Direction, Step, Test
 from fastlogit._solvers.directions.subproblem import Subproblem, Sweeper
 from fastlogit._solvers.hessians.choice import first_plan, improved, whole_plan
 from fastlogit._solvers.hessians.held import HeldHessian
 from fastlogit._solvers.hessians.sweepers import ColumnSweeper, DiagonalSweeper, HeldSweeper
 from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._types import Floats
 
-FIRST_DAMPING, MOST_DAMPING = 0.02, 100
 HELD_BUDGET = 15  # passes that an easy subproblem takes without a Hessian in memory
 GOOD_RATE = 0.05  # of the gap in one step: a Hessian that achieves it serves again
 MOST_PRODUCTS = 300
 
 
 class ProximalNewton(Direction):
-    """The model is damped after a step that had to be cut (Levenberg and Marquardt).
-
-    A rare column whose rows have lost their curvature would else take a huge step, and the cut stalls all others.
-    `damping` counts in the curvature of one more typical row for each column.
-    """
-
     age: Age
     sweeper: Sweeper
 
     def __init__(self, design: Design, hessian: HeldHessian | None = None) -> None:
         self.design, self.hessian, self.own_plan = design, hessian, first_plan(design, single=False)
-        self.is_new, self.is_exact, self.n_doubts, self.damping, self.target, self.gap = True, False, 0, 0.0, 0.0, 1.0
+        self.is_new, self.is_exact, self.n_doubts, self.target, self.gap = True, False, 0, 0.0, 1.0
+        self.damping = Damping()
         self._announce()
 
     def restart(self, objective: Objective, target: float) -> None:
-        self.is_new, self.n_doubts, self.damping, self.target = True, 0, 0.0, target
+        self.is_new, self.n_doubts, self.damping.level, self.target = True, 0, 0.0, target
 
     @property
     def _cost(self) -> float:
@@ -56,17 +50,6 @@ class ProximalNewton(Direction):
     @cached_property
     def _columns(self) -> Storage | None:
         return self.design.in_memory and self.design.in_memory.storage.transposed_with_ones
-
-    def _damping(self, objective: Objective) -> Floats | float:
-        if not self.damping:
-            return 0.0
-        if "_typical_squares" not in vars(self):
-            design, moments = self.design, objective.moments
-            squares = moments.spread[:, 0] / (design.nonzero_weights() + 1e-300 if design.is_sparse else moments.total)
-            self._typical_squares = np.append(squares, 1)[:, None] * np.full(
-                design.n_margins, moments.total / design.n_rows
-            )
-        return self.damping * self._typical_squares
 
     def is_spent(self, objective: Objective, at: Iterate) -> bool:
         if self.is_new or self.hessian is None or self.n_doubts or self.age.is_spent(at):
@@ -90,7 +73,7 @@ class ProximalNewton(Direction):
         self.age, self.is_new = Age(at, 0 if is_cheap else cost / 2, self.target), False
 
     def _build_sweeper(self, objective: Objective, at: Iterate) -> None:
-        damping = self._damping(objective)
+        damping = self.damping.diagonal(objective, at) * np.ones_like(at.coef) if self.damping else 0.0
         if self.hessian is not None:
             self.sweeper = HeldSweeper(objective, self.hessian, damping)
             objective.work.note("proximal Newton" + " on a sampled Hessian" * (self.own_plan.n_sampled is not None))
@@ -112,10 +95,10 @@ class ProximalNewton(Direction):
             subproblem, is_exact = Subproblem(objective, at, self.sweeper), False
             subproblem.minimise(accuracy, enough, MOST_PRODUCTS)
             change, decrease = subproblem.step, subproblem.decrease
-        if not math.isfinite(decrease) and self.damping <= MOST_DAMPING:  # a coefficient has lost all its curvature
-            self.damping = max(10 * self.damping, FIRST_DAMPING)
+        if not math.isfinite(decrease) and self.damping.can_rise:  # a coefficient has lost all its curvature
+            self.damping.rise()
             return self.step(objective, at)
-        self.gap = decrease / at.value
+        self.gap = max(decrease / at.value, 0.0)
         self.age.gaps.append(self.gap)
         return Step(
             change, decrease, may_expand=len(self.age.gaps) == 1 and (self.gap > 0.01 or is_exact), is_exact=is_exact
@@ -123,7 +106,7 @@ class ProximalNewton(Direction):
 
     def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
         if self.damping:
-            self.damping = 0.0
+            self.damping.level = 0.0
             self._build_sweeper(objective, at)
         subproblem = Subproblem(objective, at, self.sweeper)
         subproblem.minimise(0.01, 0.1 * test.goal, MOST_PRODUCTS, test.excess)
@@ -135,16 +118,16 @@ class ProximalNewton(Direction):
         if length < 0.5 and self.hessian is not None and len(self.age.gaps) == 1:
             self._improve()
         if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:
-            self.damping = max(10 * self.damping, FIRST_DAMPING)
+            self.damping.rise()
         else:
-            self.damping = 0.0 if self.gap < 100 * self.target or self.damping < 1e-5 else self.damping / 4
-        return 0 < self.damping <= MOST_DAMPING or (was_rough and self.hessian is not None)
+            self.damping.fall(is_near=self.gap < 100 * self.target)
+        return (bool(self.damping) and self.damping.can_rise) or (was_rough and self.hessian is not None)
 
     def _improve(self) -> None:
         self.own_plan = improved(self.own_plan, self.design)
         self._announce()
 
     def distrust(self) -> None:
-        self.n_doubts, self.damping = self.n_doubts + 1, 0.0
+        self.n_doubts, self.damping.level = self.n_doubts + 1, 0.0
         if self.n_doubts > 1:
             self._improve()

@@ -8,9 +8,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from fastlogit._designs.design import Design
+from fastlogit._penalties.elastic_net import ElasticNet
 from fastlogit._solvers import costs
 from fastlogit._solvers.directions.conjugate import Operator, conjugate_gradients
+from fastlogit._solvers.directions.damping import Damping
 from fastlogit._solvers.directions.direction import Age, Direction, Step, Test
 from fastlogit._solvers.directions.secants import MEMORY, Secants
 from fastlogit._solvers.hessians.choice import DIAGONAL, WHOLE, Choice, Model
@@ -20,6 +24,7 @@ from fastlogit._solvers.objective import Iterate, Objective, inner
 SECANT_PASSES = 40  # on an easy problem, L-BFGS takes about half the passes of conjugate gradients
 INHERITED_STEPS = 4  # these teach a new model of separate margins how the margins interact
 BADLY_CUT = 0.3  # of a step
+UNDAMPED_CUTS = 2  # of fresh steps: an ordinary fit may have these at its start
 MOST_PRODUCTS = 1000
 
 
@@ -32,10 +37,11 @@ class SmoothNewton(Direction):
         self.choice, self.model, self.loss = choice or Choice(design), model, design.loss
         self.secants: Secants | None = None
         self.is_new, self.is_distrusted, self.target, self.gap = True, False, 0.0, 1.0
-        self.plan = self.choice.announced_plan
+        self.plan, self.damping, self.n_cuts = self.choice.announced_plan, Damping(), 0
 
     def restart(self, objective: Objective, target: float) -> None:
         self.is_new, self.is_distrusted, self.target, self.secants = True, False, target, None
+        self.damping.level, self.n_cuts = 0.0, 0
         self.choice.distances.clear()
 
     @property
@@ -48,7 +54,14 @@ class SmoothNewton(Direction):
         is_light = (
             0.75 * MEMORY * objective.design.n_columns * self.loss.n_margins < costs.THREADS * self.choice.pass_cost / 2
         )
-        return rank > DIAGONAL or (is_light and objective.n_passes < SECANT_PASSES)
+        return rank > DIAGONAL or (is_light and objective.n_passes < SECANT_PASSES and not self.damping)
+
+    def _damped(self, objective: Objective, at: Iterate) -> Objective:
+        """The objective whose Hessian the steps take."""
+        if not self.damping:
+            return objective
+        ridge = objective.penalty.ridge_gradient(np.ones((len(at.coef), 1))) + self.damping.diagonal(objective, at)
+        return objective.with_penalty(ElasticNet(ridge, fit_intercept=objective.penalty.fit_intercept))
 
     def is_spent(self, objective: Objective, at: Iterate) -> bool:
         model = self.model
@@ -72,7 +85,8 @@ class SmoothNewton(Direction):
             model.is_exact = False
         elif not (self.is_new and model is not None and model.cost == math.inf):
             self.model = model = None  # frees the old factor first
-            self.model = model = self.choice.build(objective, at)
+            self.model = model = self.choice.build(self._damped(objective, at), at)
+            model.is_exact &= not self.damping
         is_cheap = model.is_exact and model.cost * self.choice.pass_cost < 60 * costs.CALL
         self.age, self.is_new = Age(at, 0 if is_cheap else min(model.cost, 100), self.target), False
         self.plan, self.secants = self.choice.announced_plan, None
@@ -91,8 +105,9 @@ class SmoothNewton(Direction):
         if self.secants is None:
             # The farther the optimum, the less a precise step is worth.
             accuracy, most = min(0.3, max(self.gap**0.5, 1e-3)), min(30 + 2 * objective.n_passes, MOST_PRODUCTS)
+            damped = self._damped(objective, at)
             change, decrease, _ = conjugate_gradients(
-                lambda direction: objective.hessian_product(at, direction),
+                lambda direction: damped.hessian_product(at, direction),
                 self._precondition,
                 at.gradient,
                 accuracy,
@@ -102,7 +117,7 @@ class SmoothNewton(Direction):
         else:
             change = self.secants.step_at(at)
             decrease = -0.5 * inner(at.gradient, change)
-        self.gap = decrease / at.value
+        self.gap = max(decrease / at.value, 0.0)
         self.age.gaps.append(self.gap)
         self.choice.note_gap(objective.n_passes, self.gap / self.target)
         return Step(change, decrease, is_fresh, is_exact=is_fresh and self.model.is_exact and self.secants is not None)
@@ -125,6 +140,12 @@ class SmoothNewton(Direction):
         if length < BADLY_CUT and was_fresh and self.model.rank == WHOLE and self.choice.improve():
             self.age.length = 0  # the sample missed rows that matter
             return True
+        self.n_cuts += was_fresh and length < BADLY_CUT
+        if was_fresh and length < BADLY_CUT and self.n_cuts > UNDAMPED_CUTS and self.damping.can_rise:
+            self.damping.rise()
+            self.age.length = 0
+            return True
+        self.damping.fall(is_near=False)
         return not was_fresh
 
     def distrust(self) -> None:

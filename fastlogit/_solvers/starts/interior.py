@@ -29,7 +29,7 @@ MOST_CHANCES = 1 << 22  # rows x classes: it holds some twenty arrays of them
 MOST_ITERATIONS = 70
 MOST_CORRECTIONS = 3  # of centrality, in an iteration (Gondzio, 1996)
 TO_BOUNDARY = 0.99
-FEW_CUTS, MANY_PASSES, MANY_ITERATIONS = 6, 400, 40  # an ordinary fit has fewer of each
+FEW_CUTS, MANY_PASSES, MANY_ITERATIONS = 6, 400, 80  # an ordinary fit has fewer of each
 # In this method's iterations. A lasso's subproblems take long on a singular Hessian, and no count shows that.
 PATIENCE, LASSO_PATIENCE = 20, 1.5
 

@@ -84,9 +84,7 @@ class _ReducedChoice(Choice):
         self.space, self.n_spent = space, n_spent
 
     def build(self, objective: Objective, at: Iterate) -> Model:
-        reduced = Objective(self.space.reduced, self.space.penalty, objective.work)
-        reduced.n_passes = objective.n_passes
-        model = super().build(reduced, at)
+        model = super().build(objective.with_penalty(self.space.penalty, self.space.reduced), at)
         return replace(model, inverse=_Expanded(self.space, model.inverse), is_exact=False)
 
     def budget(self, n_passes: int) -> float:
