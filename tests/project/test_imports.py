@@ -38,7 +38,7 @@ def printed_by(script):
 
 @pytest.mark.parametrize("script", [PRINT_IMPORTS, PRINT_LOADED], ids=["directly", "through others"])
 def test_no_optional_package_is_loaded(script):
-    names = printed_by(script)
+    names = {name for name in printed_by(script) if not name.startswith("_cython_")}  # its shared types
     assert "fastlogit" in names
     assert names - sys.stdlib_module_names - REQUIRED - OWN == set()
 
