@@ -144,11 +144,13 @@ def read_formula(text: str, data: Any, context: Mapping[str, Any], complete: Mas
     widths = {str(term): math.prod(_n_levels(factor, table, kinds) - 1 for factor in term.factors) for term in right}
     limits.check_size(sum(widths.values()), 2, widths)
 
-    whole, all_variables = table, context
+    # Of the caller's arrays, only those that are named may lose rows: each is copied.
+    whole, named = table, _named(context, left) | _named(context, right)
     while True:  # only evaluation shows what a formula reads
         if complete is not None and not complete.all():
             missing.check_any(complete)
-            table, context = _complete_rows(whole, all_variables, complete)
+            table, shortened = _complete_rows(whole, named, complete)
+            context = {**context, **shortened}
         try:
             y, order = _outcome(left, frame, table, context, complete)
             materializer = Materializer(table, context)
@@ -162,8 +164,7 @@ def read_formula(text: str, data: Any, context: Mapping[str, Any], complete: Mas
     unstable = tuple(each.expr for each in factors if materializer.depends_on_other_rows(each, matrix.model_spec))
     columns = FormulaColumns(matrix.model_spec, kinds, table[:0].reset_index(drop=True).copy(), unstable)
     columns.warn_if_unstable()
-    names = context.keys() & set(re.findall(r"\w+", _expressions(right)))
-    used = {name: context[name].copy() if _has_rows(context[name], len(table)) else context[name] for name in names}
+    used = {name: each.copy() if _has_rows(each, len(table)) else each for name, each in _named(context, right).items()}
     return FormulaData(_compact(matrix), y, order, FormulaRows(columns, table, used), complete)
 
 
@@ -175,6 +176,10 @@ def open_table(data: Any) -> Frame:
     return open_frame(data)
 
 
+def _named(context: Mapping[str, Any], side: Any) -> dict[str, Any]:
+    return {name: context[name] for name in re.findall(r"\w+", _expressions(side)) if name in context}
+
+
 def _has_rows(value: Any, n_rows: int) -> bool:
     return (isinstance(value, np.ndarray) or is_pandas(value)) and value.shape[:1] == (n_rows,)
 
@@ -184,7 +189,13 @@ def _complete_rows(table: Any, context: Mapping[str, Any], complete: Mask) -> tu
     part = table[complete].copy()
     for name in part.select_dtypes("category"):
         part[name] = part[name].cat.remove_unused_categories()
-    return part, {name: value[complete] if _has_rows(value, len(table)) else value for name, value in context.items()}
+    return part, {name: _rows_of(value, complete) for name, value in context.items() if _has_rows(value, len(table))}
+
+
+def _rows_of(value: Any, complete: Mask) -> Any:
+    if not is_pandas(value):
+        return value[complete]
+    return open_frame(value if value.ndim == 2 else value.to_frame()).take(value, np.flatnonzero(complete))
 
 
 def callers_variables() -> Mapping[str, Any]:

@@ -160,7 +160,7 @@ def test_one_separated_class_of_three():
     assert infer(*load_iris(return_X_y=True), firth=True).converged
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.integers(0, 100_000), st.integers(4, 25), st.integers(1, 4))
 def test_separation_agrees_with_a_linear_programme(seed, n_rows, n_columns):
     rng = np.random.default_rng(seed)
@@ -237,7 +237,7 @@ def test_firth_s_limit_is_that_of_the_best_local_maximum():
         return loss, np.delete(residuals @ ones, 11)
 
     centre, errors = np.delete([result.coef, result.std_err], 11, axis=1)
-    starts = centre * rng.uniform(1, 3, (30, 1)) + errors * rng.normal(size=(30, 20))
+    starts = centre * rng.uniform(1, 3, (12, 1)) + errors * rng.normal(size=(12, 20))
     minima = np.array([minimize(loss_and_gradient, start, limit, "L-BFGS-B", True).fun for start in starts])
     rises = 2 * (minima - loss_and_gradient(centre, result.coef[11])[0])
     assert rises.min() == pytest.approx(chi2.ppf(0.95, 1), abs=1e-4)

@@ -40,6 +40,17 @@ def test_a_table_keeps_its_outcome_s_order():
     pd.testing.assert_frame_equal(fit(HOLED, missing="drop"), fit(WHOLE.iloc[COMPLETE]))
 
 
+def test_only_the_variables_that_are_named_are_copied():
+    class Unreadable(np.ndarray):
+        def __getitem__(self, rows):
+            pytest.fail("It was read.")
+
+    genotypes = ROWS.view(Unreadable)  # noqa: F841
+    arms = pd.Series(pd.arrays.ArrowExtensionArray(pa.array(STUDY.arm.tolist(), pa.string_view())))  # noqa: F841
+    found = infer("ill ~ age + C(arms.tolist())", data=HOLED, missing="drop")
+    assert_allclose(found.coef, infer("ill ~ age + arm", data=STUDY.drop(index=3)).coef)
+
+
 def test_the_caller_s_variables_lose_the_same_rows():
     extra = STUDY.dose.mask(ROWS == 1).to_numpy()  # noqa: F841
     data = HOLED.assign(ill=HOLED.ill.astype("boolean").mask(ROWS == 2))
