@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import report
 from ..errors import Skipped, describe
 from ..heat import FAILED, SKIPPED
-from . import calls, devices, fits, inference, online, paths, scaling, scans, scorecards, tables
+from . import calls, devices, fits, groups, inference, labels, online, paths, scaling, scans, scorecards, tables
 from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
@@ -30,6 +30,8 @@ TARGETS: dict[str, list[Part]] = {
     "memory": [partial(scaling.memory, order, dtype) for order in "CF" for dtype in ("float32", "float64")],
     "ten-times": [scaling.ten_times],
     "lasso-path": [paths.lasso_path],
+    "group-path": [partial(groups.against_adelie, shape) for shape in groups.SHAPES],
+    "multilabel": [partial(labels.against_a_loop, workload) for workload in labels.WORKLOADS],
     "cross-validation": [paths.cross_validation],
     "sparse-multinomial": [fits.sparse_multinomial],
     "flights-frame": [tables.fit_frame],

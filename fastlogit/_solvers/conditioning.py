@@ -10,13 +10,14 @@ from fastlogit._penalties.penalty import Penalty
 from fastlogit._types import Floats, Mask
 
 FAR_FROM_ZERO = 1e6  # squared mean over variance: the share of a Hessian's digits that may be lost
+FAR_IN_SINGLE = 100  # the same where passes are in float32
 SMALLEST_SQUARES = 1e-200
 LARGEST_SQUARES = 1e290
 
 
-def far_from_zero(moments: Moments, penalty: Penalty) -> Mask:
+def far_from_zero(moments: Moments, penalty: Penalty, limit: float = FAR_FROM_ZERO) -> Mask:
     """The columns, such as timestamps and constants, that are almost multiples of the intercept."""
-    return (moments.squares > FAR_FROM_ZERO * (moments.spread + penalty.stiffness[:-1]))[:, 0]
+    return (moments.squares > limit * (moments.spread + penalty.stiffness[:-1]))[:, 0]
 
 
 def are_ordinary(moments: Moments, penalty: Penalty) -> bool:
@@ -43,7 +44,8 @@ def check_range(design: Design, penalty: Penalty) -> None:
 def conditioned(design: Design, penalty: Penalty) -> tuple[Design, Floats | None]:
     """Check the columns' range, and subtract a shift from those far from zero, which a free intercept takes up."""
     check_range(design, penalty)
-    if not penalty.has_free_intercept or not (far := far_from_zero(design.moments, penalty)).any():
+    limit = FAR_FROM_ZERO if design.roughness == 1 else FAR_IN_SINGLE
+    if not penalty.has_free_intercept or not (far := far_from_zero(design.moments, penalty, limit)).any():
         return design, None
     shift = np.where(far, design.moments.mean[:, 0], 0)
     # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.

@@ -39,6 +39,7 @@ class RowSpace:
 
     def __init__(self, design: LocalDesign, penalty: Penalty) -> None:
         ridge, X = penalty.stiffness[:-1, 0], design.storage.to_array()
+        X = X.astype(np.promote_types(X.dtype, np.float32), copy=False)
         lengths = np.where(ridge > 0, design.moments.squares[:, 0] / ridge, np.inf)
         is_kept = lengths > SWAMPING * np.partition(lengths, -design.n_rows)[-design.n_rows]
         self.design, self.rows, self.shares = (
