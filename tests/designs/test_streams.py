@@ -227,8 +227,22 @@ def test_many_levels_take_two_passes_over_the_source(most_held, monkeypatch):
         model.fit_batches(source)
 
 
-@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"solver": "liblinear"}, {"class_weight": {0: 0.3}}])
-def test_rows_in_a_temporary_file_take_few_passes_and_prove_their_gap(options, monkeypatch):
+@pytest.mark.parametrize(
+    ("options", "most_passes"),
+    [
+        ({}, 30),
+        ({"fit_intercept": False}, 30),
+        ({"solver": "liblinear"}, 30),
+        ({"class_weight": {0: 0.3}}, 30),
+        ({"alpha": 0.1}, 60),
+        ({"l1_ratio": 0.5}, 30),
+        ({"l1_ratio": 1, "alpha": 4}, 60),
+        ({"l1_ratio": 1, "alpha": 4, "fit_intercept": False}, 60),
+        ({"l1_ratio": 1, "alpha": 4, "solver": "liblinear"}, 60),
+        ({"l1_ratio": 1, "alpha": 1e4}, 30),
+    ],
+)
+def test_rows_in_a_temporary_file_take_few_passes_and_prove_their_gap(options, most_passes, monkeypatch):
     for name, size in {"MOST_HELD_BYTES": 0, "PIECE_BYTES": 16_000, "COLUMN_BYTES": 0}.items():
         monkeypatch.setattr(joining, name, size)
     rng, n_rows = np.random.default_rng(0), 8000
@@ -238,9 +252,9 @@ def test_rows_in_a_temporary_file_take_few_passes_and_prove_their_gap(options, m
     y = X @ rng.normal(0, 0.5, 24_000) + offset + rng.logistic(size=n_rows) > 2
     model = LogisticRegression(**options).fit_batches(split(X, y, weights, offset, size=1000))
     best = LogisticRegression(tol=1e-7, **options).fit(X, y, weights, offset)
-    assert_same_model(model, best, atol=0.01)
+    assert np.abs(model.predict_proba(X, offset) - best.predict_proba(X, offset)).max() < 0.01
     assert -1e-12 < 1 - best.history_["objective"][-1] / model.history_["objective"][-1] <= model.gap_ <= 1e-6
-    assert int(re.fullmatch(r"dual coordinate ascent: (\d+) passes.*", model.route_)[1]) < 30
+    assert int(re.fullmatch(r"dual coordinate ascent: (\d+) passes.*", model.route_)[1]) < most_passes
 
 
 def test_a_source_may_shuffle_and_refill_its_buffers():
