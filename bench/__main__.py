@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from . import race, sweep, targets
+from . import cores, race, sweep, targets
 from .cache import CACHE_VARIABLE
 from .datasets import DATA_VARIABLE
 from .peers import PEERS
@@ -52,9 +52,13 @@ def _parser() -> argparse.ArgumentParser:
         subparser.add_argument("--max-rows", type=int, help="a quick trial on about this many rows of each data set")
 
     sweeping = command("sweep", sweep.__doc__)
-    sweeping.add_argument("names", nargs="*", help="run the cases whose names contain any of these")
-    sweeping.add_argument("--list", action="store_true", help="print the cases' names and stop")
+    sweeping.add_argument("--seed", type=int, default=0, help="of the problems (%(default)s)")
+    sweeping.add_argument("--count", type=int, default=32, help="how many to draw (%(default)s)")
+    sweeping.add_argument("--only", type=int, nargs="+", help="the numbers of some of them")
     sweeping.add_argument("--ours-only", action="store_true", help="skip scikit-learn")
+
+    scaling = command("cores", cores.__doc__)
+    scaling.add_argument("names", nargs="*", type=_one_of(WORKLOADS), help=", ".join(WORKLOADS))
     return parser
 
 
@@ -76,12 +80,9 @@ def main() -> bool:
     if args.command == "targets":
         os.environ[CAP_VARIABLE] = str(args.cap)
         return targets.main(args.names, args.output)
-    if not (cases := sweep.matching(args.names)):
-        parser.error("no case has such a name; see sweep --list")
-    if args.list:
-        print(*cases, sep="\n")
-        return True
-    return sweep.main(cases, args.ours_only, args.output)
+    if args.command == "cores":
+        return cores.main(args.names, args.output)
+    return sweep.main(args.seed, args.only or range(args.count), args.ours_only, args.output)
 
 
 if __name__ == "__main__":

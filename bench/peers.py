@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from joblib import cpu_count
 
+from . import glmnet
 from .problem import Answer, Problem
 
 PATIENCE = 100_000  # iterations: the tolerance or the time cap ends a fit, never the count
@@ -25,6 +26,8 @@ class Peer:
     multinomial: bool = False
     penalised_intercept: bool = False
     forms_hessian: bool = False
+    check_installed: Callable[[], None] = lambda: None  # for one that is no Python package
+    prepare: Callable[[Problem], object] = lambda _: None  # which is not timed
 
     def suits(self, problem: Problem) -> bool:
         return (
@@ -101,7 +104,8 @@ def _cyanure(problem: Problem, tol: float) -> Answer:
 
 def largest_alpha(problem: Problem) -> float:
     """The lasso strength, as 1 / C, below which the first column enters."""
-    return float(np.abs((problem.y - problem.y.mean()) @ problem.X).max())
+    labels = np.equal.outer(np.arange(problem.n_classes)[-problem.n_margins :], problem.y)
+    return float(np.abs((labels - labels.mean(axis=1, keepdims=True)) @ problem.X).max())
 
 
 def adelie_path(problem: Problem, alphas: np.ndarray, tol: float) -> tuple[Any, np.ndarray]:
@@ -115,10 +119,11 @@ def adelie_path(problem: Problem, alphas: np.ndarray, tol: float) -> tuple[Any, 
     return state.betas, state.intercepts
 
 
-def _adelie(problem: Problem, tol: float) -> Answer:
-    # It is built for paths: a short one down to the wanted strength is its best way there.
-    coefs, intercepts = adelie_path(problem, np.geomspace(largest_alpha(problem), 1 / problem.C, 10), tol)
-    return coefs[-1].toarray(), intercepts[-1]
+def _by_path(path: Callable[..., tuple[Any, np.ndarray]], problem: Problem, tol: float) -> Answer:
+    """For a library that is built for paths, a short one down to the wanted strength is the best way there."""
+    strongest = max(largest_alpha(problem), 2 / problem.C)
+    coefs, intercepts = path(problem, np.geomspace(strongest, 1 / problem.C, 10), tol)
+    return coefs[[-1]].toarray(), intercepts[-1]
 
 
 def _sklearn(solver: str, penalties: str, dual: bool = False, forms_hessian: bool = False) -> Peer:
@@ -145,7 +150,10 @@ PEERS = {
     "liblinear-multicore": Peer("liblinear-multicore", _liblinear, "l2 l1"),
     "glum": Peer("glum", lambda problem, tol: answer_of(glum_model(problem, tol)), forms_hessian=True),
     "skglm": Peer("skglm", _skglm, "l1"),
-    "adelie": Peer("adelie", _adelie, "l1"),
+    "adelie": Peer("adelie", partial(_by_path, adelie_path), "l1"),
+    "glmnet": Peer(
+        None, partial(_by_path, glmnet.path), "l1", True, check_installed=glmnet.check_installed, prepare=glmnet.server
+    ),
     "cyanure": Peer("cyanure", _cyanure, "l2 l1"),
     "snapml-primal": Peer("snapml", partial(_snapml, dual=False), "l2 l1", penalised_intercept=True),
     "snapml-dual": Peer("snapml", partial(_snapml, dual=True), "l2", penalised_intercept=True),

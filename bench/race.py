@@ -19,6 +19,7 @@ def attempts(name: str, workload: str, loosest: float | None, optimum: float) ->
     contender = CONTENDERS[name]
     problem = replace(load(workload), penalised_intercept=contender.penalised_intercept)
     contender.fit(problem.miniature(), 0.1)
+    contender.prepare(problem)
     yield from tighten(partial(contender.fit, problem), partial(problem.gap, optimum=optimum), tolerances_from(loosest))
 
 
@@ -27,6 +28,7 @@ def enter(name: str, workload: str, problem: Problem, loosest: float | None, cap
     contender = CONTENDERS[name]
     try:
         interpreter_with(contender.package)
+        contender.check_installed()
     except Skipped as reason:
         return Entry(name, error=f"{SKIPPED}: {reason}")
     optimum = reference.optimum(replace(problem, penalised_intercept=contender.penalised_intercept))["objective"]

@@ -77,42 +77,42 @@ def _solve_ridge(problem: Problem, start: Answer | None) -> Answer:
 
 
 def _solve_lasso(problem: Problem, start: Answer | None) -> Answer:
-    """Binary lasso or elastic net. With signs held it is smooth, so alternate L-BFGS-B with a choice of signs."""
-    X = _with_ones(problem.X)
+    """Lasso or elastic net. With signs held it is smooth, so alternate L-BFGS-B with a choice of signs."""
+    X, penalised = _with_ones(problem.X), problem.penalised[:, None]
     X = X.tocsc() if sp.issparse(X) else X
-    threshold, ridge = problem.l1_ratio * problem.penalised, (1 - problem.l1_ratio) * problem.penalised
-    w, value = np.append(*start) if start else np.zeros(X.shape[1]), np.inf
+    threshold, ridge = problem.l1_ratio * penalised, (1 - problem.l1_ratio) * penalised
+    w, value = np.column_stack(start).T.copy() if start else np.zeros((X.shape[1], problem.n_margins)), np.inf
     for round_ in range(MOST_ROUNDS):
-        slope = problem.C * (X.T @ problem.errors((X @ w)[:, None])).ravel() + ridge * w
-        excess = np.where(w == 0, np.abs(slope) - threshold, np.inf)
+        slope = problem.C * (X.T @ problem.errors(X @ w)) + ridge * w
+        excess = np.where(w == 0, np.abs(slope) - threshold, np.inf).max(axis=1)
         excess[-1] = np.inf
         size = min(np.count_nonzero(excess > 0), 2 * np.count_nonzero(w) + 500)
         chosen = np.sort(np.argsort(-excess)[:size])
-        signs = (np.where(w == 0, -np.sign(slope), np.sign(w)) * threshold)[chosen]
+        signs = (np.where(w == 0, np.where(slope < 0, 1, -1), np.sign(w)) * threshold)[chosen]
         part = replace(problem, X=X[:, chosen])
         w[chosen], lower = _descend_in_orthant(part, w[chosen], signs, ridge[chosen], 30 * (round_ + 1))
         if lower > value * (1 - 1e-11):
             break
         value = lower
-    return w[:-1], w[-1]
+    return w[:-1].T, w[-1]
 
 
 def _descend_in_orthant(
     problem: Problem, w: np.ndarray, signs: np.ndarray, ridge: np.ndarray, steps: int
 ) -> tuple[np.ndarray, float]:
-    """Minimise C * loss + signs @ w + ridge @ w² / 2, where each w keeps its sign. A sign of zero leaves it free."""
+    """Minimise C * loss + Σ signs w + Σ ridge w² / 2, where each w keeps its sign. A sign of zero leaves it free."""
     X, C = problem.X, problem.C
-    errors = np.abs(problem.errors((X @ w)[:, None])).ravel()
+    errors = np.abs(problem.errors(X @ w))
     squares = X.power(2) if sp.issparse(X) else X**2
     unit = 1 / np.sqrt(C * (squares.T @ (errors * (1 - errors))) + ridge + 1e-3)
 
     def value_and_slope(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        w = scaled * unit
-        margins = (X @ w)[:, None]
-        slope = C * (X.T @ problem.errors(margins)).ravel() + signs + ridge * w
-        return C * problem.loss(margins) + (signs + ridge * w / 2) @ w, slope * unit
+        w = scaled.reshape(unit.shape) * unit
+        margins = X @ w
+        slope = C * (X.T @ problem.errors(margins)) + signs + ridge * w
+        return C * problem.loss(margins) + np.sum((signs + ridge * w / 2) * w), (slope * unit).ravel()
 
-    bounds = Bounds(np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf))
+    bounds = Bounds(np.where(signs > 0, 0, -np.inf).ravel(), np.where(signs < 0, 0, np.inf).ravel())
     options = {"maxiter": steps, "ftol": 0, "gtol": 0}
-    found = minimize(value_and_slope, w / unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return found.x * unit, found.fun
+    found = minimize(value_and_slope, (w / unit).ravel(), jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return found.x.reshape(unit.shape) * unit, found.fun

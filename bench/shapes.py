@@ -1,13 +1,16 @@
-"""Synthetic problems of the shapes that the race lacks."""
+"""Synthetic problems, drawn from a seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from .cache import cached_data
 from .datasets import Data, correlated_normals
+from .peers import largest_alpha
 from .problem import Problem
+
+MOST_WORK = 2e7  # entries of X times margins
+TRAITS = {"float32": 0.2, "fortran": 0.15, "heavy-tails": 0.15, "unscaled": 0.2, "sorted": 0.15, "zipf": 0.7}  # chances
 
 
 @dataclass(frozen=True)
@@ -15,15 +18,14 @@ class Shape:
     rows: int
     columns: int
     density: float | None = None  # None for a dense array
-    C: float = 1.0
-    l1_ratio: float = 0.0
     classes: int = 2
     rho: float = 0.5  # the correlation of neighbouring dense columns
     positives: float | None = None  # the share of rows with the last label
-    traits: str = ""  # any of: float32 fortran heavy-tails unscaled zipf sorted separable
+    traits: str = ""  # any of: float32 fortran heavy-tails unscaled zipf sorted
+    seed: int = 0
 
     def build(self) -> Data:
-        rng, traits = np.random.default_rng(0), self.traits.split()
+        rng, traits = np.random.default_rng(self.seed), self.traits.split()
         X = self._sparse(rng) if self.density else correlated_normals(rng, self.rows, self.columns, self.rho)
         if "heavy-tails" in traits:
             values = X.data if self.density else X
@@ -49,61 +51,47 @@ class Shape:
         scores = X @ rng.normal(size=(self.columns, self.classes))
         scores -= np.median(scores, axis=0)
         scores *= 1.5 / np.abs(scores).mean()
-        if "separable" not in self.traits.split():
-            scores += rng.gumbel(size=scores.shape)  # the largest sum is then a draw from the softmax
+        scores += rng.gumbel(size=scores.shape)  # the largest sum is then a draw from the softmax
         if self.positives:
             lead = scores[:, -1] - scores[:, :-1].max(axis=1)
             scores[:, -1] -= np.quantile(lead, 1 - self.positives)
-        return scores.argmax(axis=1)
+        return np.unique(scores.argmax(axis=1), return_inverse=True)[1]
 
 
-SHAPES = {
-    "rows-100": Shape(100, 5),
-    "rows-1k": Shape(1000, 20),
-    "rows-10k": Shape(10_000, 50),
-    "rows-100k": Shape(100_000, 20),
-    "rows-1m": Shape(1_000_000, 10),
-    "rows-5m": Shape(5_000_000, 2),
-    "columns-2": Shape(100_000, 2),
-    "columns-500": Shape(20_000, 500),
-    "columns-square": Shape(2000, 2000),
-    "columns-wide": Shape(100, 10_000),
-    "columns-wider": Shape(500, 20_000, C=0.01),
-    "columns-independent": Shape(50_000, 200, rho=0),
-    "columns-collinear": Shape(50_000, 100, rho=0.999),
-    "columns-unscaled": Shape(50_000, 50, traits="unscaled"),
-    "density-1e-5": Shape(100_000, 1_000_000, 1e-5),
-    "density-1e-4-zipf": Shape(100_000, 100_000, 1e-4, traits="zipf"),
-    "density-1e-3": Shape(50_000, 10_000, 1e-3),
-    "density-1e-2": Shape(100_000, 1000, 1e-2),
-    "density-1e-1": Shape(1000, 10_000, 1e-1),
-    "density-1": Shape(20_000, 100, 1),
-    "C-1e-4": Shape(50_000, 100, C=1e-4),
-    "C-1e6": Shape(50_000, 100, C=1e6),
-    "C-1e6-separable": Shape(5000, 50, C=1e6, traits="separable"),
-    "C-1e6-wide": Shape(200, 5000, C=1e6),
-    "C-1e-4-sparse": Shape(50_000, 50_000, 4e-4, C=1e-4, traits="zipf"),
-    "C-1e3-sparse": Shape(10_000, 20_000, 1e-3, C=1e3, traits="zipf"),
-    "float32": Shape(100_000, 100, traits="float32"),
-    "float32-sparse": Shape(50_000, 10_000, 2e-3, traits="float32 zipf"),
-    "fortran": Shape(100_000, 100, traits="fortran"),
-    "fortran-float32-wide": Shape(500, 10_000, traits="fortran float32"),
-    "heavy-tails": Shape(50_000, 50, traits="heavy-tails"),
-    "heavy-tails-sparse": Shape(20_000, 2000, 5e-3, traits="heavy-tails"),
-    "rare-labels": Shape(300_000, 20, positives=1e-4),
-    "rare-labels-sparse": Shape(100_000, 10_000, 1e-3, positives=1e-3, traits="zipf"),
-    "sorted-rows": Shape(200_000, 50, positives=0.05, traits="sorted"),
-    "classes-3": Shape(300, 5, classes=3),
-    "classes-10-sorted": Shape(20_000, 50, classes=10, traits="sorted"),
-    "classes-100": Shape(5000, 30, classes=100),
-    "classes-5-sparse": Shape(20_000, 20_000, 1e-3, classes=5, traits="zipf"),
-    "lasso-tall": Shape(50_000, 100, C=0.01, l1_ratio=1),
-    "lasso-wide": Shape(200, 10_000, C=0.5, l1_ratio=1),
-    "lasso-sparse": Shape(20_000, 50_000, 4e-4, l1_ratio=1, traits="zipf"),
-    "elastic-net": Shape(2000, 1000, C=0.1, l1_ratio=0.5),
-}
+def _between(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def load(name: str) -> Problem:
-    shape = SHAPES[name]
-    return Problem(*cached_data(f"shape-{name}", shape.build), C=shape.C, l1_ratio=shape.l1_ratio)
+def draw_shape(seed: int, number: int) -> Shape:
+    """Small, tall, wide and sparse ones take turns."""
+    rng = np.random.default_rng([seed, number])
+    classes = 2 if rng.random() < 0.6 else round(_between(rng, 3, 30))
+    rows, columns = [
+        ((100, 3000), (2, 60)),
+        ((5000, 1e6), (5, 500)),
+        ((100, 2000), (1000, 20_000)),
+        ((3000, 2e5), (500, 5e5)),
+    ][number % 4]
+    rows, columns, is_sparse = _between(rng, *rows), _between(rng, *columns), number % 4 == 3
+    row_length = _between(rng, 5, 100) if is_sparse else columns
+    rows = max(min(rows, MOST_WORK / (row_length * (classes - 1) * (5 if is_sparse else 1))), 20 * classes)
+    unfit = ("fortran", "unscaled") if is_sparse else ("zipf",)
+    return Shape(
+        round(rows),
+        round(columns),
+        row_length / columns if is_sparse else None,
+        classes,
+        rng.choice([0, 0.5, 0.9, 0.99]),
+        _between(rng, 20 / rows, 0.2) if classes == 2 and rng.random() < 0.3 else None,
+        " ".join(name for name, chance in TRAITS.items() if rng.random() < chance and name not in unfit),
+        int(rng.integers(2**32)),
+    )
+
+
+def draw(seed: int, number: int) -> Problem:
+    """A ridge has C from 0.01 to 100. An L1 term has 2% to 30% of the strength that keeps all columns at zero."""
+    rng, problem = np.random.default_rng([seed, number, 1]), Problem(*draw_shape(seed, number).build())
+    if not (l1_ratio := float(rng.choice([0, 1, 0.5], p=[0.6, 0.3, 0.1]))):
+        return replace(problem, C=float(f"{_between(rng, 0.01, 100):.2g}"))
+    C = l1_ratio / (largest_alpha(problem) * _between(rng, 0.02, 0.3))
+    return replace(problem, C=float(f"{C:.2g}"), l1_ratio=l1_ratio)

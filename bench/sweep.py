@@ -1,7 +1,7 @@
-"""Shapes that the race lacks: fastlogit at its defaults against scikit-learn's best solver for each."""
+"""Problems drawn from a seed: fastlogit at its defaults against scikit-learn's best solver for each."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from .heat import Entry, Heat
 from .peers import CONTENDERS, OURS, PEERS
 from .problem import Problem
 from .processes import stream_forked
-from .shapes import SHAPES, load
+from .shapes import draw, draw_shape
 from .timing import Run, tighten
 
 TOLERANCES = [10.0**power for power in range(-2, -13, -1)]
@@ -21,10 +21,6 @@ OUR_CAP = 30
 PEER_CAP, PEER_CAP_PER_ROW = 3, 3e-6  # seconds for all of one solver's fits
 REPEAT_BUDGET = 0.25
 MOST_HESSIAN_COEFS = 2000
-
-
-def matching(words: list[str]) -> list[str]:
-    return [name for name in SHAPES if not words or any(word in name for word in words)]
 
 
 def solvers(problem: Problem) -> list[str]:
@@ -41,9 +37,9 @@ def solvers(problem: Problem) -> list[str]:
     return [name for name, peer in peers.items() if peer.suits(problem) and (roomy or not peer.forms_hessian)]
 
 
-def attempts(name: str, case: str, optimum: float, to_beat: float) -> Iterator[Run]:
+def attempts(name: str, seed: int, number: int, optimum: float, to_beat: float) -> Iterator[Run]:
     contender = CONTENDERS[name]
-    problem = replace(load(case), penalised_intercept=contender.penalised_intercept)
+    problem = replace(draw(seed, number), penalised_intercept=contender.penalised_intercept)
     contender.fit(problem.miniature(), 0.1)
     fit, gap_of = partial(contender.fit, problem), partial(problem.gap, optimum=optimum)
     # LIBLINEAR's dual solver measures its tolerance on a coarser scale.
@@ -54,13 +50,19 @@ def attempts(name: str, case: str, optimum: float, to_beat: float) -> Iterator[R
             return
 
 
-def run_case(case: str, ours_only: bool) -> Heat:
+def run_case(seed: int, number: int, ours_only: bool) -> Heat:
     def enter(name: str, cap: float, to_beat: float) -> Entry:
         optimum = reference.optimum(replace(problem, penalised_intercept=CONTENDERS[name].penalised_intercept))
-        return Entry(name, *stream_forked(attempts, name, case, optimum["objective"], to_beat, cap=cap))
+        return Entry(name, *stream_forked(attempts, name, seed, number, optimum["objective"], to_beat, cap=cap))
 
-    problem = load(case)
-    heat = Heat(case, str(problem), 1, enter(OURS, OUR_CAP, math.inf), [])
+    problem = draw(seed, number)
+    heat = Heat(
+        f"{seed}.{number}",
+        f"{problem} {draw_shape(seed, number).traits}".strip(),
+        1,
+        enter(OURS, OUR_CAP, math.inf),
+        [],
+    )
     for name in [] if ours_only else solvers(problem):
         to_beat = min((peer.best["seconds"] for peer in heat.peers if peer.best), default=math.inf)
         cap = min(PEER_CAP + PEER_CAP_PER_ROW * len(problem.y), 1 + 8 * to_beat)
@@ -68,11 +70,11 @@ def run_case(case: str, ours_only: bool) -> Heat:
     return heat
 
 
-def main(cases: list[str], ours_only: bool, output: Path) -> bool:
+def main(seed: int, numbers: Iterable[int], ours_only: bool, output: Path) -> bool:
     """Sweep, report, and say whether fastlogit reached every optimum."""
     heats = []
-    for case in cases:
-        heats.append(run_case(case, ours_only))
+    for number in numbers:
+        heats.append(run_case(seed, number, ours_only))
         print(report.markdown_row(heats[-1].cells()), flush=True)
     trouble = [f"{heat.workload} ({heat.verdict})" for heat in heats if heat.verdict not in ("met", "no peer")]
     report.save_heats(output / "sweep", heats, [f"Not won: {', '.join(trouble)}."] if trouble else [])

@@ -24,19 +24,25 @@ class Workload:
 
 
 WORKLOADS = {
-    "tall": Workload(datasets.tall, 8, {"sklearn-newton-cholesky": 1e-3, "intel-lbfgs": 1e-1, "glum": 3e-3}),
-    "shirts": Workload(datasets.shirts, 5, {"cyanure": 1e-3, "sklearn-newton-cholesky": 1e-4}),
-    "cancer": Workload(datasets.cancer, 10, {"sklearn-newton-cholesky": 1e-2, "liblinear-multicore": 1e-4}),
-    "flights": Workload(datasets.flights, 15, {"liblinear-multicore": 1e-5, "sklearn-newton-cholesky": 1e-1}),
-    "glosses": Workload(datasets.glosses, 3, {"sklearn-liblinear-dual": 1, "snapml-dual": 3e-4}, C=10),
-    "fashion": Workload(datasets.fashion, 4, {"intel-lbfgs": 1e-1, "sklearn-newton-cg": 3e-5}, C=0.1),
-    "wide-l1": Workload(datasets.wide, 2.5, {"adelie": 1e-8, "skglm": 1e-5}, C=0.2, l1_ratio=1),
+    "tall": Workload(datasets.tall, 15, {"sklearn-newton-cholesky": 1e-3, "intel-lbfgs": 1e-1, "glum": 3e-3}),
+    "shirts": Workload(datasets.shirts, 10, {"cyanure": 1e-3, "sklearn-newton-cholesky": 1e-4}),
+    "cancer": Workload(datasets.cancer, 12, {"sklearn-newton-cholesky": 1e-2, "liblinear-multicore": 1e-4}),
+    "flights": Workload(datasets.flights, 50, {"liblinear-multicore": 1e-5, "sklearn-newton-cholesky": 1e-1}),
+    "glosses": Workload(datasets.glosses, 6, {"sklearn-liblinear-dual": 1, "snapml-dual": 3e-4}, C=10),
+    "fashion": Workload(datasets.fashion, 8, {"intel-lbfgs": 1e-1, "sklearn-newton-cg": 3e-5}, C=0.1),
+    "wide-l1": Workload(datasets.wide, 7, {"adelie": 1e-8, "skglm": 1e-5, "glmnet": 1e-7}, C=0.2, l1_ratio=1),
     "glosses-l1": Workload(
-        datasets.glosses, 6, {"liblinear-multicore": 3e-5, "sklearn-liblinear": 3e-5}, C=10, l1_ratio=1
+        datasets.glosses, 6, {"liblinear-multicore": 3e-5, "sklearn-liblinear": 3e-5, "glmnet": 1e-8}, C=10, l1_ratio=1
     ),
-    "sparse-multinomial": Workload(datasets.topics, 4, {"sklearn-saga": 3e-4, "sklearn-newton-cg": 1e-6}),
+    "lexicon": Workload(datasets.topics, 10, {"sklearn-saga": 1e-4, "sklearn-newton-cg": 1e-6}, C=10),
+    "probe": Workload(datasets.probe, 15, {"intel-lbfgs": 1e-1, "sklearn-lbfgs": 1e-5, "sklearn-newton-cg": 1e-5}),
+    "digits-l1": Workload(
+        datasets.digits, 6, {"sklearn-newton-cd-gram": 1e-4, "sklearn-newton-cd": 1e-4, "glmnet": 1e-7}, 0.05, 1
+    ),
+    "iris": Workload(datasets.iris, 10, {"sklearn-newton-cholesky": 1e-2}),
+    "sentences": Workload(datasets.sentences, 5, {"sklearn-lbfgs": 1e-4, "sklearn-newton-cg": 1e-4}, C=10),
 }
-HEADLINE = [name for name in WORKLOADS if name != "sparse-multinomial"]  # that one runs among the targets
+HEADLINE = [name for name in WORKLOADS if name != "sentences"]  # which downloads a model
 
 
 def thinned(X: Any, y: np.ndarray, rows: int | None = None) -> datasets.Data:

@@ -33,7 +33,7 @@ TARGETS: dict[str, list[Part]] = {
     "group-path": [partial(groups.against_adelie, shape) for shape in groups.SHAPES],
     "multilabel": [partial(labels.against_a_loop, workload) for workload in labels.WORKLOADS],
     "cross-validation": [paths.cross_validation],
-    "sparse-multinomial": [fits.sparse_multinomial],
+    "multinomial-cv": [partial(paths.against_warm_starts, workload) for workload in paths.MULTINOMIAL],
     "flights-frame": [tables.fit_frame],
     "dask": [fits.partitioned],
     "devices": [partial(devices.race, name) for name in devices.SHAPES],

@@ -16,7 +16,7 @@ from ..problem import Answer, Problem
 from ..processes import collect
 from ..report import cpuinfo
 from ..timing import Run, duration, fastest, tighten, tolerances_from
-from ..workloads import WORKLOADS, load
+from ..workloads import load
 from .figure import Figure, at_least, at_most, cap, entry, from_heat, speed_up
 
 EPOCHS = 5
@@ -42,13 +42,6 @@ def sgd(workload: str) -> Iterator[Figure]:
     work = f"five SGD epochs, {workload}"
     yield speed_up(work, ours, "SGDClassifier", theirs, 1.5)
     yield at_most(f"{work}, gap", gap, SGD_GAPS[workload], "{:.1e}", baseline=f"SGDClassifier, {their_gap:.1e}")
-
-
-def sparse_multinomial() -> Iterator[Figure]:
-    name, problem = "sparse-multinomial", load("sparse-multinomial")
-    ours = race.enter(OURS, name, problem, None, cap())
-    peers = [race.enter(peer, name, problem, tol, cap()) for peer, tol in WORKLOADS[name].leaders.items()]
-    yield from_heat(Heat(f"sparse multinomial, {problem}", str(problem), WORKLOADS[name].target, ours, peers))
 
 
 def _partitioned(problem: Problem) -> Problem:

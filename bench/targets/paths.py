@@ -9,18 +9,21 @@ import numpy as np
 import sklearn.linear_model
 from sklearn.model_selection import StratifiedKFold
 
-from .. import reference
-from ..heat import Entry, Heat
-from ..peers import OURS, PATIENCE, THREADS, adelie_path, answer_of, largest_alpha
-from ..problem import Answer, Problem
-from ..processes import stream
-from ..timing import Run, tighten, tolerances_from
+from .. import glmnet, reference
+from ..errors import Failed, Skipped
+from ..heat import SKIPPED, Entry, Heat
+from ..peers import CONTENDERS, OURS, PATIENCE, THREADS, adelie_path, answer_of, largest_alpha
+from ..problem import GAP, Answer, Problem
+from ..processes import collect, stream
+from ..timing import Run, fastest, tighten, tolerances_from
 from ..workloads import load
-from .figure import Figure, cap, entry, from_heat
+from .figure import Figure, cap, entry, from_heat, speed_up
 
 FOLDS = 5
 CS = np.logspace(-4, 4, 10).tolist()  # what Cs=10 means
 ADELIE_TOLERANCE = 3e-8  # it just misses, so the search is seen to find the loosest that does not
+GLMNET_TOLERANCE = 1e-8
+MULTINOMIAL = {"fashion": np.logspace(-4, -1, 10).tolist(), "digits-l1": np.logspace(-3, 0, 10).tolist()}
 CV_SOLVERS = {"newton-cholesky": 3e-4, "lbfgs": 3e-5}  # with the tolerances to start from
 CV_PATIENCE = 2  # times the usual cap, since one run is 51 fits
 
@@ -49,9 +52,10 @@ def path_attempts(name: str, loosest: float | None, optima: list[float]) -> Iter
         )
 
     problem = load("wide-l1")
-    fit: Any = _our_path if name == OURS else adelie_path
+    fit: Any = {OURS: _our_path, "adelie": adelie_path, "glmnet": glmnet.path}[name]
     alphas, small = _strengths(problem), problem.miniature()
     fit(small, _strengths(small)[:3], loosest)
+    CONTENDERS[name].prepare(problem)
     yield from tighten(partial(fit, problem, alphas), gap_of, tolerances_from(loosest), budget=4)
 
 
@@ -59,8 +63,13 @@ def lasso_path() -> Iterator[Figure]:
     problem = load("wide-l1")
     optima = reference.path_optima(problem, (1 / _strengths(problem)).tolist())
     ours = entry(OURS, path_attempts, OURS, None, optima)
-    peer = entry("adelie", path_attempts, "adelie", ADELIE_TOLERANCE, optima, package="adelie")
-    yield from_heat(Heat("100-point lasso path, wide-l1", str(problem), 2, ours, [peer]))
+    peers = [entry("adelie", path_attempts, "adelie", ADELIE_TOLERANCE, optima, package="adelie")]
+    try:
+        glmnet.check_installed()
+        peers.append(entry("glmnet", path_attempts, "glmnet", GLMNET_TOLERANCE, optima))
+    except Skipped as reason:
+        peers.append(Entry("glmnet", error=f"{SKIPPED}: {reason}"))
+    yield from_heat(Heat("100-point lasso path, wide-l1", str(problem), 2, ours, peers))
 
 
 def _training_sets(problem: Problem) -> Iterator[Problem]:
@@ -109,3 +118,32 @@ def cross_validation() -> Iterator[Figure]:
         for solver, tol in CV_SOLVERS.items()
     ]
     yield from_heat(Heat("5-fold LogisticRegressionCV, 10 strengths, tall", str(problem), 10, ours, peers))
+
+
+def time_against_warm_starts(workload: str) -> Iterator[list[float]]:
+    from fastlogit import LogisticRegression, LogisticRegressionCV
+
+    problem, Cs = load(workload), MULTINOMIAL[workload]
+    splits = list(StratifiedKFold(FOLDS).split(problem.X, problem.y))
+
+    def by_hand() -> Any:
+        losses = np.zeros(len(Cs))
+        for train, test in splits:
+            model = LogisticRegression(l1_ratio=problem.l1_ratio, warm_start=True)
+            X, held_out = problem.X[train], problem.X[test]
+            for at, C in enumerate(Cs):
+                chances = model.set_params(C=C).fit(X, problem.y[train]).predict_log_proba(held_out)
+                losses[at] -= chances[np.arange(len(test)), problem.y[test]].mean()
+        return model.set_params(C=Cs[losses.argmin()]).fit(problem.X, problem.y)
+
+    search = LogisticRegressionCV(Cs=Cs, cv=splits, l1_ratios=[problem.l1_ratio], scoring="neg_log_loss")
+    (ours, found), (theirs, wanted) = fastest(partial(search.fit, problem.X, problem.y), 4), fastest(by_hand, 4)
+    chosen = replace(problem, C=wanted.C)
+    yield [ours, theirs, chosen.gap(answer_of(found), chosen.objective(answer_of(wanted)))]
+
+
+def against_warm_starts(workload: str) -> Iterator[Figure]:
+    [(ours, theirs, gap)] = collect(time_against_warm_starts, workload)
+    if not abs(gap) <= GAP:
+        raise Failed(f"the two models' objectives differ by {gap:.1e}")
+    yield speed_up(f"5 folds × 10 strengths, {workload}", ours, "a loop of warm starts", theirs, 2)

@@ -24,7 +24,11 @@ class CoefficientBarrier:
         self.shape, self.is_fixed, sizes = coef.shape, lower == upper, np.broadcast_to(sizes, coef.shape).ravel()
         self.kinked = np.flatnonzero((l1 > 0) & ~self.is_fixed)
         sides, self.bounded = np.nonzero(np.isfinite([lower, upper]) & ~self.is_fixed)
-        self.l1, self.signs, self.bounds = l1[self.kinked], SIGNS[sides, 0], np.array([lower, upper])[sides, self.bounded]
+        self.l1, self.signs, self.bounds = (
+            l1[self.kinked],
+            SIGNS[sides, 0],
+            np.array([lower, upper])[sides, self.bounded],
+        )
         self.dual = np.concatenate([*[self.l1 + sizes[self.kinked]] * 2, sizes[self.bounded] + 1e-100])
         self.slack = level / self.dual
         self._split(self.slack)[0][:] += np.maximum(SIGNS * coef.ravel()[self.kinked], 0)

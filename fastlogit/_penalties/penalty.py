@@ -16,7 +16,9 @@ from fastlogit._types import Floats, Indices, Mask
 class Bend(Protocol):
     """The second derivatives of a term that is curved on its face."""
 
-    damping: float  # from zero to under one: the share of the curvature across the face that its flat directions get too
+    damping: (
+        float  # from zero to under one: the share of the curvature across the face that its flat directions get too
+    )
 
     def add_times(self, product: Floats, direction: Floats) -> Floats:
         """Add its Hessian times `direction` to `product`, and return that."""

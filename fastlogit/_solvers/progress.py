@@ -41,11 +41,15 @@ class Work:
 
     def __add__(self, other: Work) -> Work:
         methods = list(dict.fromkeys(self.methods + other.methods))
-        return Work(methods, self.n_passes + other.n_passes, self.n_hessians + other.n_hessians, self.n_sweeps + other.n_sweeps)
+        return Work(
+            methods, self.n_passes + other.n_passes, self.n_hessians + other.n_hessians, self.n_sweeps + other.n_sweeps
+        )
 
     def __str__(self) -> str:
         counts = [f"{self.n_passes} pass{'es' * (self.n_passes != 1)}"]
-        counts += [f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((self.n_hessians, "Hessian"), (self.n_sweeps, "sweep")) if n]
+        counts += [
+            f"{n} {kind}{'s' * (n != 1)}" for n, kind in ((self.n_hessians, "Hessian"), (self.n_sweeps, "sweep")) if n
+        ]
         return f"{', '.join(self.methods) or 'no step'}: {', '.join(counts)}"
 
 

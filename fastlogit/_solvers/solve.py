@@ -115,7 +115,10 @@ class Solver:
                 direction.restart(objective, progress.target)
                 solution, at = minimise(objective, direction, at, progress, rule, watch)
         is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
-        self.kept, self.point = replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False), at.point
+        self.kept, self.point = (
+            replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False),
+            at.point,
+        )
         if solution.ray is not None:
             solution.ray = conditioning.with_intercept_moved(solution.ray, self.shift, -1)
         solution.coef = self._last_coef = conditioning.with_intercept_moved(solution.coef.copy(), self.shift, -1)

@@ -81,7 +81,9 @@ class StoppingRule:
         is_direct = step.is_exact and not self.n_failures
         forecast = math.inf if is_direct or self.n_failures else self.dual.forecast(at) / goal
         if forecast > 0.7 and self.may_sample and not (is_direct or self.n_failures) and self.progress.wants_proof:
-            if (columns := self.dual.stiffest_columns) is not None and (left := self.dual.forecast(at, columns) / goal) < 0.5:
+            if (columns := self.dual.stiffest_columns) is not None and (
+                left := self.dual.forecast(at, columns) / goal
+            ) < 0.5:
                 self.may_sample, certificate = False, self.dual.certify_on_sample(at, goal)
                 if certificate.is_proof and certificate.gap <= goal and not self._is_on_tail(certificate):
                     self.lower_bound = at.value - certificate.gap
@@ -115,7 +117,10 @@ class StoppingRule:
             return Status.CONVERGED
         value, gap = self.best
         is_idle = at.value > value * (1 - 1e-3 * PROMISED_GAP) and not certificate.gap < 0.5 * gap
-        self.n_failures, self.n_idle = self.n_failures + 1, (self.n_idle + (0.2 if certificate.largest_drop > TAIL_DROP else 1)) * is_idle
+        self.n_failures, self.n_idle = (
+            self.n_failures + 1,
+            (self.n_idle + (0.2 if certificate.largest_drop > TAIL_DROP else 1)) * is_idle,
+        )
         self.best = at.value, min(gap, certificate.gap)
         direction.distrust()
         if self.n_idle and self._last_word(at) is Status.CONVERGED:

@@ -20,13 +20,14 @@ if os.name != "posix" or not (ROOT / "bench").is_dir():
     pytest.skip("the benchmarks need a checkout and POSIX process groups", allow_module_level=True)
 sys.path.append(str(ROOT))  # bench is not installed
 
-from bench import processes, race, reference, report, sweep, targets  # noqa: E402
+from bench import cores, glmnet, processes, race, reference, report, sweep, targets  # noqa: E402
 from bench.cache import CACHE_VARIABLE  # noqa: E402
 from bench.datasets import DATA_VARIABLE  # noqa: E402
 from bench.errors import Failed, Skipped  # noqa: E402
 from bench.heat import Entry, Heat  # noqa: E402
+from bench.peers import PEERS  # noqa: E402
 from bench.problem import GAP, Problem  # noqa: E402
-from bench.shapes import SHAPES, Shape  # noqa: E402
+from bench.shapes import Shape, draw_shape  # noqa: E402
 from bench.targets import figure, paths, scaling  # noqa: E402
 from bench.timing import Run, duration, tighten, tolerances_from  # noqa: E402
 from bench.workloads import thinned  # noqa: E402
@@ -67,7 +68,7 @@ def test_intercept_is_penalised_only_on_request():
 
 @pytest.mark.parametrize("penalised_intercept", [False, True])
 @pytest.mark.parametrize("density", [None, 0.5])
-@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 0), (2, 0.5), (2, 1), (3, 0)])
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 0), (2, 0.5), (2, 1), (3, 0), (3, 1)])
 def test_reference_meets_its_lower_bound(classes, l1_ratio, density, penalised_intercept):
     problem = small_problem(classes, density, C=0.5, l1_ratio=l1_ratio, penalised_intercept=penalised_intercept)
     optimum = reference.optimum(problem)
@@ -175,18 +176,33 @@ def test_thinning_keeps_each_class():
     assert y.tolist() == [0] * 100 + [1]
 
 
-@pytest.mark.parametrize("name", SHAPES)
-def test_shapes_are_as_named(name):
-    shape = replace(SHAPES[name], rows=20_000, columns=20)
-    shape = replace(shape, density=shape.density and 0.3, classes=min(shape.classes, 5))
-    X, y = shape.build()
-    assert X.shape == (20_000, 20)
-    assert sp.issparse(X) == bool(shape.density)
-    assert (X.dtype == np.float32) == ("float32" in name)
-    assert sp.issparse(X) or X.flags.f_contiguous == ("fortran" in name)
-    assert (np.diff(y) >= 0).all() == ("sorted" in name)
-    assert (y.mean() < 0.01) == ("rare" in name)
-    assert len(set(y)) == shape.classes
+def test_drawn_shapes_are_as_described_and_follow_the_seed():
+    shapes = [draw_shape(0, number) for number in range(24)]
+    assert shapes[5] == draw_shape(0, 5) != draw_shape(1, 5)
+    for shape in shapes:
+        X, y = replace(shape, rows=2000, columns=20, density=shape.density and 0.3, positives=None).build()
+        assert X.shape == (2000, 20)
+        assert sp.issparse(X) == bool(shape.density)
+        assert (X.dtype == np.float32) == ("float32" in shape.traits)
+        assert sp.issparse(X) or X.flags.f_contiguous == ("fortran" in shape.traits)
+        assert (np.diff(y) >= 0).all() == ("sorted" in shape.traits)
+        assert len(set(y)) == y.max() + 1 <= shape.classes
+
+
+@pytest.mark.parametrize(("classes", "density"), [(2, 0.5), (3, None)])
+def test_glmnet_is_asked_for_the_same_optimum(classes, density):
+    try:
+        glmnet.check_installed()
+    except Skipped as reason:
+        pytest.skip(str(reason))
+    problem = small_problem(classes, density, C=0.5, l1_ratio=1)
+    assert abs(problem.gap(PEERS["glmnet"].fit(problem, 1e-13), reference.optimum(problem)["objective"])) < GAP
+
+
+def test_cores_times_each_count_of_threads(tmp_path, capsys):
+    assert cores.main(["iris", "shirts"], tmp_path)
+    assert len(saved(tmp_path / "cores")[1]["iris"]) == len(cores.COUNTS)
+    assert "Skipped shirts" in capsys.readouterr().out
 
 
 def test_text_stays_in_its_cell():
@@ -234,9 +250,9 @@ def test_race_writes_a_table_and_a_chart(tmp_path):
 
 def test_sweep_reports_a_gap_for_each_case(tmp_path, monkeypatch):
     monkeypatch.setattr(sweep, "stream_forked", lambda job, *args, cap: (list(job(*args)), ""))  # no cap to run into
-    assert sweep.main(["rows-100", "classes-3"], False, tmp_path)
+    assert sweep.main(0, [0, 4], False, tmp_path)
     table, heats = saved(tmp_path / "sweep")
-    assert [heat["workload"] for heat in heats] == ["rows-100", "classes-3"]
+    assert [heat["workload"] for heat in heats] == ["0.0", "0.4"]
     for heat in heats:
         assert abs(heat["ours"]["runs"][-1]["gap"]) <= GAP
         assert f"{heat['ratio']:.1f}×" in table

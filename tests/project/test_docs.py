@@ -98,4 +98,5 @@ def test_the_stub_lists_what_the_extension_holds():
         if isinstance(node, ast.FunctionDef):
             # A function over fused types is a dispatcher, whose own arguments some versions of Cython show.
             function = next(iter((getattr(held[name], "__signatures__", None) or {"": held[name]}).values()))
-            assert [argument.arg for argument in node.args.args] == list(inspect.signature(function).parameters), name
+            arguments = [argument.arg for argument in [*node.args.args, node.args.vararg] if argument]
+            assert arguments == list(inspect.signature(function).parameters), name

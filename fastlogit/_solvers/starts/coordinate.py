@@ -56,7 +56,13 @@ class Round:
         self.is_awake = entering | self.penalty.face(self.coef).mask | (self.coef != 0)
         awake = np.logical_or.reduceat(self.is_awake[self.order], starts[:-1])
         self.descent = _native.BlockDescent(
-            transposed, self.rows[self.order], starts, awake.view(np.uint8), at.point.curvature, design.flat_offset, penalty.kernel
+            transposed,
+            self.rows[self.order],
+            starts,
+            awake.view(np.uint8),
+            at.point.curvature,
+            design.flat_offset,
+            penalty.kernel,
         )
         self.descent.move_to(self.coef[self.order])
         self.step_cost = (SWEEPS + 0.5) * (4 * self.descent.n_entries + 100 * np.count_nonzero(awake))
@@ -79,8 +85,14 @@ class Round:
         coef[self.order], scales[self.order] = swept, self.descent.scales
         slot, self.n_known = self.n_known % MEMORY, self.n_known + 1
         self.ends[slot], self.changes[slot] = coef.ravel(), ((coef - self.coef) * scales).ravel()
-        if (count := min(self.n_known, MEMORY)) > 1 and 0 < gain < self.value < math.inf and np.isfinite(self.changes[:count]).all():
-            products = np.array([_native.inner_products(self.changes[:count], change) for change in self.changes[:count]])
+        if (
+            (count := min(self.n_known, MEMORY)) > 1
+            and 0 < gain < self.value < math.inf
+            and np.isfinite(self.changes[:count]).all()
+        ):
+            products = np.array(
+                [_native.inner_products(self.changes[:count], change) for change in self.changes[:count]]
+            )
             shares = _native.Cholesky.of(products, 1e-9 * products.diagonal()).solve(np.ones(count))
             aim, face = np.zeros_like(coef), self.penalty.face(coef)
             _native.add_combination(aim.ravel(), shares / shares.sum(), self.ends[:count])

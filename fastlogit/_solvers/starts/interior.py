@@ -58,7 +58,9 @@ def patience(objective: Objective, progress: Progress) -> Callable[[], bool]:
         if n_cuts < FEW_CUTS and n_passes < MANY_PASSES and n_iter < MANY_ITERATIONS:
             return False
         cost = iteration_cost(design, objective.penalty)
-        n_spent = n_passes * costs.one_pass(design) / cost + (work.n_hessians - first.n_hessians) * (cost < math.inf) / 2
+        n_spent = (
+            n_passes * costs.one_pass(design) / cost + (work.n_hessians - first.n_hessians) * (cost < math.inf) / 2
+        )
         is_weak = objective.penalty.makes_zeros and n_cuts
         return n_spent > (LASSO_PATIENCE if is_weak else PATIENCE) or (n_iter >= MANY_ITERATIONS and cost < math.inf)
 
@@ -86,7 +88,10 @@ class InteriorPoint:
         gradient = self.objective.with_ridge(self.design.transposed_product(self.rows.residuals(unmoved)), self.coef)
         step = self.objective.identified(-hessian.solve(gradient + self.terms.gradient(products[1])))
         self.objective.work.n_passes += 2
-        return step, [self.rows.changes(self.design.margins(step).T, products[0]), self.terms.changes(step, products[1])]
+        return step, [
+            self.rows.changes(self.design.margins(step).T, products[0]),
+            self.terms.changes(step, products[1]),
+        ]
 
     def _lengths(self, changes: Changes) -> Floats:
         """The primal and the dual length that keep all positive."""
@@ -105,7 +110,10 @@ class InteriorPoint:
 
     def advance(self) -> None:
         """Mehrotra's predictor and corrector."""
-        point, n_pairs = Point(self.coef, math.nan, self.coef, self.curvature), self.rows.dual.size + self.terms.dual.size
+        point, n_pairs = (
+            Point(self.coef, math.nan, self.coef, self.curvature),
+            self.rows.dual.size + self.terms.dual.size,
+        )
         gram = self.design.hessian(point, costs.exact_plan(self.design))
         hessian = HeldHessian(gram, self.penalty.stiffness + self.terms.linearise(self.coef))
         self.objective.work.n_hessians += 1

@@ -89,7 +89,9 @@ class _ReducedChoice(Choice):
         return replace(model, inverse=_Expanded(self.space, model.inverse), is_exact=False)
 
     def budget(self, n_passes: int) -> float:
-        return super().budget(n_passes) * (self.n_spent + n_passes)  # each of the design's passes is worth many of these
+        return super().budget(n_passes) * (
+            self.n_spent + n_passes
+        )  # each of the design's passes is worth many of these
 
 
 def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start:
