@@ -50,7 +50,8 @@ cdef class Cholesky(Job):
 
     def __cinit__(self, Index capacity):
         self.arena, self.capacity, self.stride = Arena(), capacity, round_up(capacity, 16) + 8
-        self.upper = self.arena.doubles((capacity + 1) * self.stride + capacity * FACTOR_BAND * (capacity > FACTOR_BAND))
+        cdef Index band_room = capacity * FACTOR_BAND * (capacity > FACTOR_BAND)
+        self.upper = self.arena.doubles((capacity + 1) * self.stride + band_room)
         self.diagonal, self.band = self.upper + capacity * self.stride, self.upper + (capacity + 1) * self.stride
         self.members = self.arena.indices(capacity)
         self.n_threads = threads_for(capacity // (2 * FACTOR_SLICE))
@@ -76,9 +77,9 @@ cdef class Cholesky(Job):
                 stride,
             )
 
-    cdef inline bint set_pivot(self, Index at, double square) noexcept nogil:
-        self.upper[at * (self.stride + 1)] = 1 / sqrt(square)
-        return square >= 0.25 * self.damping * self.diagonal[at]
+    cdef inline bint set_pivot(self, Index at, double pivot) noexcept nogil:
+        self.upper[at * (self.stride + 1)] = 1 / sqrt(pivot)
+        return pivot >= 0.25 * self.damping * self.diagonal[at]
 
     cdef int attempt(self) except -1 nogil:
         cdef Index i, j, stride = self.stride, bottom
@@ -227,7 +228,8 @@ cdef class Cholesky(Job):
         out = np.array(right, np.float64, order="F" if job.n_columns <= FEW_VECTORS else "C")
         job.factor, job.rows, job.half = self, <double*>cnp.PyArray_DATA(out), half
         if out.size:
-            job.start(count_parts(job.n_columns // (4 if job.n_columns <= FEW_VECTORS else 3 * VD), out.size * self.size / 8))
+            n_strips = job.n_columns // (4 if job.n_columns <= FEW_VECTORS else 3 * VD)
+            job.start(count_parts(n_strips, out.size * self.size / 8))
         return np.ascontiguousarray(out)
 
 

@@ -1,8 +1,8 @@
 # Block coordinate descent on the true objective of sparse columns, under an elastic net with bounds.
 #
-# A quadratic model of the loss is poor for a rare column, whose few margins move far. So each row keeps the exponentials
-# of its margins, and a visit takes one safe Newton step for one block and margin. A free intercept follows each
-# step, as if the columns were centred.
+# A quadratic model of the loss is poor for a rare column, whose few margins move far. So each row keeps the
+# exponentials of its margins, and a visit takes one safe Newton step for one block and margin. A free intercept follows
+# each step, as if the columns were centred.
 
 cdef double SAFE_MOVE = 1.5  # a Newton step that moves no margin further than this is sure to descend
 cdef double LONGEST_MOVE = 12
@@ -72,7 +72,8 @@ cdef class BlockDescent(Job):
         self.observed = self.arena.zeros(self.n_columns * self.n_margins)
         self.odds, self.later = self.arena.doubles(self.n_margins * room), self.arena.doubles(self.n_margins * room)
         self.earlier = self.arena.doubles(room)
-        self.chances, self.variances, self.moves = self.arena.zeros(room), self.arena.zeros(room), self.arena.zeros(room)
+        self.chances, self.variances = self.arena.zeros(room), self.arena.zeros(room)
+        self.moves = self.arena.zeros(room)
         self.gains, self.focus = self.arena.doubles(self.n_blocks), self.arena.indices(self.n_blocks)
         self.losses, self.n_threads = self.arena.doubles(MOST_PARTS), threads_for(self.row_parts())
         cdef Scratch scratch = take_room(self.arena, columns, 1).scratch
@@ -133,7 +134,8 @@ cdef class BlockDescent(Job):
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
         """For some rows, from margins to odds, and their loss."""
-        cdef Index i = share(self.n_rows, part, self.n_parts), stop = share(self.n_rows, part + 1, self.n_parts), k, count
+        cdef Index i = share(self.n_rows, part, self.n_parts), stop = share(self.n_rows, part + 1, self.n_parts)
+        cdef Index k, count
         cdef const double* y = self.curvature.targets.y
         cdef vd loss = splat(0), largest, rest, own, z
         cdef double* odds
@@ -177,7 +179,8 @@ cdef class BlockDescent(Job):
                     block = self.blocks[b]
                     for a in range(block.size):
                         if (x := coef[block.first + a, k]) != 0:
-                            terms, values = self.terms[k * self.n_columns + block.first + a], block.values + a * block.n_rows
+                            terms = self.terms[k * self.n_columns + block.first + a]
+                            values = block.values + a * block.n_rows
                             value += (0.5 * terms.l2 * fabs(x) + terms.l1) * fabs(x)
                             for entry in range(block.n_rows):
                                 z[block.rows[entry]] += x * values[entry]
@@ -185,7 +188,7 @@ cdef class BlockDescent(Job):
         return value + vector_sum(self.losses, self.n_parts)
 
     cdef inline void measure(self, ColumnBlock block, Index k) noexcept nogil:
-        """The block's slopes and Hessian. The buffers get its rows' probabilities and variances, times their weights."""
+        """The block's slopes and Hessian. The buffers get its rows' weighted probabilities and variances."""
         cdef const double* odds = self.odds + k * self.n_rows
         cdef double* chances = self.chances
         cdef double* variances = self.variances
@@ -274,7 +277,8 @@ cdef class BlockDescent(Job):
         self.shift += shift
         self.growth *= 1 + shift * (1 + 0.5 * shift) if fabs(shift) < 1e-6 else exp(shift)
         for a in range(block.size):
-            coef[a * stride] = self.aim[a] if length == 1 else coef[a * stride] + length * (self.aim[a] - coef[a * stride])
+            step = length * (self.aim[a] - coef[a * stride])
+            coef[a * stride] = self.aim[a] if length == 1 else coef[a * stride] + step
         for i in range((n_rows + VD - 1) // VD):
             store(moves + i * VD, exp_nonpositive(splat(length) * load(moves + i * VD)))
         for i in range(n_rows):

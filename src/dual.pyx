@@ -3,7 +3,7 @@
 # Each row has probabilities q, and the coefficients are -X.T (w (q - y)) over the ridge. A visit moves q toward the
 # probabilities p that the coefficients give, as far as the row's own effect on them allows.
 #
-# A fixed number of shards visit rows at once, each with its own copy of the coefficients, and add up their changes after
+# A fixed number of shards visit rows at once, each with its own copy of the coefficients, and add their changes after
 # each round. A column that all of them correct in a round would overshoot, so each counts its own changes there several
 # times over, as in CoCoA+ (Ma and others, 2015).
 
@@ -66,7 +66,8 @@ cdef class DualAscent(Job):
         self.scratch = <Scratch*>self.arena.take(self.n_threads * sizeof(Scratch))
         for thread in range(self.n_threads):
             self.scratch[thread] = take_room(self.arena, matrix, 1).scratch
-        self.uses, self.rows = <ColumnUse*>self.arena.zeros(matrix.n_columns + 1), <DualRow*>self.arena.doubles(4 * n_rows)
+        self.uses = <ColumnUse*>self.arena.zeros(matrix.n_columns + 1)
+        self.rows = <DualRow*>self.arena.doubles(4 * n_rows)
         self.shares = <float*>self.arena.doubles(matrix.n_columns // 2 + 1)
         cdef Entry* entries = <Entry*>self.arena.doubles(matrix.n_entries + n_rows)
         with nogil:
@@ -96,14 +97,16 @@ cdef class DualAscent(Job):
             entries += row.size + 1
             for entry in range(row.size if weight else 0):
                 use = self.uses + row.columns[entry]
-                use.squares, use.place = use.squares + <float>(weight * row.values[entry] * row.values[entry]), use.place + 1
+                use.squares += <float>(weight * row.values[entry] * row.values[entry])
+                use.place += 1
         for j in range(last):
             use, factor = self.uses + j, 1
             squares = use.squares / self.ridge[j]
             total += squares
             if use.place > 1:
                 factor = self.amplification(squares)
-                use.place, self.shares[self.n_shared], self.n_shared = <int32_t>self.n_shared, <float>(1 / factor), self.n_shared + 1
+                use.place, self.shares[self.n_shared] = <int32_t>self.n_shared, <float>(1 / factor)
+                self.n_shared += 1
             else:
                 use.place = -1
             use.squares = <float>sqrt(factor / self.ridge[j])
@@ -123,7 +126,8 @@ cdef class DualAscent(Job):
             use = self.uses[row.columns[entry]]
             value = <float>row.values[entry] * use.squares
             own.entries[size] = Entry(use.place, value)
-            squares, alone, size = squares + value * value, alone + value * value * (use.place < 0), size + (use.place >= 0)
+            squares, alone = squares + value * value, alone + value * value * (use.place < 0)
+            size += use.place >= 0
         own.entries[size] = Entry(<int32_t>self.n_shared, <float>self.height)
         own.size, own.reach, own.alone, own.residual = <int32_t>size + 1, own.weight * squares, own.weight * alone, 0
         if self.n_margins > 1:
@@ -162,7 +166,9 @@ cdef class DualAscent(Job):
         for k in range(width // VF):
             total = splat_floats(-row.alone) * load_floats(chances + k * VF)
             for entry in range(row.size):
-                total += splat_floats(entries[entry].value) * load_floats(table + entries[entry].column * width + k * VF)
+                total += splat_floats(entries[entry].value) * load_floats(
+                    table + entries[entry].column * width + k * VF
+                )
             store_floats(z + k * VF, total)
         z[own] += row.alone
         for k in range(self.n_margins, width):
@@ -274,7 +280,8 @@ cdef class DualAscent(Job):
         with nogil:
             for count in range(n_rounds):
                 first = share(size, count, n_rounds)
-                self.order, self.gains, self.n_visits = &order[first], &gains[first], share(size, count + 1, n_rounds) - first
+                self.order, self.gains = &order[first], &gains[first]
+                self.n_visits = share(size, count + 1, n_rounds) - first
                 self.stage = VISITING
                 self.launch(self.n_shards)
                 self.stage = MERGING

@@ -84,7 +84,7 @@ cdef Layout layout_of(cnp.ndarray array) noexcept:
 
 
 cdef class ElasticNet:
-    """Each argument is a float64 matrix that broadcasts to the coefficients: a row for each column, the intercepts last."""
+    """Each argument is a float64 matrix that broadcasts to the coefficients, whose last row is the intercepts."""
 
     cdef Layout l2, l1, lower, upper
     cdef tuple arrays
@@ -105,7 +105,7 @@ cdef class ElasticNet:
     cdef double gap_at(
         self, Layout coef, Layout gradient, Layout tolerance, Index n_margins, double loss, double divergence,
     ) noexcept nogil:
-        """See `gap`. Where only the L1 term restrains a coefficient, the dual point may have to shrink to be feasible."""
+        """See `gap`. Where only the L1 term restrains a coefficient, the dual point may have to shrink."""
         cdef double plain = divergence, scale = 1, scaled, x, slope, slack, own
         cdef Index j, k
         cdef Terms terms

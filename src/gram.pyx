@@ -56,11 +56,11 @@ cdef void add_squares(
     double* out, Index stride, Index part, Index n_parts,
 ) noexcept nogil:
     """A share of out += factor * left.T @ right for two panels; only the lower triangle if they are the same."""
-    cdef Index width = strip_width(left), a, b, row, square = -1
+    cdef Index width = strip_width(left), a, b, row, tile = -1
     for a in range((n_left + width - 1) // width):
         for b in range(a + 1 if left == right else (n_right + width - 1) // width):
-            square, row = square + 1, 0
-            while row < n_rows and square % n_parts == part:
+            tile, row = tile + 1, 0
+            while row < n_rows and tile % n_parts == part:
                 add_strip(
                     left + (a * depth + row) * width, Grid(1, width), min(width, n_left - a * width),
                     right + (b * depth + row) * width, min(<Index>PANEL_DEPTH, n_rows - row),
@@ -152,7 +152,8 @@ cdef class DenseHessian(Summation):
         cdef double sign = 1 if k == other else -1
         if self.single:
             add_squares(
-                <float*>own.left, n_left, <float*>right, n_right, self.depth, n_rows, sign, out, self.order, part, n_parts
+                <float*>own.left, n_left, <float*>right, n_right, self.depth, n_rows, sign, out, self.order, part,
+                n_parts,
             )
         else:
             add_squares(own.left, n_left, right, n_right, self.depth, n_rows, sign, out, self.order, part, n_parts)

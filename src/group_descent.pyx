@@ -125,7 +125,7 @@ cdef class GroupDescent(GroupSweeps):
         for at in range(order):
             self.slopes[at] = SINGLE_DAMPING * self.gram[at * (order + 1)]
             for a in range(self.used[at].size * self.n_margins if at < self.n_used else 0):
-                self.slopes[at] += self.penalty.ridge[self.used[at].rows[a % self.used[at].size]] * direction[0] * direction[0]
+                self.slopes[at] += self.penalty.ridge[self.used[at].rows[a % self.used[at].size]] * square(direction[0])
                 direction += 1
         self.n_lines = order * self.length_factor.factor(self.gram, order, self.slopes, order)
         return 0
@@ -159,7 +159,7 @@ cdef class GroupDescent(GroupSweeps):
             block = self.used[at]
             steps[at] = max(steps[at], -0.9 * self.gather(block, self.coef, self.room) / self.scale_of(block, 0))
             for a in range(block.size * n_margins):
-                ridge += self.penalty.ridge[block.rows[a % block.size]] * (steps[at] * direction[a]) * (steps[at] * direction[a])
+                ridge += self.penalty.ridge[block.rows[a % block.size]] * square(steps[at] * direction[a])
             direction += block.size * n_margins
         combine_floats(self.lines, self.n_lines, self.length, steps, 0, self.move)
         self.curve(self.move, self.curved)
@@ -198,11 +198,13 @@ cdef class GroupDescent(GroupSweeps):
                 for k in range(self.n_margins):
                     own[k] = point[k] = point[k] if is_reading else own[k]
                 point += self.n_margins
-        memcpy(self.margins if is_reading else point, point if is_reading else self.margins, self.length * sizeof(double))
+        cdef size_t size = self.length * sizeof(double)
+        memcpy(self.margins if is_reading else point, point if is_reading else self.margins, size)
 
     cdef int extrapolate(self, const double* before, const double* after, double* out) except -1 nogil:
         """Remember a sweep. Returns whether `out` is the mix of the recent ones whose changes cancel best."""
-        cdef Index i, k, at, a, slot = self.n_known % ANDERSON_MEMORY, count = min(self.n_known + 1, <Index>ANDERSON_MEMORY)
+        cdef Index i, k, at, a, slot = self.n_known % ANDERSON_MEMORY
+        cdef Index count = min(self.n_known + 1, <Index>ANDERSON_MEMORY)
         cdef Index width = self.size + self.length, spacing = width + self.size, place = 0
         cdef double* change = self.ends + slot * spacing + width
         cdef double shares[ANDERSON_MEMORY]
@@ -213,7 +215,7 @@ cdef class GroupDescent(GroupSweeps):
         for at in range(self.n_awake):
             block = self.awake[at]
             for a in range(block.size):
-                scale = sqrt(block.hessian[a * (block.size + 1)] + block.multiplier * self.scale_of(block, a) * self.scale_of(block, a))
+                scale = sqrt(block.hessian[a * (block.size + 1)] + block.multiplier * square(self.scale_of(block, a)))
                 for k in range(place, place + self.n_margins):
                     change[k] = (after[k] - before[k]) * scale
                 place += self.n_margins

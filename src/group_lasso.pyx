@@ -27,7 +27,9 @@ cdef class GroupNorms:
         cdef Index j, k
         for j in range(self.n_rows):
             for k in range(n_margins):
-                out[self.groups[j]] += (self.scales[j] * entry_of(first, j, k)) * (self.scales[j] * entry_of(second, j, k))
+                out[self.groups[j]] += (self.scales[j] * entry_of(first, j, k)) * (
+                    self.scales[j] * entry_of(second, j, k)
+                )
 
     cdef void add_dual_squares(self, Layout gradient, Index n_margins, double* out) noexcept nogil:
         cdef Index j, k

@@ -91,7 +91,7 @@ cdef class GroupSweeps(Job):
     cdef float* curved
     cdef float* row_curvatures  # averaged over the margins
     cdef double total_curvature
-    cdef double excess, error  # of a sweep, the most that a gradient's norm was too large, and its square error; as shares
+    cdef double excess, error  # as shares: the most that a sweep's gradient norms were too large; their square error
     cdef bint has_switched  # whether a group has left zero in it, or reached it
 
     def __cinit__(self, GroupNorms penalty, Curvature curvature, bint has_intercept, *others):
@@ -117,7 +117,8 @@ cdef class GroupSweeps(Job):
         self.moved, self.move = self.changes + self.length, self.changes + 2 * self.length
         self.curved, self.row_curvatures = self.changes + 3 * self.length, self.changes + 4 * self.length
         self.centre, self.sums = self.arena.zeros(self.n_columns), self.arena.zeros(self.n_margins)
-        self.room, self.factor = self.arena.doubles((4 * self.n_margins + 1) * largest + self.n_margins), plain_factor(largest)
+        self.room = self.arena.doubles((4 * self.n_margins + 1) * largest + self.n_margins)
+        self.factor = plain_factor(largest)
 
     def copy(self, GroupNorms penalty, Matrix matrix, const Index[::1] columns, const double[::1] centre):
         """Take whole groups: `matrix` has these rising `columns`, whose means are `centre`."""
@@ -169,7 +170,8 @@ cdef class GroupSweeps(Job):
         cdef Index k
         for k in range(self.n_margins):
             combine_floats(
-                block.columns, block.size, self.stride, step + k * block.size, 0 if shifts == NULL else <float>shifts[k],
+                block.columns, block.size, self.stride, step + k * block.size,
+                0 if shifts == NULL else <float>shifts[k],
                 out + k * self.stride,
             )
 
@@ -181,7 +183,9 @@ cdef class GroupSweeps(Job):
             self.curvature.loss.couple(self.curvature.targets, k, k, 0, self.n_rows, self.wide)
             self.total_curvature += share * vector_sum(self.wide, self.n_rows)
             for i in range(self.n_rows):  # products that would be subnormal are very slow on some processors
-                self.row_curvatures[i] = (self.row_curvatures[i] if k else 0) + <float>(share * self.wide[i] * (self.wide[i] > 1e-20))
+                self.row_curvatures[i] = (self.row_curvatures[i] if k else 0) + <float>(
+                    share * self.wide[i] * (self.wide[i] > 1e-20)
+                )
 
     cdef void curve(self, const float* move, float* out) noexcept nogil:
         """Multiply by the loss's second derivatives. The padding becomes zero."""
@@ -231,11 +235,13 @@ cdef class GroupSweeps(Job):
     cdef int factor_block(self, GroupBlock* block, double multiplier, double* extra) except -1 nogil:
         cdef Index a
         for a in range(block.size):
-            extra[a] = self.penalty.ridge[block.rows[a]] + multiplier * self.scale_of(block, a) * self.scale_of(block, a)
+            extra[a] = self.penalty.ridge[block.rows[a]] + multiplier * square(self.scale_of(block, a))
         return self.factor.factor(block.hessian, block.size, extra, block.size)
 
-    cdef int newton_step(self, GroupBlock* block, const double* x, double norm, const double* errors, double* step) except -1 nogil:
-        """For a group in use, with the whole objective's gradient `errors`. Returns whether the step is short enough."""
+    cdef int newton_step(
+        self, GroupBlock* block, const double* x, double norm, const double* errors, double* step,
+    ) except -1 nogil:
+        """For a group in use, with the whole objective's gradient `errors`. Returns whether the step is short."""
         cdef Index a, k, size = block.size, count = size * self.n_margins
         cdef double* radial = step + count
         cdef double* unit = radial + count
@@ -259,10 +265,12 @@ cdef class GroupSweeps(Job):
         for k in range(self.n_margins):
             for a in range(size):
                 step[k * size + a] += along * radial[k * size + a]
-                squares += (self.scale_of(block, a) * step[k * size + a]) * (self.scale_of(block, a) * step[k * size + a])
+                squares += square(self.scale_of(block, a) * step[k * size + a])
         return squares < 0.01 * norm * norm and own * block.multiplier < 1 - 1e-9
 
-    cdef int exact_step(self, GroupBlock* block, const double* x, double norm, const double* gradient, double* step) except -1 nogil:
+    cdef int exact_step(
+        self, GroupBlock* block, const double* x, double norm, const double* gradient, double* step,
+    ) except -1 nogil:
         """To the least of the block's model.
 
         There the term acts as a ridge of m scales², where m times the new norm is the root of the number of margins.
@@ -270,15 +278,17 @@ cdef class GroupSweeps(Job):
         cdef Index _count, a, k, size = block.size, count = size * self.n_margins
         cdef double* slopes = step + count
         cdef double* extra = slopes + count
-        cdef double root = sqrt(self.n_margins), first = self.scale_of(block, 0), squares = 0, multiplier = 0, along, change
+        cdef double root = sqrt(self.n_margins), first = self.scale_of(block, 0), squares = 0, multiplier = 0
+        cdef double along, change
         for k in range(self.n_margins if first > 0 else 0):
             for a in range(size):
-                along = (dot(block.hessian + a * size, x + k * size, size) - gradient[k * size + a]) / self.scale_of(block, a)
+                along = dot(block.hessian + a * size, x + k * size, size) - gradient[k * size + a]
+                along /= self.scale_of(block, a)
                 squares, step[k * size + a] = squares + along * along, -x[k * size + a]
         if first > 0:
             if squares <= self.n_margins:
                 return 0
-            multiplier = root / norm if norm else root * (block.hessian[0] + TINY) / (first * first * (sqrt(squares) - root))
+            multiplier = root / (norm or first * first * (sqrt(squares) - root) / (block.hessian[0] + TINY))
         for _count in range(MOST_BLOCK_STEPS):
             self.factor_block(block, multiplier, extra)
             squares = along = 0
@@ -318,7 +328,7 @@ cdef class GroupSweeps(Job):
                 slope = gradient[at] + self.penalty.ridge[block.rows[a]] * x[at]
                 errors[at] = slope + multiplier * scale * scale * x[at]
                 if scale > 0:
-                    squares, error = squares + (slope / scale) * (slope / scale), error + (errors[at] / scale) * (errors[at] / scale)
+                    squares, error = squares + square(slope / scale), error + square(errors[at] / scale)
         if norm == 0 and self.scale_of(block, 0) > 0 and squares <= n_margins:
             return False
         self.excess, self.error = max(self.excess, sqrt(squares / n_margins) - 1), max(self.error, error / n_margins)

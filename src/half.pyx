@@ -9,7 +9,8 @@ cdef inline float widened(uint16_t half) noexcept nogil:
     cdef Word word
     cdef uint32_t size = half & 0x7fff
     word.bits = (size << 13) + ((255 - 31) << 23 if size >= 0x7c00 else (127 - 15) << 23)
-    word.value = <float>size * <float>5.9604644775390625e-08 if size < 0x400 else word.value  # subnormal, in steps of 2⁻²⁴
+    # A subnormal counts in steps of 2⁻²⁴.
+    word.value = <float>size * <float>5.9604644775390625e-08 if size < 0x400 else word.value
     word.bits |= <uint32_t>(half & 0x8000) << 16
     return word.value
 

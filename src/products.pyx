@@ -111,7 +111,10 @@ cdef void add_product(
             for i in range(size):
                 source = right + (first + i) * right_grid.down + column * right_grid.across
                 if count < width:  # only the last vector in use has spare lanes
-                    memset(strip + i * width + (count - 1) // (width // 3) * (width // 3), 0, sizeof(vf) if real is float else sizeof(vd))
+                    memset(
+                        strip + i * width + (count - 1) // (width // 3) * (width // 3), 0,
+                        sizeof(vf) if real is float else sizeof(vd),
+                    )
                 if right_grid.across == 1 and count == width:
                     prefetch_range(source + width, width * sizeof(double) - CACHE_LINE)
                     for j in range(strip_width(left)):

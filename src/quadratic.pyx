@@ -93,7 +93,9 @@ cdef class Quadratic(Job):
         cdef Index j
         self.launch(count_parts(self.size, 2.0 * self.size * self.size))
         for j in range(self.size):
-            gain -= self.change[j] * (self.gradient[j] + smooth_piece(self.x[j], self.terms[j]).l1 + 0.5 * self.product[j])
+            gain -= self.change[j] * (
+                self.gradient[j] + smooth_piece(self.x[j], self.terms[j]).l1 + 0.5 * self.product[j]
+            )
         return gain
 
     cdef void apply_change(self) noexcept nogil:
@@ -176,7 +178,7 @@ cdef class Quadratic(Job):
 
     cdef double solve_face(self, bint* is_solved) except? -1 nogil:
         """Returns the gain. `is_solved` tells whether the face that is left has reached its minimum."""
-        cdef Index at, j, blocking = 0, attempt
+        cdef Index at, j, blocking = 0, _attempt
         cdef double room, promise, gain, length = 1
         self.mark_face()
         if not self.factor_face():
@@ -192,7 +194,7 @@ cdef class Quadratic(Job):
                 is_solved[0] = False
                 return gain
         # A projected step can pin many coordinates at once.
-        for attempt in range(MOST_PROJECTIONS):
+        for _attempt in range(MOST_PROJECTIONS):
             if length <= room:
                 break
             self.advance(length)

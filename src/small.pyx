@@ -56,8 +56,9 @@ cdef class SmallFit(Job):
         self.capacity = capacity = min(capacity, self.size)
         cdef Index spacing = self.size + 1
         self.centre = self.arena.zeros(9 * spacing + 7 * capacity)
-        self.norms, self.coef, self.gradient = self.centre + spacing, self.centre + 2 * spacing, self.centre + 3 * spacing
-        self.trial, self.step, self.sums = self.centre + 4 * spacing, self.centre + 5 * spacing, self.centre + 6 * spacing
+        self.norms, self.coef = self.centre + spacing, self.centre + 2 * spacing
+        self.gradient, self.trial = self.centre + 3 * spacing, self.centre + 4 * spacing
+        self.step, self.sums = self.centre + 5 * spacing, self.centre + 6 * spacing
         self.tolerance, self.chosen = self.centre + 7 * spacing, <unsigned char*>(self.centre + 8 * spacing)
         self.quadratic, self.matrix = Quadratic(capacity), self.arena.doubles(capacity * capacity)
         self.quadratic.x = self.centre + 9 * spacing
@@ -222,7 +223,8 @@ cdef class SmallFit(Job):
                 self.lower_bound = self.value - gap
                 return True
             for place in range(self.n_chosen):
-                self.trial[place] = self.sums[self.members[place]] + self.quadratic.ridge[place] * self.quadratic.x[place]
+                self.trial[place] = self.quadratic.ridge[place] * self.quadratic.x[place]
+                self.trial[place] += self.sums[self.members[place]]
                 self.trial[place] += smooth_piece(self.quadratic.x[place], self.quadratic.terms[place]).l1
             self.quadratic.mark_face()
             if not self.quadratic.divide(self.trial):
@@ -283,7 +285,9 @@ cdef class SmallFit(Job):
             if not estimate < INFINITY:
                 return 0
             self.take_step()
-            is_proven = estimate <= target and (proven == INFINITY or self.prove(proven * self.value, has_free_columns, is_large or self.hessian.single))
+            is_proven = estimate <= target and (
+                proven == INFINITY or self.prove(proven * self.value, has_free_columns, is_large or self.hessian.single)
+            )
             length = self.move(self.take_step(), not is_proven)
             history[3 * count], history[3 * count + 1], history[3 * count + 2] = self.value, estimate, perf_counter()
             if is_proven:

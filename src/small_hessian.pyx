@@ -27,13 +27,15 @@ cdef class SmallHessian(Job):
     cdef bint single, is_whole, has_all_floats
 
     cdef int prepare(
-        self, const double* columns, const double* norms, Index stride, Index width, Curvature curvature, Index capacity,
+        self, const double* columns, const double* norms, Index stride, Index width, Curvature curvature,
+        Index capacity,
     ) except -1:
         self.arena, self.loss, self.targets, self.n_rows = Arena(), curvature.loss, curvature.targets, curvature.n_rows
         self.columns, self.column_norms, self.stride, self.width = columns, norms, stride, width
         self.n_threads = threads_for(count_parts(capacity // 8, self.n_rows * capacity * (capacity / 64.0)))
         self.copies = self.arena.doubles(capacity * stride + self.n_threads * (CLASS_TILE + 3) * CHUNK_STRIDE)
-        self.rooms, self.starts = self.copies + capacity * stride, self.arena.indices(self.loss.n_margins + capacity + 2)
+        self.rooms = self.copies + capacity * stride
+        self.starts = self.arena.indices(self.loss.n_margins + capacity + 2)
         self.bands, self.norms = self.starts + self.loss.n_margins + 1, self.arena.doubles(capacity)
         return 0
 
@@ -86,7 +88,9 @@ cdef class SmallHessian(Job):
                     if self.single:
                         self.add_block(<const float*>self.copies, first, stop, other, top, size, coupling)
                     else:
-                        self.add_block(self.columns if self.is_whole else self.copies, first, stop, other, top, size, coupling)
+                        self.add_block(
+                            self.columns if self.is_whole else self.copies, first, stop, other, top, size, coupling
+                        )
             top += size
         for a in range(first, stop if self.single else first):
             row = self.out + a * self.order

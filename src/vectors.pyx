@@ -1,11 +1,11 @@
-# The primitives of simd.h, and the vector loops that several kernels share.
+# The primitives of simd.h, and the vector loops that several kernels share. The imports serve all the files.
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt  # no-cython-lint
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t  # no-cython-lint
+from libc.string cimport memcpy, memset  # no-cython-lint
 
-import numpy as np
+import numpy as np  # no-cython-lint
 
 cnp.import_array()
 
@@ -92,6 +92,10 @@ cdef inline void* aligned(void* address) noexcept nogil:
 def cpu_level():
     """Return 2 if this machine runs AVX-512, 1 if it runs AVX2 with FMA, else 0."""
     return supported_level()
+
+
+cdef inline double square(double x) noexcept nogil:
+    return x * x
 
 
 def vector_lanes():

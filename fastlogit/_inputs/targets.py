@@ -61,7 +61,7 @@ def as_indicators(y: Any, n_rows: int) -> np.ndarray:
 
 
 def _count_ones(y: Any) -> int:
-    return np.count_nonzero((y.data if sp.issparse(y) else y) == 1)
+    return int(np.count_nonzero((y.data if sp.issparse(y) else y) == 1))
 
 
 def _dense(y: Any) -> np.ndarray:

@@ -52,7 +52,7 @@ class Multilabel(Loss):
     def shares(self, y: Floats) -> Floats:
         return y
 
-    def against_rest(self, y: Floats, weights: Floats | None, k: int) -> tuple[Floats, Floats | None]:
+    def against_rest(self, y: np.ndarray, weights: Floats | None, k: int) -> tuple[Floats, Floats | None]:
         if (self.factors[k] != 1).any():
             weights = self.factors[k, y[:, k]] * (1.0 if weights is None else weights)
         return y[:, k].astype(float), weights

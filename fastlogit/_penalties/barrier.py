@@ -33,7 +33,7 @@ class CoefficientBarrier:
         self.slack = level / self.dual
         self._split(self.slack)[0][:] += np.maximum(SIGNS * coef.ravel()[self.kinked], 0)
 
-    def _split(self, values: Floats) -> tuple[Floats, Floats]:
+    def _split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values[: 2 * len(self.kinked)].reshape(2, -1), values[2 * len(self.kinked) :]
 
     def _summed(self, of_kinks: Floats, of_bounds: Floats) -> Floats:

@@ -27,7 +27,8 @@ class ElasticNet(Penalty):
         fit_intercept: bool = True,
     ) -> None:
         self._l2, self._l1, self._bounds, self.fit_intercept = l2, l1, bounds, fit_intercept
-        self.kernel = _native.ElasticNet(l2, _ZERO if l1 is None else l1, *(bounds or _OPEN), fit_intercept)
+        lower, upper = bounds or _OPEN
+        self.kernel = _native.ElasticNet(l2, _ZERO if l1 is None else l1, lower, upper, fit_intercept)
         self.is_smooth, self.makes_zeros = l1 is None and bounds is None, l1 is not None
         self.has_free_intercept = fit_intercept and not l2[-1, 0] and (l1 is None or not l1[-1, 0])
 

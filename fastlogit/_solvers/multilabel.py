@@ -23,6 +23,7 @@ from fastlogit._types import Floats, Indices
 LEAST_LABELS = 4  # fewer are solved sooner one by one
 MOST_LABELS = 128  # at once: more would leave the caches, and multiply the working memory
 VECTOR_LABELS = 16  # in the widest vector
+BATCH_TOL = 0.3  # of `tol`: dual ascent proves the sum of its labels, and a small one may hold more than its share
 
 Found = Iterator[tuple[Indices, Solution]]  # some labels, and their solution or the start of one
 
@@ -80,6 +81,8 @@ def _by_dual_ascent(
     size = VECTOR_LABELS * (1 if len(labels) <= 4 * VECTOR_LABELS else 2)
     batches = np.split(labels, range(size, len(labels) - 1, size))
     progresses = [new_progress() for _ in batches]
+    for progress in progresses:
+        progress.tol *= BATCH_TOL
     with np.errstate(all="ignore"):
         found = _threads.run(
             lambda at: dual.start(LabelDesign.of(design, batches[at]), penalty, progresses[at], solve), len(batches)

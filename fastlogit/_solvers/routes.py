@@ -48,13 +48,13 @@ def start_for(design: Design, penalty: Penalty, has_guess: bool) -> StartRoute |
         return DEVICE_START
     local = design.in_memory
     routes = (route for route in STARTS if route.takes_guess or not has_guess)
-    return local and next((route for route in routes if route.suits(local, penalty)), None)
+    return next((route for route in routes if local and route.suits(local, penalty)), None)
 
 
 def direction_for(design: Design, penalty: Penalty, progress: Progress, solve_subset: InnerSolver | None) -> Direction:
     """Without `solve_subset`, the design is already a working set."""
     if penalty.is_smooth:
-        return SmoothNewton(design, design.on_device and DeviceChoice(design.on_device))
+        return SmoothNewton(design, DeviceChoice(design.on_device) if design.on_device else None)
     if solve_subset and design.n_columns > 1.5 * FIRST_SET and not (penalty.is_curved and has_cheap_factor(design)):
         return WorkingSet(solve_subset, progress)
     return CurvedNewton(design) if penalty.is_curved else ProximalNewton(design)

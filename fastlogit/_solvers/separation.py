@@ -1,4 +1,4 @@
-"""The rule for separation: no optimum exists if a direction that the penalty leaves free helps some rows and harms none."""
+"""The rule for separation: there is no optimum if an unpenalised direction helps some rows and harms none."""
 
 from __future__ import annotations
 

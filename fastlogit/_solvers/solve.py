@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
-from fastlogit import _native
 from fastlogit._designs.design import Design, Point
 from fastlogit._penalties.elastic_net import ElasticNet
 from fastlogit._penalties.penalty import Penalty
@@ -32,7 +31,8 @@ class Solver:
         self.given, self.design, self.weakest, self.point, self.is_subset = design, design, weakest, point, bool(point)
         self.shift: Floats | None = None
         self.is_conditioned, self.kept = self.is_subset, Start()
-        self.small: _native.SmallFit | None = design.in_memory and small.prepare(design.in_memory, weakest)
+        self.small = small.prepare(design.in_memory, weakest) if design.in_memory else None
+        self._last_coef = point.coef if point else None  # what the caller has of `point`'s coefficients
 
     def solve(self, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
         """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
@@ -81,7 +81,7 @@ class Solver:
         return start
 
     def _solve_in_general(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Solution:
-        was_last = self.point is not None and coef is not None and np.array_equal(coef, self._last_coef)
+        was_last = coef is not None and self._last_coef is not None and np.array_equal(coef, self._last_coef)
         start = self._start(penalty, progress, coef)
         is_evaluated = was_last and not progress.n_iter
         if isinstance(start, Solution):
@@ -108,12 +108,12 @@ class Solver:
 
         rule.is_too_slow = None if isinstance(direction, WorkingSet) else interior.patience(objective, progress)
         solution, at = minimise(objective, direction, at, progress, rule, watch)
-        if solution.status is Status.STALLED and rule.is_too_slow and (local := self.design.in_memory):
-            if interior.iteration_cost(local, penalty) < np.inf:
-                found = interior.start(local, penalty, progress, solution)
-                rule, at = StoppingRule(objective, progress, found.lower_bound), objective.start_at(found.coef)[0]
-                direction.restart(objective, progress.target)
-                solution, at = minimise(objective, direction, at, progress, rule, watch)
+        local = self.design.in_memory if solution.status is Status.STALLED and rule.is_too_slow else None
+        if local and interior.iteration_cost(local, penalty) < np.inf:
+            found = interior.start(local, penalty, progress, solution)
+            rule, at = StoppingRule(objective, progress, found.lower_bound), objective.start_at(found.coef)[0]
+            direction.restart(objective, progress.target)
+            solution, at = minimise(objective, direction, at, progress, rule, watch)
         is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
         self.kept, self.point = (
             replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False),
@@ -123,11 +123,6 @@ class Solver:
             solution.ray = conditioning.with_intercept_moved(solution.ray, self.shift, -1)
         solution.coef = self._last_coef = conditioning.with_intercept_moved(solution.coef.copy(), self.shift, -1)
         return solution
-
-    @cached_property
-    def _last_coef(self) -> Floats | None:
-        """What the caller has of `point`'s coefficients."""
-        return self.point and self.point.coef
 
 
 def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:

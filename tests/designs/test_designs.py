@@ -103,17 +103,25 @@ def test_predictions(case):
     close(predict(prediction.Output.LOG_PROBABILITIES), case.logs)
 
 
-def test_grams(case):
-    pairs, expected = [(0, 0)], [case.gram(case.variances[:, 0])]
-    if case.n_margins > 1:
-        pairs.append((1, 2))
-        expected.append(case.gram(case.weights * case.chances[:, 1] * case.chances[:, 2]))
-    plans = [GramPlan(), GramPlan(single=True), GramPlan(n_sampled=10**12)]
+def test_hessians(case):
+    plans, size = [GramPlan(), GramPlan(single=True), GramPlan(n_sampled=10**12)], case.X1.shape[1]
     if case.design.is_sparse:
         plans += [GramPlan(slice(0, 0)), GramPlan(case.design.diagonal_block)]
+    own, last = case.gram(case.variances[:, 0]), case.gram(case.variances[:, -1])
     for plan in plans:
-        for gram, truth in zip(case.design.grams(case.point, plan, pairs), expected, strict=True):
-            close(gram.to_array(), truth, 1e-5 if plan.single else 1e-12)
+        tolerance, hessian = 1e-5 if plan.single else 1e-12, case.design.hessian(case.point, plan).to_array()
+        close(hessian[:size, :size], own, tolerance)
+        close(case.design.margin_blocks(case.point, plan)[-1].to_array(), last, tolerance)
+        if case.n_margins > 1:
+            close(hessian[-size:, :size], -case.gram(case.weights * case.chances[:, 0] * case.chances[:, -1]))
+            close(hessian, hessian.T)
+
+
+def test_passes_in_float32(case):
+    if not case.design.is_sparse:
+        rough = case.design.in_single_precision.evaluate(case.coef)
+        close(rough.loss, case.point.loss, 1e-5)
+        close(rough.gradient, case.point.gradient, 1e-5)
 
 
 def test_moments(case):
@@ -135,7 +143,7 @@ def test_subsets_and_copies(case):
     close(part.evaluate(case.coef).loss, -2 * case.weights[rows] @ case.logs[rows, case.y[rows]])
     for columns in map(np.array, ([0], [2, 4], np.arange(0, case.X.shape[1], 2))):
         close(array_of(case.design.columns(columns).storage), case.X[:, columns])
-    close(array_of(part.storage.transposed_with_ones()), case.X1[rows].T)
+    close(array_of(part.storage.transposed_with_ones), case.X1[rows].T)
     close(pickle.loads(pickle.dumps(case.design)).evaluate(case.coef).gradient, case.point.gradient)
 
 
@@ -147,20 +155,16 @@ def test_the_diagonal_block_is_the_one_hot_variable(kind):
 @pytest.mark.parametrize("kind", ["C", "F32", "csr", "table", "shifted C"])
 def test_a_sampled_gram_estimates_the_whole(kind):
     case = Case(kind, 30_000, 3, 2)
-    (gram,) = case.design.grams(case.point, GramPlan(n_sampled=4000, single=True))
+    gram = case.design.hessian(case.point, GramPlan(n_sampled=4000, single=True))
     ratios = np.linalg.eigvals(np.linalg.solve(case.gram(case.variances[:, 0]), gram.to_array())).real
     assert 1e-3 < np.abs(ratios - 1).max() < 0.25
 
 
-def test_one_versus_rest_and_class_subsets():
+def test_one_versus_rest():
     case = Case("C", 200, 3, 4)
     z = case.margins[:, 2]
     loss = case.design.one_versus_rest(2).evaluate(case.coef[:, [2]]).loss
     close(loss, case.weights @ (np.logaddexp(0, z) - (case.y == 2) * z))
-
-    kept, weights = np.array([True, False, True, True]), case.weights * (case.y != 1)
-    logs = log_softmax(np.where(kept, case.margins, -1e9), axis=1)[np.arange(200), case.y]
-    close(case.design.with_weights(weights).classes(kept).evaluate(case.coef[:, kept]).loss, -weights @ logs)
 
 
 @pytest.mark.parametrize("kind", ["C", "F", "C32", "F32", "C_slice", "F_slice", "read_only", "csr", "csr32"])

@@ -63,7 +63,7 @@ def assert_optimal(X, y, weights=None, offset=None, fits=(), **options):
     options = {"l1_ratio": 1.0} | options
     problem, best = (
         GroupProblem(X, y, weights, offset, **options),
-        fit_quietly(X, y, weights, offset, tol=1e-9, **options),
+        fit_quietly(X, y, weights, offset, tol=1e-11, **options),
     )
     assert problem.violation(stacked(best)) < 1e-5
     least = problem.objective(stacked(best))

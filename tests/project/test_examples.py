@@ -64,7 +64,7 @@ def test_flights(tmp_path):
 
 def test_scorecard(tmp_path):
     printed = run("scorecard", tmp_path)
-    assert all(f" {label} " in printed for label in ("-9", "-8", "<missing>"))
+    assert {"-9", "-8", "<missing>"} <= set(printed.split())
     assert row(printed, "AUC on new loans")[0] > 0.72
     assert row(printed, "largest difference between SQLite's points and Python's")[0] < 1e-9
     assert (tmp_path / "scorecard.png").read_bytes()[1:4] == b"PNG"

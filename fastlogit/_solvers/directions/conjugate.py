@@ -56,9 +56,9 @@ def conjugate_gradients(
         size, previous = inner(gradient, preconditioned), size
         # The gains alone can pause on a plateau, and the gradient alone misses the flat directions.
         left = max(count * 0.5 * (gain + last_gain), decrease * size / first_size)
-        if size < 1e-10 * first_size or left <= max(accuracy * decrease, enough):
-            if is_accurate is None or is_accurate(step, gradient):
-                break
+        is_near = size < 1e-10 * first_size or left <= max(accuracy * decrease, enough)
+        if is_near and (is_accurate is None or is_accurate(step, gradient)):
+            break
         if count <= n_kept:
             directions[count - 1], products[count - 1] = direction.ravel(), product.ravel() / curvature
             shares = _native.inner_products(products[:count], preconditioned.ravel())

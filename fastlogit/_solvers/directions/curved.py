@@ -141,7 +141,7 @@ class CurvedNewton(Direction):
         subproblem.minimise(0.01, 0.1 * test.goal, 300, test.excess)
         return Step(self._change(subproblem, at), subproblem.decrease, True, True, subproblem.gradient)
 
-    def _change(self, subproblem: Subproblem, at: Iterate) -> Floats:
+    def _change(self, subproblem: CurvedSubproblem, at: Iterate) -> Floats:
         """What has reached zero must get there exactly."""
         self.n_passes += subproblem.n_products
         return np.where(subproblem.x == 0, -at.coef, subproblem.step)

@@ -49,7 +49,7 @@ class ProximalNewton(Direction):
 
     @cached_property
     def _columns(self) -> Storage | None:
-        return self.design.in_memory and self.design.in_memory.storage.transposed_with_ones
+        return self.design.in_memory.storage.transposed_with_ones if self.design.in_memory else None
 
     def is_spent(self, objective: Objective, at: Iterate) -> bool:
         if self.is_new or self.hessian is None or self.n_doubts or self.age.is_spent(at):

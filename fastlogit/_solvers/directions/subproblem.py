@@ -11,9 +11,10 @@ from typing import Protocol
 
 import numpy as np
 
+from fastlogit._penalties.penalty import Face
 from fastlogit._solvers.directions.conjugate import Operator, conjugate_gradients
 from fastlogit._solvers.objective import Iterate, Objective, inner
-from fastlogit._types import Floats, Mask
+from fastlogit._types import Floats
 
 MOST_ROUNDS = 30
 MOST_FACES = 4  # projected steps between two sweeps
@@ -28,7 +29,7 @@ class Sweeper(Protocol):
     def sweep(self, x: Floats, gradient: Floats, accuracy: float, enough: float) -> tuple[Floats, bool]:
         """A better point than x, where the quadratic has this gradient; and whether it meets the accuracy."""
 
-    def on_face(self, face: Mask) -> Operator:
+    def on_face(self, face: Face) -> Operator:
         """A preconditioner that moves only some coefficients."""
 
 
@@ -100,12 +101,12 @@ class Subproblem:
 
         def is_accurate(step: Floats, left: Floats) -> bool:
             assert excess is not None
-            is_outside = ((x + step < face.lower) | (x + step > face.upper)).any()
+            is_outside = bool(((x + step < face.lower) | (x + step > face.upper)).any())
             return is_outside or excess(self.step + step, left - face.slope) <= 0.5
 
         step, promise, _ = conjugate_gradients(
             lambda direction: self.multiply(direction) * face.mask,
-            self.model.on_face(face.mask),
+            self.model.on_face(face),
             slope,
             0.3,
             max(enough, 0.3 * accuracy * self.decrease),

@@ -1,7 +1,7 @@
 """The choice among models of the Hessian, for a smooth penalty.
 
-A fit moves on to a better model once that costs no more than the passes that are likely to remain without it. So an easy
-problem never builds a large factor, and a hard one never waits long for it.
+A fit moves on to a better model once that costs no more than the passes that are likely to remain without it. So an
+easy problem never builds a large factor, and a hard one never waits long for it.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ TINY = 1e-250
 
 
 class HeldHessian:
-    """`stiffness`, shaped as the coefficients, adds to the diagonal. Where it is infinite, a coefficient is held still."""
+    """`stiffness`, shaped as the coefficients, adds to the diagonal. An infinite one holds a coefficient still."""
 
     def __init__(self, gram: Gram, stiffness: Floats) -> None:
         self.gram = gram

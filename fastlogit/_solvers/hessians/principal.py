@@ -1,8 +1,8 @@
 """A model for many dense columns and margins, in two levels.
 
-In the span of X's leading principal components, each margin has its own Hessian. That is where the margins differ, since
-their rows of high curvature lie in different places. In the other directions they share X's covariance, times their
-total curvature, as in a Kronecker product. Each margin has its own centre, which takes its intercept out of both.
+In the span of X's leading principal components, each margin has its own Hessian. That is where the margins differ,
+since their rows of high curvature lie in different places. In the other directions they share X's covariance, times
+their total curvature, as in a Kronecker product. Each margin has its own centre, which takes its intercept out of both.
 """
 
 from __future__ import annotations
@@ -46,13 +46,12 @@ class Components:
         total, self.design = gram.rest[-1, -1], design
         self.mean = gram.rest[-1, :-1] / total * (stiffness[-1, 0] == 0)
         self.covariance = gram.rest[:-1, :-1] / total - self.mean * self.mean[:, None]
+        noise = np.broadcast_to(gram.noise, len(gram.rest))[:-1]
         # Columns that the sample misses, or that float32 blurs, must not seem to have no variance.
         variance = (design.moments.spread if stiffness[-1, 0] == 0 else design.moments.squares)[
             :, 0
         ] / design.moments.total
-        np.fill_diagonal(
-            self.covariance, np.maximum(self.covariance.diagonal(), 0.3 * variance) + 10 * gram.noise[:-1] / total
-        )
+        np.fill_diagonal(self.covariance, np.maximum(self.covariance.diagonal(), 0.3 * variance) + 10 * noise / total)
         # Subspace iteration, on columns scaled as a typical Hessian's diagonal would scale them.
         scales = np.maximum(self.covariance.diagonal() * 0.2 * total / design.n_margins + stiffness[:-1, 0], TINY)[
             :, None

@@ -6,11 +6,12 @@ import numpy as np
 
 from fastlogit import _native
 from fastlogit._designs.storage import Storage
+from fastlogit._penalties.penalty import Face
 from fastlogit._solvers.directions.conjugate import Operator
 from fastlogit._solvers.hessians.diagonal import CentredDiagonal
 from fastlogit._solvers.hessians.held import TINY, HeldHessian
 from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._types import Floats, Indices, Mask
+from fastlogit._types import Floats, Indices
 
 SWEEPS_PER_FACE = 6
 VISIT_ENTRIES = 10  # a visit to a coordinate costs as much as this many entries
@@ -36,8 +37,8 @@ class HeldSweeper:
         self.gain = self.quadratic.minimise(self.terms, self.ridge, aim, gradient.flatten("F"), accuracy, enough)
         return _shaped(aim, x), False
 
-    def on_face(self, face: Mask) -> Operator:
-        marks, identified = face.ravel("F").view(np.uint8), self.identified
+    def on_face(self, face: Face) -> Operator:
+        marks, identified = face.mask.ravel("F").view(np.uint8), self.identified
         return lambda slope: identified(_shaped(self.quadratic.solve(marks, identified(slope).ravel("F")), slope))
 
 
@@ -54,8 +55,8 @@ class DiagonalSweeper:
     def sweep(self, x: Floats, gradient: Floats, accuracy: float, enough: float) -> tuple[Floats, bool]:
         return self.objective.penalty.proximal(x - gradient / self.diagonal, 1 / self.diagonal), False
 
-    def on_face(self, face: Mask) -> Operator:
-        return self.preconditioner.restricted(face).solve
+    def on_face(self, face: Face) -> Operator:
+        return self.preconditioner.restricted(face.mask).solve
 
 
 class ColumnSweeper(DiagonalSweeper):

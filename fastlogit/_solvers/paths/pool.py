@@ -1,6 +1,6 @@
 """A path of wide data in memory, under a penalty that keeps most columns at zero.
 
-Several strengths are solved on a pool of the likeliest columns. One pass over X then checks all the others for all of them.
+Several strengths are solved on a pool of the likeliest columns. One pass over X then checks the other columns.
 """
 
 from __future__ import annotations

@@ -125,7 +125,7 @@ def start(
         share = ROUND_GAIN
         if not (descent and gain < SETTLED_GAIN and descent.holds(_entering(penalty, at.point.gradient))):
             nearness = distances(design, weaker, at.coef, at.point.gradient)
-            n_used, n_wanted = np.count_nonzero(nearness == -np.inf), max(np.count_nonzero(nearness < 0), 1)
+            n_used, n_wanted = int(np.sum(nearness == -np.inf)), max(int(np.sum(nearness < 0)), 1)
             size = min(n_wanted, max(GROWTH * n_used, int(FIRST_SET * design.n_rows), 1))
             descent = None  # frees the old one first
             descent = Round(design, penalty, at, nearest(nearness, size))

@@ -49,8 +49,8 @@ class Descent:
         """Copy the columns to sweep, and return them; and whether they are all that want to leave zero."""
         assert penalty.group_kernel
         nearness = distances(design, penalty.scaled(NEARLY), at.coef, at.point.gradient)
-        wanted, size = nearness < 0, max(GROWTH * np.count_nonzero(nearness == -np.inf), FIRST_SET)
-        if not (is_all := np.count_nonzero(wanted) <= size):
+        wanted, size = nearness < 0, max(GROWTH * int(np.sum(nearness == -np.inf)), FIRST_SET)
+        if not (is_all := int(wanted.sum()) <= size):
             wanted = nearness <= np.partition(nearness, size - 1)[size - 1]
         if (wanted > self.is_copied).any():
             soon = penalty.scaled(SOON).violations(at.coef, at.point.gradient) > 0

@@ -75,7 +75,7 @@ class InteriorPoint:
         sizes = 0.1 * np.sqrt(np.vstack([design.moments.squares, design.moments.total]) * weights.mean())
         level = float(np.mean(weights * self.rows.slack * self.rows.dual))
         self.terms = CoefficientBarrier(self.penalty, self.coef, sizes, level)
-        self.barriers: tuple[RowBarrier, CoefficientBarrier] = self.rows, self.terms
+        self.barriers: list[RowBarrier | CoefficientBarrier] = [self.rows, self.terms]
         self._linearise()
 
     def _linearise(self) -> None:
