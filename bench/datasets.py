@@ -126,11 +126,11 @@ def sentences() -> Data:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(SENTENCE_MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer.padding = None
     model = InferenceSession(hf_hub_download(SENTENCE_MODEL, "onnx/model.onnx"))
-    texts, topics = _wordnet()
+    encode, (texts, topics) = tokenizer.compile().encode, _wordnet()
     rows = np.random.default_rng(0).permutation(len(texts))[:20_000]
-    tokens = [tokenizer.encode(texts[row]).ids for row in rows]
+    tokens = [encode(texts[row]).ids for row in rows]
     lengths, X = np.array([len(ids) for ids in tokens]), np.empty((len(rows), 384), np.float32)
     for length in np.unique(lengths):  # so that no batch needs padding
         ids = np.array([tokens[at] for at in np.flatnonzero(lengths == length)], np.int64)

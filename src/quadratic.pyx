@@ -234,7 +234,8 @@ cdef class Quadratic(Job):
         if is_smooth:
             return self.solve_face(&is_solved)
         for _round in range(MOST_ROUNDS):
-            last, n_sweeps = INFINITY, 2 if self.has_factor else 3 + self.size // 60  # as long as a factor would take
+            # As long as a factor would take. A large one runs on all threads, while sweeps wait on memory.
+            last, n_sweeps = INFINITY, 2 if self.has_factor else 3 + min(self.size // 60, 4 + self.size // 400)
             for count in range(1, n_sweeps + 1):
                 gain = self.sweep(1e-22 * total)
                 total += gain

@@ -3,6 +3,7 @@
 
 cdef double GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes
 
+cdef double LARGEST_TERMS = 1e13  # of a margin, whose rounding error would then show in the loss
 cdef double SWAMPING = 1e7  # times a column's smallest value
 
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
@@ -313,6 +314,9 @@ cdef class SmallFit(Job):
                     self.coef[k * self.width + j], self.table[k * self.width + j] = coef[j, k], penalty.terms(j, k)
                 self.coef[k * self.width + last] += dot(self.centre, self.coef + k * self.width, last)
             n_steps = self.iterate(target, proven, &history[0, 0], history.shape[0])
+            for k in range(self.n_margins):
+                for j in range(last):
+                    n_steps *= fabs(self.centre[j] * self.coef[k * self.width + j]) < 0.1 * LARGEST_TERMS
             for k in range(self.n_margins if n_steps else 0):
                 for j in range(self.width):
                     coef[j, k] = self.coef[k * self.width + j]

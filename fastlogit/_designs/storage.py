@@ -68,9 +68,7 @@ class Storage(ABC):
         """A copy of [X, 1].T."""
         shape = self.shape[1] + 1, self.shape[0]
         if self.matrix.is_sparse:
-            values, rows, starts = _native.transposed_with_ones(self.matrix)
-            starts = starts.astype(np.int32) if len(rows) < 2**31 else starts
-            return SparseStorage(sp.csr_array((values, rows, starts), shape), self.shape[0])
+            return _compressed(*_native.transposed_with_ones(self.matrix), self.shape[0])
         transposed = np.empty(shape)
         transposed[:-1], transposed[-1] = self.to_array().T, 1
         return DenseStorage(transposed)
@@ -138,7 +136,7 @@ class SparseStorage(Storage):
         return SparseStorage(self.csr[rows])
 
     def columns(self, columns: Indices) -> Storage:
-        return SparseStorage(self.csr[:, columns])
+        return _compressed(*_native.column_subset(self.matrix, columns), len(columns))
 
     def row_lengths(self) -> Indices:
         return np.diff(self.csr.indptr).astype(np.intp)
@@ -153,6 +151,11 @@ class SparseStorage(Storage):
         entry = bad.argmax()
         row = np.searchsorted(self.csr.indptr, entry, side="right") - 1
         return int(row), int(self.csr.indices[entry]), self.csr.data[entry]
+
+
+def _compressed(values: Floats, indices: np.ndarray, starts: Indices, n_columns: int) -> SparseStorage:
+    narrow = starts.astype(np.int32) if len(values) < 2**31 else starts
+    return SparseStorage(sp.csr_array((values, indices, narrow), (len(starts) - 1, n_columns)))
 
 
 class TableStorage(Storage):

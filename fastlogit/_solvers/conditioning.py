@@ -11,6 +11,7 @@ from fastlogit._types import Floats, Mask
 
 FAR_FROM_ZERO = 1e6  # squared mean over variance: the share of a Hessian's digits that may be lost
 FAR_IN_SINGLE = 100  # the same where passes are in float32
+LARGEST_TERMS = 1e13  # of a typical margin: its rounding error then adds 1e-6 to the loss; as in src/small.pyx
 SMALLEST_SQUARES = 1e-200
 LARGEST_SQUARES = 1e290
 
@@ -51,6 +52,11 @@ def conditioned(design: Design, penalty: Penalty) -> tuple[Design, Floats | None
     # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.
     shift += np.where(far, design.shifted(shift).moments.mean[:, 0], 0)
     return design.shifted(shift), shift
+
+
+def is_swamped(coef: Floats, shift: Floats | None) -> bool:
+    """Whether the columns, as they were given, must cancel in more digits than a prediction could keep."""
+    return shift is not None and bool((abs(shift[:, None] * coef[:-1]).sum(axis=0) > LARGEST_TERMS).any())
 
 
 def with_intercept_moved(coef: Floats, shift: Floats | None, sign: int) -> Floats:

@@ -28,8 +28,10 @@ def dense_gram_row(n_columns: int, single: bool) -> float:
     return padded * (0.7 + padded * (0.0075 if single else 0.015)) / THREADS
 
 
-def sparse_gram(design: Design) -> float:
-    return 0.8 * design.n_entries * (3 + design.n_entries / max(design.n_rows, 1)) / THREADS
+def sparse_gram(design: Design, n_entries: int | None = None) -> float:
+    """Of all columns, or of some that have so many entries."""
+    n_entries = design.n_entries if n_entries is None else n_entries
+    return 0.8 * n_entries * (3 + n_entries / max(design.n_rows, 1)) / THREADS
 
 
 def exact_plan(design: Design, with_block: bool = False) -> GramPlan:

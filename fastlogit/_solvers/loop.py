@@ -9,6 +9,8 @@ from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.stopping import StoppingRule
 
+MOST_RETRIES = 3  # steps that follow one that had to be cut, and belong to its iteration
+
 
 def minimise(
     objective: Objective,
@@ -19,10 +21,10 @@ def minimise(
     watch: Callable[[Iterate], None] | None = None,
 ) -> tuple[Solution, Iterate]:
     """The solution, and the iterate at it."""
-    rule = rule or StoppingRule(objective, progress)
+    rule, n_retries = rule or StoppingRule(objective, progress), 0
     while not (status := rule.check_point(at, direction)):
         if direction.is_spent(objective, at):
-            if not progress.next_iteration():
+            if not n_retries and not progress.next_iteration():
                 status = Status.OUT_OF_ITERATIONS
                 break
             direction.renew(objective, at)
@@ -36,6 +38,7 @@ def minimise(
             plan = None if status else direction.plan
             at, length = objective.search(start, step.change, step.may_expand and not status, plan, rule.has_no_loss)
         progress.record(at.value, step.decrease / start.value)
+        n_retries = (n_retries + 1) % (MOST_RETRIES + 1) if length < 0.5 and progress.n_iter > 1 else 0
         if watch:
             watch(at)
         has_more = direction.observe(length)

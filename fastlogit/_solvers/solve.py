@@ -49,6 +49,8 @@ class Solver:
                     conditioning.check_range(self.given, penalty)
                     raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
         found.coef = self.given.loss.canonical(found.coef, penalty.unrestrained, self.given.class_totals)
+        if found.status is Status.CONVERGED and conditioning.is_swamped(found.coef, self.shift):
+            found.status, found.lower_bound = Status.STALLED, -np.inf
         if self.given.roughness > 1 and progress.wants_proof:  # the proof assumes float64
             found.lower_bound = -np.inf
             progress.work.note("a duality gap in float32, which is no proof")

@@ -20,12 +20,15 @@ from fastlogit._solvers.directions.secants import MEMORY, Secants
 from fastlogit._solvers.hessians.choice import DIAGONAL, WHOLE, Choice, Model
 from fastlogit._solvers.hessians.held import HeldHessian
 from fastlogit._solvers.objective import Iterate, Objective, inner
+from fastlogit._types import Floats
 
 SECANT_PASSES = 40  # on an easy problem, L-BFGS takes about half the passes of conjugate gradients
 INHERITED_STEPS = 4  # these teach a new model of separate margins how the margins interact
 BADLY_CUT = 0.3  # of a step
 UNDAMPED_CUTS = 2  # of fresh steps: an ordinary fit may have these at its start
 MOST_PRODUCTS = 1000
+# Of the diagonal. Without it, a step among collinear free columns can be so long that rounding swamps the margins.
+LEAST_CURVATURE = 1e-22
 
 
 class SmoothNewton(Direction):
@@ -123,9 +126,15 @@ class SmoothNewton(Direction):
         return Step(change, decrease, is_fresh, is_exact=is_fresh and self.model.is_exact and self.secants is not None)
 
     def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
+        precondition = self._precondition
+        floor: Floats | float = 0.0
+        if self.is_distrusted and objective.penalty.unpenalised.any():
+            objective.count_pass()
+            moments = objective.design.curvature_moments(at.point)
+            floor = LEAST_CURVATURE * np.vstack([moments.squares, moments.total])
         change, decrease, gradient = conjugate_gradients(
-            lambda direction: objective.hessian_product(at, direction),
-            self._precondition,
+            lambda direction: objective.hessian_product(at, direction) + floor * direction,
+            lambda gradient: precondition(self.loss.identified(gradient.copy())),
             at.gradient,
             0.01,
             0.1 * test.goal,

@@ -19,6 +19,7 @@ FIRST_SET = 100  # columns
 GROWTH = 4  # of the columns in use
 LEAST_SHARE = 1 / 64  # of all columns: a smaller set would be solved sooner than the others are checked
 WHOLE_SHARE = 0.7  # a larger set is not worth its copy
+MOST_UNSAFE, TIGHTER = 1.05, 0.1  # if a proof would enlarge the set so much, a tighter one, of this `tol`, costs less
 MOST_INNER_ITERATIONS = 100
 
 InnerSolver = Callable[[Design, Penalty, Progress, Point], Solution]
@@ -82,8 +83,12 @@ class WorkingSet(Direction):
         n_active, n_wanted = int(np.count_nonzero(values == -np.inf)), int(np.count_nonzero(values < 0))
         size = min(max(GROWTH * n_active, FIRST_SET, int(LEAST_SHARE * len(values))), int(1.15 * n_wanted) + 20)
         is_last = size >= n_wanted and (n_wanted <= 1.1 * n_active + 5 or missing < 100 * target)
+        self.tol = self.progress.tol
         if is_last:
-            size = max(size, int(np.count_nonzero(values < math.sqrt(0.5 * self.progress.proof_target * at.value))))
+            radius = math.sqrt(0.5 * self.progress.proof_target * at.value)
+            if np.count_nonzero(values < radius) > MOST_UNSAFE * size:
+                self.tol, radius = TIGHTER * self.tol, TIGHTER * radius
+            size = max(size, int(np.count_nonzero(values < radius)))
         self.columns = nearest(values, size)
         is_last |= len(self.columns) == len(values)
         self.target = target if is_last else max(target, min(1e-2 * missing, 1e-2))
@@ -93,7 +98,7 @@ class WorkingSet(Direction):
         design, rows, outer = objective.design, np.append(self.columns, -1), self.progress
         is_last = self.target <= outer.target
         inner = Progress(
-            outer.tol if is_last else math.sqrt(self.target),
+            self.tol if is_last else math.sqrt(self.target),
             MOST_INNER_ITERATIONS,
             outer.report and (lambda _, value, gap: outer.report and outer.report(outer.n_iter, value, gap)),
             wants_proof=is_last and outer.wants_proof,

@@ -30,6 +30,9 @@ ROUND_STEPS, MOST_STEPS = 15, 150
 SWEEPS, PATIENCE = 2, 0.1  # in a step; see the kernel
 MEMORY = 6  # steps
 NEWTON_HESSIANS = 4  # that Newton's method would need from here
+NEWTON_SET = 1.25  # its columns, over those in use
+USUAL_STEPS = 40  # that this method would. If Newton's costs less, it only finds the columns, in short rounds
+SHORT_ROUND, FOUND_SHARE = 3, 0.6  # steps; of the wanted columns, in use
 
 
 def suits(design: LocalDesign, penalty: Penalty) -> bool:
@@ -42,11 +45,21 @@ def _entering(penalty: Penalty, gradient: Floats) -> Mask:
     return penalty.proximal(-gradient, np.ones((1, 1))) != 0
 
 
+def _step_cost(n_entries: int, n_visits: int) -> float:
+    return (SWEEPS + 0.5) * (4 * n_entries + 100 * n_visits)
+
+
 class Round:
     def __init__(self, design: LocalDesign, penalty: Penalty, at: Iterate, columns: Indices) -> None:
         assert penalty.kernel is not None
         self.rows, self.penalty = np.append(columns, design.n_columns), penalty.columns(columns)
         self.coef, self.value, transposed = at.coef[self.rows], at.value, design.storage.transposed_with_ones.matrix
+        lengths = design.storage.transposed_with_ones.row_lengths()[self.rows]
+        in_use = lengths[self.coef.any(axis=1)]
+        gram = costs.sparse_gram(design, int(NEWTON_SET * in_use.sum())) * design.n_margins**2
+        factor = costs.factor(int(NEWTON_SET * len(in_use)) * design.n_margins)
+        self.newton_cost = NEWTON_HESSIANS * costs.THREADS * (gram + factor)
+        self.is_brief = self.newton_cost < USUAL_STEPS * _step_cost(int(lengths.sum()), len(lengths)) * design.n_margins
         blocks = _native.correlated_blocks(design.matrix, transposed, self.rows, design.couplings(at.point).sum(axis=0))
         keys = np.random.default_rng(len(columns)).permutation(len(blocks))[blocks]
         keys[blocks == blocks[-1]] = -2
@@ -65,7 +78,7 @@ class Round:
             penalty.kernel,
         )
         self.descent.move_to(self.coef[self.order])
-        self.step_cost = (SWEEPS + 0.5) * (4 * self.descent.n_entries + 100 * np.count_nonzero(awake))
+        self.step_cost = _step_cost(self.descent.n_entries, int(awake.sum()))
         self.ends, self.changes = np.empty((2, MEMORY, self.coef.size))
         self.n_known = 0
 
@@ -74,8 +87,8 @@ class Round:
 
     def run(self, share: float, enough: float) -> list[float]:
         """Step until a gain is this share of the first, or `enough`. Returns the gains, relative to the objective."""
-        gains = [self._step() / self.value]
-        while len(gains) < ROUND_STEPS and gains[-1] > max(enough, share * gains[0] * (gains[0] > SETTLED_GAIN)):
+        gains, most_steps = [self._step() / self.value], SHORT_ROUND if self.is_brief else ROUND_STEPS
+        while len(gains) < most_steps and gains[-1] > max(enough, share * gains[0] * (gains[0] > SETTLED_GAIN)):
             gains.append(self._step() / self.value)
         return gains
 
@@ -132,15 +145,18 @@ def start(
             # The more columns wait to enter, the sooner the set is out of date.
             share = max(share, 0.1 * (1 - n_used / n_wanted) ** 4)
         progress.next_iteration()
-        gains, coef, before = descent.run(share, enough), np.zeros_like(at.coef), at
+        gains = descent.run(share, enough)
+        coef, before = np.zeros_like(at.coef), at
         coef[descent.rows], gain, n_steps = descent.coef, gains[-1], n_steps + len(gains)
         at = objective.at(coef)
         progress.work.n_sweeps += SWEEPS * len(gains)
         if not at.value <= before.value * (1 + 1e-12):
             return Start(before.coef)
         progress.record(at.value, max(1 - at.value / before.value, 0))
+        if descent.is_brief and n_used > FOUND_SHARE * n_wanted and gain > SETTLED_GAIN:
+            break
         if len(gains) == ROUND_STEPS and gain > enough:
             n_left = ROUND_STEPS * math.log(gain / enough) / math.log(max(gains[0] / gain, 1.01))
-            if n_left * descent.step_cost > NEWTON_HESSIANS * costs.THREADS * costs.exact_hessian(design, n_wanted):
+            if n_left * descent.step_cost > descent.newton_cost:
                 break
     return Start(at.coef)
