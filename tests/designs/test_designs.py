@@ -117,6 +117,13 @@ def test_hessians(case):
             close(hessian, hessian.T)
 
 
+@pytest.mark.parametrize("kind", ["csr", "csr32", "csr_unsorted", "table"])
+def test_a_wide_sparse_hessian_of_several_chunks(kind):
+    case = Case(kind, 1500, 451, 2)
+    for block in slice(0, 0), case.design.diagonal_block:
+        close(case.design.hessian(case.point, GramPlan(block)).to_array(), case.gram(case.variances[:, 0]))
+
+
 def test_passes_in_float32(case):
     if not case.design.is_sparse:
         rough = case.design.in_single_precision.evaluate(case.coef)

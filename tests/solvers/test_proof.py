@@ -67,6 +67,32 @@ def test_separation_blames_only_the_column_that_is_needed():
         LogisticRegression(C=np.inf).fit(X, y, sample_weight=y != 2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_separation_among_collinear_levels_leaves_moderate_coefficients(seed):
+    rng = np.random.default_rng(seed)
+    levels = [np.eye(count)[rng.integers(count, size=20_000)] for count in (3, 5, 8)]
+    X = sp.csr_array(np.hstack([rng.normal(size=(20_000, 3)) * [1e-3, 1, 1e3], *levels]))
+    y = (rng.random(20_000) < 0.002) & (levels[2][:, 0] == 0)
+    with pytest.warns(SeparationWarning, match="some rows"):
+        assert np.abs(LogisticRegression(C=np.inf).fit(X, y).coef_).max() < 1e10
+
+
+@pytest.mark.parametrize("n_rows", [300, 60_000])
+def test_a_model_that_predictions_would_round_away_is_not_called_converged(n_rows):
+    rng = np.random.default_rng(0)
+    start, wait = 1.7e15 + rng.integers(1000, size=n_rows), rng.integers(-3, 4, n_rows)
+    with pytest.warns(ConvergenceWarning, match="rounding error"):
+        assert not LogisticRegression().fit(np.c_[start, start + wait], wait > rng.logistic(size=n_rows)).converged_
+
+
+def test_a_sparse_lasso_of_correlated_columns_ends_on_their_gram_matrix():
+    rng = np.random.default_rng(0)
+    words = sp.random_array((4000, 300), density=0.03, format="csr", random_state=rng)
+    X = words @ sp.random_array((300, 4000), density=0.01, format="csr", random_state=rng)
+    model = fit_optimally(X, draw_labels(X, 2, rng, signal=3), l1_ratio=1)
+    assert model.route_.startswith("block coordinate descent, working sets")
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_an_unfinished_fit_claims_no_more_than_is_true(l1_ratio):
     X, y = make_data(3000, 60, 3, signal=10)
