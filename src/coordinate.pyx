@@ -11,6 +11,23 @@ cdef inline void add_weighted(Row column, double factor, const double* weights, 
             total[i] += factor * column.values[entry] * weights[i]
 
 
+cdef inline double class_slope(
+    Row column, const double* own, const double* total, const double* chances, const double* weights,
+) noexcept nogil:
+    """Σ w x (own - p total), over the column's rows."""
+    cdef Index entry, i, n_whole = column.size // VD * VD if column.columns == NULL else 0
+    cdef vd sums = splat(0), term
+    for entry in range(n_whole // VD):
+        i = entry * VD
+        term = load(column.values + i) * (load(own + i) - load(chances + i) * load(total + i))
+        sums += term if weights == NULL else term * load(weights + i)
+    cdef double slope = lane_sum(sums)
+    for entry in range(n_whole, column.size):
+        i = column_at(column, entry)
+        slope += column.values[entry] * (own[i] - chances[i] * total[i]) * (1 if weights == NULL else weights[i])
+    return slope
+
+
 def column_sweeps(
     Matrix columns, const double[:, ::1] curvature, const double[::1] weights, double[:, ::1] moved,
     const double[:, ::1] model, const double[:, ::1] terms, double[::1] x, const Index[::1] order, Index n_sweeps,
@@ -23,7 +40,7 @@ def column_sweeps(
     times the margin's change, and for more, p[k] times it with a last row for their sum.
     Returns the model's decrease, and leaves each coordinate's latest share of it in `gains`.
     """
-    cdef Index n_classes = curvature.shape[0], _sweep, visit, j, k, entry, i
+    cdef Index n_classes = curvature.shape[0], _sweep, visit, j, k
     cdef Workspace space = Workspace(columns)
     cdef const double* row_weights = optional(weights)
     cdef double slope, best, total = 0
@@ -38,12 +55,7 @@ def column_sweeps(
                     slope += row_dot(column, &moved[0, 0])
                 else:
                     k, column = j // columns.n_rows, columns.row(j % columns.n_rows, space.scratch)
-                    for entry in range(column.size):
-                        i = column_at(column, entry)
-                        slope += (
-                            column.values[entry] * (moved[k, i] - curvature[k, i] * moved[n_classes, i])
-                            * (1 if row_weights == NULL else row_weights[i])
-                        )
+                    slope += class_slope(column, &moved[k, 0], &moved[n_classes, 0], &curvature[k, 0], row_weights)
                 best = coordinate_move(x[j], slope, model[2, j], (<const Terms*>&terms[0, 0])[j], &gains[j])
                 if best != x[j]:
                     add_weighted(column, best - x[j], &curvature[k, 0], &moved[k, 0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastlogit._designs.design import Design
 from fastlogit._solvers.directions.conjugate import conjugate_gradients
+from fastlogit._solvers.directions.damping import Damping
 from fastlogit._solvers.directions.direction import Direction, Step, Test
 from fastlogit._solvers.directions.subproblem import MOST_PRODUCTS, MOST_ROUNDS, Subproblem
 from fastlogit._solvers.duality import Dual
@@ -107,16 +108,16 @@ class CurvedNewton(Direction):
 
     def __init__(self, design: Design) -> None:
         self.model, self.n_passes = FaceModel(design), 0
-        self.gap, self.target, self.damping, self.n_doubts = 1.0, 0.0, 0.0, 0
+        self.gap, self.target, self.damping, self.n_doubts = 1.0, 0.0, Damping(FIRST_DAMPING, MOST_DAMPING), 0
 
     def restart(self, objective: Objective, target: float) -> None:
-        self.gap, self.target, self.damping, self.n_doubts = 1.0, target, 0.0, 0
+        self.gap, self.target, self.damping.level, self.n_doubts = 1.0, target, 0.0, 0
 
     def is_spent(self, objective: Objective, at: Iterate) -> bool:
         return True
 
     def renew(self, objective: Objective, at: Iterate) -> None:
-        self.model.renew(objective, at, self.damping, self.n_passes)
+        self.model.renew(objective, at, self.damping.level, self.n_passes)
         self.n_passes = 0
 
     def step(self, objective: Objective, at: Iterate) -> Step:
@@ -135,7 +136,7 @@ class CurvedNewton(Direction):
 
     def exact_step(self, objective: Objective, at: Iterate, test: Test) -> Step:
         if self.damping:
-            self.damping = 0.0
+            self.damping.level = 0.0
             self.renew(objective, at)
         subproblem = CurvedSubproblem(objective, at, self.model)
         subproblem.minimise(0.01, 0.1 * test.goal, 300, test.excess)
@@ -148,10 +149,10 @@ class CurvedNewton(Direction):
 
     def observe(self, length: float) -> bool:
         if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:
-            self.damping = max(10 * self.damping, FIRST_DAMPING)
+            self.damping.rise()
         else:
-            self.damping = 0.0 if self.gap < 100 * self.target or self.damping < 1e-7 else self.damping / 4
-        return 0 < self.damping <= MOST_DAMPING
+            self.damping.fall(is_near=self.gap < 100 * self.target)
+        return bool(self.damping) and self.damping.can_rise
 
     def distrust(self) -> None:
-        self.n_doubts, self.damping = self.n_doubts + 1, 0.0
+        self.n_doubts, self.damping.level = self.n_doubts + 1, 0.0

@@ -16,8 +16,8 @@ FIRST, MOST, LEAST = 0.05, 1000, 1e-7
 class Damping:
     """`level` counts in the curvature of one more typical row for each column."""
 
-    def __init__(self) -> None:
-        self.level = 0.0
+    def __init__(self, first: float = FIRST, most: float = MOST) -> None:
+        self.first, self.most, self.level = first, most, 0.0
         self._typical: Floats | None = None
 
     def __bool__(self) -> bool:
@@ -25,10 +25,10 @@ class Damping:
 
     @property
     def can_rise(self) -> bool:
-        return self.level <= MOST
+        return self.level <= self.most
 
     def rise(self) -> None:
-        self.level = 10 * self.level or FIRST
+        self.level = 10 * self.level or self.first
 
     def fall(self, is_near: bool) -> None:
         self.level = 0.0 if is_near or self.level < LEAST else self.level / 4

@@ -42,10 +42,11 @@ class Model:
     rank: int
     cost: float  # of another like it, in passes
     is_exact: bool = False
+    is_sampled: bool = False  # or in float32
 
     @property
     def name(self) -> str:
-        return "a sampled Hessian" if self.rank == WHOLE and not self.is_exact else _NAMES[self.rank]
+        return "a sampled Hessian" if self.rank == WHOLE and self.is_sampled else _NAMES[self.rank]
 
 
 def first_plan(design: Design, single: bool) -> GramPlan:
@@ -153,7 +154,8 @@ class Choice:
             if self.announced_plan
             else self._prices()[rank] / self.pass_cost + (not self.design.in_memory or not rank)
         )
-        return Model(inverse, rank, cost, rank == WHOLE and plan == GramPlan(plan.sparse_block))
+        is_sampled = plan != GramPlan(plan.sparse_block)
+        return Model(inverse, rank, cost, rank == WHOLE and not is_sampled, is_sampled)
 
     def _diagonal(self, objective: Objective, at: Iterate) -> Inverse:
         objective.count_pass()

@@ -14,6 +14,7 @@ from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._types import Floats, Indices
 
 SWEEPS_PER_FACE = 6
+NEARLY = 0.8  # of its L1 term: a coefficient at zero with a smaller gradient is left to a later sweep
 VISIT_ENTRIES = 10  # a visit to a coordinate costs as much as this many entries
 FOCUS_LEVELS, MOST_FOCUSED_SWEEPS = 3, 200
 
@@ -84,10 +85,11 @@ class ColumnSweeper(DiagonalSweeper):
                 self.columns, *self.curvature, moved, model, self.terms, aim, order, n_sweeps, gains
             )
 
+        awake = np.flatnonzero((aim != 0) | (abs(model[1]) >= NEARLY * self.terms[:, 1]))
         history: list[float] = []
         while len(history) % SWEEPS_PER_FACE or not history or (history[-1] < 0.5 * history[-3] and accuracy):
-            order = np.arange(x.size)
-            gain, budget = visit(order, 1), self.lengths.sum() / 2
+            order = awake
+            gain, budget = visit(order, 1), self.lengths[awake].sum() / 2
             for _ in range(FOCUS_LEVELS):
                 order = order[gains[order] * self.lengths[order].sum() > self.lengths[order] * gains[order].sum()]
                 if length := self.lengths[order].sum():

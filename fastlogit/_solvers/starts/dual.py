@@ -17,7 +17,7 @@ from fastlogit._solvers.starts.start import Solve, Start
 
 LEAST_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too much to be solved one by one
 MOST_EPOCHS = 100
-SLOWEST_RATE = 0.6  # of the gap, over three epochs; beyond it Newton's method is quicker
+SLOWEST_RATE = 0.7  # of the gap, over three epochs; beyond it Newton's method is quicker
 LEAST_GAP = 2e-8  # that float32 reaches
 N_SHARDS, N_ROUNDS = 2, 8
 

@@ -22,16 +22,25 @@ from fastlogit._solvers.progress import Progress
 from fastlogit._solvers.starts.start import Solve, Start
 from fastlogit._types import Floats
 
-LEAST_WIDTH = 2  # columns for each row
-MOST_PASSES = 25  # that the products may cost: an easy problem takes about as many without them
+LEAST_WIDTH = 1.4  # columns for each row
+EASY_PASSES, HARD_PASSES = 25, 200  # that the products may cost: without them, a fit takes at least as many
+PASSES_PER_ROOT = 2
 SWAMPING = 1e5  # times the squared length of the n-th longest column, for n rows
 
 
 def suits(design: LocalDesign, penalty: Penalty) -> bool:
     if design.is_sparse or not penalty.is_smooth or design.n_columns < LEAST_WIDTH * design.n_rows:
         return False
-    products = design.n_columns * costs.dense_gram_row(design.n_rows, False)
-    return products <= MOST_PASSES * costs.one_pass(design) and penalty.unpenalised.sum() < design.n_rows
+    n_passes = design.n_columns * costs.dense_gram_row(design.n_rows, False) / costs.one_pass(design)
+    if n_passes > HARD_PASSES or penalty.unpenalised.sum() >= design.n_rows:
+        return False
+    return n_passes <= EASY_PASSES or n_passes <= PASSES_PER_ROOT * _reach(design, penalty) ** 0.5
+
+
+def _reach(design: LocalDesign, penalty: Penalty) -> float:
+    """How far a typical row's residual moves its own margin. Conjugate gradients take steps as its root."""
+    ridge = penalty.stiffness[:-1, 0]
+    return float((design.moments.spread[:, 0] / np.where(ridge > 0, ridge, np.inf)).sum()) / design.n_rows
 
 
 class RowSpace:

@@ -14,19 +14,23 @@ from fastlogit._types import Floats
 SMOOTH_WORK = 12_000_000  # rows x padded coefficients²: beyond it, a fit gains by building fewer Hessians
 SPARSE_WORK = 1_500_000_000  # the same for the coefficients that an L1 term lets be in use
 MOST_ENTRIES = 1 << 21  # times the margins: X is copied, and read once more for each step
+# On the entries, and its root on the work, for a lasso of several classes: only here does a Hessian leave out the zeros
+# within a column.
+CLASS_ALLOWANCE = 16
 MOST_STEPS = 40
 
 
 def capacity(design: LocalDesign, penalty: Penalty) -> int:
     """How many coefficients may be away from zero; none if the problem is not small."""
     size, n_rows = (design.n_columns + 1) * design.n_margins, design.n_rows
-    if penalty.kernel is None or not design.n_columns or n_rows * size > MOST_ENTRIES:
+    allowance = CLASS_ALLOWANCE if penalty.makes_zeros and design.n_margins > 1 else 1
+    if penalty.kernel is None or not design.n_columns or n_rows * size > allowance * MOST_ENTRIES:
         return 0
     if (n_rows + size) * (size + 12) ** 2 <= SMOOTH_WORK:
         return size
     if not penalty.makes_zeros or (design.is_sparse and 10 * design.n_entries < n_rows * design.n_columns):
         return 0
-    most = min(int((SPARSE_WORK / (n_rows + 500)) ** 0.5), size)
+    most = min(int((allowance**0.5 * SPARSE_WORK / (n_rows + 500)) ** 0.5), size)
     return most if n_rows < 100 * size and most >= min(size, 200) else 0
 
 
