@@ -169,7 +169,7 @@ class GroupNorms:
     def proximal(self, aim: Floats, steps: Floats) -> Floats: ...
     def gap(self, coef: Floats, gradient: Floats, tolerance: Floats, loss: float, divergence: float) -> float: ...
 
-class GroupBend:
+class GroupHessian:
     damping: float
     coef: Floats
     mask: Mask

@@ -354,13 +354,13 @@ cdef class BlockDescent(Job):
     cdef double level(self, Index b, Index column, double* coef) noexcept nogil:
         """Adding the same to all of a column's coefficients changes only the penalty. Returns what that can gain."""
         cdef Index k, trial, n_margins = self.n_margins
-        cdef double shift, best = 0, gain, most = 0, pull = 0, x
+        cdef double shift, best = 0, gain, most = 0, slope = 0, x
         cdef Terms terms = self.terms[column]
         for k in range(n_margins):
-            pull += terms.l2 * coef[k] + terms.l1 * ((coef[k] > 0) - (coef[k] < 0))
-        for trial in range(n_margins + (terms.l2 > 0) if pull else 0):
-            shift, gain = coef[trial] if trial < n_margins else pull / (terms.l2 * n_margins), 0
-            for k in range(n_margins if shift * pull > 0 else 0):
+            slope += terms.l2 * coef[k] + terms.l1 * ((coef[k] > 0) - (coef[k] < 0))
+        for trial in range(n_margins + (terms.l2 > 0) if slope else 0):
+            shift, gain = coef[trial] if trial < n_margins else slope / (terms.l2 * n_margins), 0
+            for k in range(n_margins if shift * slope > 0 else 0):
                 terms, x = self.terms[k * self.n_columns + column], coef[k] - shift
                 gain += terms.l1 * (fabs(coef[k]) - fabs(x)) + 0.5 * terms.l2 * shift * (coef[k] + x)
                 gain -= 0 if terms.lower <= x <= terms.upper else INFINITY

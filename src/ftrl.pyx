@@ -14,7 +14,7 @@ cdef inline void follow_leader(
     const double* terms,
 ) noexcept nogil:
     cdef Index k
-    cdef double unit, gradient, stiffness, pull, kept
+    cdef double unit, gradient, stiffness, linear, kept
     cdef double* state = record + N_SUMS  # for each class: the sum of squared gradients, and the slack
     add_to_sums(record, x, weight)
     unit = record[SQUARES] / record[NONZERO] if leader.is_scaled and record[SQUARES] != record[NONZERO] else 1
@@ -24,10 +24,10 @@ cdef inline void follow_leader(
         stiffness = unit + sqrt(unit * (state[2 * k] + leader.inherited * record[SQUARES]))
         stiffness = stiffness * leader.inverse_rate + terms[RIDGE]
         if stiffness > 0:
-            pull = stiffness * coef[k] + state[2 * k + 1] - gradient
-            kept = pull - min(max(pull, -terms[LASSO]), terms[LASSO])
+            linear = stiffness * coef[k] + state[2 * k + 1] - gradient
+            kept = linear - min(max(linear, -terms[LASSO]), terms[LASSO])
             coef[k] = min(max(kept / stiffness, terms[BOUNDS + k]), terms[BOUNDS + n_classes + k])
-            state[2 * k + 1] = pull - stiffness * coef[k]
+            state[2 * k + 1] = linear - stiffness * coef[k]
 
 
 cdef inline void follow_row(

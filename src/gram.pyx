@@ -8,10 +8,6 @@ cdef enum:
     SHARED_PANEL_BYTES = 1 << 20
     MOST_OWN_SIZE = 128  # of a Hessian that each part sums for itself
 
-cdef struct Selection:  # some columns of [X, 1], in rising order
-    const Index* columns
-    Index count
-
 
 cdef class Given(Loss):
     """Stands for a loss whose second derivatives are the weights."""
@@ -28,50 +24,55 @@ def given_curvature(weights):
 
 
 cdef void pack_row(
-    const double* x, Index n_columns, Selection chosen, const double* centre, const double* scale, double root,
-    real* out, Index depth,
+    const double* x, Index n_columns, const double* centre, const double* scale, double root, real* out, Index depth,
 ) noexcept nogil:
-    """One row of a panel. Only all columns together can be standardised, and in float32 they are."""
+    """One row of [X, 1] in a panel; standardised if that is of float32."""
     cdef Index width = strip_width(out), first = 0, j, size
-    while first < chosen.count:
-        size = min(width, chosen.count - first)
-        if chosen.columns[first + size - 1] == n_columns:
-            size -= 1
+    while first <= n_columns:
+        size = min(width, n_columns - first)
+        if size < width:
             out[size] = <real>root
         if real is float:
             for j in range(size):
                 out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-        elif size == width and chosen.count > n_columns:
+        elif size == width:  # a loop of fixed length is unrolled
             for j in range(strip_width(out)):
                 out[j] = x[first + j] * root
         else:
             for j in range(size):
-                out[j] = x[chosen.columns[first + j]] * root
+                out[j] = x[first + j] * root
         first += width
         out += depth * width
 
 
 cdef void add_squares(
-    const real* left, Index n_left, const real* right, Index n_right, Index depth, Index n_rows, double factor,
-    double* out, Index stride, Index part, Index n_parts,
+    const real* panel, Index n_columns, Index depth, Index n_rows, double factor, double* out, Index stride, Index part,
+    Index n_parts,
 ) noexcept nogil:
-    """A share of out += factor * left.T @ right for two panels; only the lower triangle if they are the same."""
-    cdef Index width = strip_width(left), a, b, row, tile = -1
-    for a in range((n_left + width - 1) // width):
-        for b in range(a + 1 if left == right else (n_right + width - 1) // width):
+    """A share of the lower triangle of out += factor * panel.T @ panel."""
+    cdef Index width = strip_width(panel), a, b, row, tile = -1
+    for a in range((n_columns + width - 1) // width):
+        for b in range(a + 1):
             tile, row = tile + 1, 0
             while row < n_rows and tile % n_parts == part:
                 add_strip(
-                    left + (a * depth + row) * width, Grid(1, width), min(width, n_left - a * width),
-                    right + (b * depth + row) * width, min(<Index>PANEL_DEPTH, n_rows - row),
-                    min(width, n_right - b * width), factor, out + (a * stride + b) * width, stride,
+                    panel + (a * depth + row) * width, Grid(1, width), min(width, n_columns - a * width),
+                    panel + (b * depth + row) * width, min(<Index>PANEL_DEPTH, n_rows - row),
+                    min(width, n_columns - b * width), factor, out + (a * stride + b) * width, stride,
                 )
                 row += PANEL_DEPTH
 
 
+cdef void mirror(double* square, Index size, Index stride, Index start, Index stop) noexcept nogil:
+    """Fill rows `start` to `stop` of the upper triangle from the lower one."""
+    cdef Index i, j
+    for i in range(start + 1, size):
+        for j in range(start, min(stop, i)):
+            square[j * stride + i] = square[i * stride + j]
+
+
 cdef struct Panels:
-    double* left
-    double* right
+    double* packed
     double* expanded  # a sparse row as a dense one
     double* coupling
     Scratch scratch
@@ -82,11 +83,12 @@ cdef enum Stage:
     BY_BLOCKS
     PACKING
     MULTIPLYING
+    MIRRORING_BLOCKS
     MIRRORING
 
 
 cdef class DenseHessian(Summation):
-    """The loss's Hessian among some coefficients, which go margin by margin.
+    """The loss's Hessian, whose coefficients go margin by margin.
 
     Small ones are split by rows, those of several margins by blocks, and the rest share one panel after another.
     """
@@ -95,8 +97,6 @@ cdef class DenseHessian(Summation):
     cdef Loss loss
     cdef Targets targets
     cdef Panels* panels
-    cdef Index* columns
-    cdef Index* starts  # for each margin, its first coefficient
     cdef Index* rows  # of the shared panel
     cdef const double* centre
     cdef const double* scale
@@ -104,29 +104,25 @@ cdef class DenseHessian(Summation):
     cdef bint single, is_small
     cdef Stage stage
 
-    def __cinit__(self, Matrix matrix, Curvature curvature, Index capacity, double n_used_rows, bint single=False):
-        cdef Index thread, widest = round_up(min(capacity, matrix.n_columns + 1), 3 * VF), n_rooms
-        cdef double work = n_used_rows * (capacity + 8) * (4 + capacity / 8.0)
+    def __cinit__(self, Matrix matrix, Curvature curvature, double n_used_rows, bint single):
+        cdef Index thread, n_rooms, widest = round_up(matrix.n_columns + 1, 3 * VF)
+        cdef Index order = (matrix.n_columns + 1) * curvature.loss.n_margins
+        cdef double work = n_used_rows * (order + 8) * (4 + order / 8.0)
         self.matrix, self.loss, self.targets, self.single = matrix, curvature.loss, curvature.targets, single
-        self.is_small = capacity <= MOST_OWN_SIZE or work < 16 * PART_WORK
+        self.order, self.is_small = order, order <= MOST_OWN_SIZE or work < 16 * PART_WORK
         self.n_threads, self.depth = threads_for(count_parts(matrix.n_rows, work)), PANEL_DEPTH
-        self.prepare(capacity * capacity, count_parts(matrix.n_rows, work, capacity * capacity) if self.is_small else 1)
+        self.prepare(order * order, count_parts(matrix.n_rows, work, order * order) if self.is_small else 1)
         n_rooms = self.n_threads
         if not self.is_small and self.loss.n_margins == 1:
             self.depth = round_up(SHARED_PANEL_BYTES // (4 * widest), PANEL_DEPTH)
             self.rows, n_rooms = self.arena.indices(self.depth), 1
-        self.columns, self.starts = self.arena.indices(capacity), self.arena.indices(self.loss.n_margins + 1)
         self.panels = <Panels*>self.arena.take(self.n_threads * sizeof(Panels))
         for thread in range(self.n_threads):
             self.panels[thread].scratch = take_room(self.arena, matrix, 1).scratch
             self.panels[thread].expanded = self.arena.doubles(matrix.n_columns + self.depth + 8 * PANEL_DEPTH)
             self.panels[thread].coupling = self.panels[thread].expanded + matrix.n_columns
             if thread < n_rooms:
-                self.panels[thread].left = self.arena.zeros(widest * self.depth * min(self.loss.n_margins, 2))
-                self.panels[thread].right = self.panels[thread].left + widest * self.depth
-
-    cdef inline Selection of_margin(self, Index k) noexcept nogil:
-        return Selection(self.columns + self.starts[k], self.starts[k + 1] - self.starts[k])
+                self.panels[thread].packed = self.arena.zeros(widest * self.depth)
 
     cdef inline const double* dense_row(self, Index i, Panels* own) noexcept nogil:
         cdef Row row = self.matrix.row(i, own.scratch)
@@ -136,42 +132,32 @@ cdef class DenseHessian(Summation):
         row_add(row, 1, own.expanded)
         return own.expanded
 
-    cdef inline void pack(self, const double* x, Selection chosen, double root, double* panel, Index at) noexcept nogil:
+    cdef inline void pack(self, const double* x, double root, double* panel, Index at) noexcept nogil:
         cdef Index n_columns = self.matrix.n_columns
         if self.single:
-            pack_row(x, n_columns, chosen, self.centre, self.scale, root, <float*>panel + at * 3 * VF, self.depth)
+            pack_row(x, n_columns, self.centre, self.scale, root, <float*>panel + at * 3 * VF, self.depth)
         else:
-            pack_row(x, n_columns, chosen, NULL, NULL, root, panel + at * 3 * VD, self.depth)
+            pack_row(x, n_columns, NULL, NULL, root, panel + at * 3 * VD, self.depth)
 
     cdef void multiply(
         self, Panels* own, Index k, Index other, Index n_rows, double* total, Index part, Index n_parts,
     ) noexcept nogil:
-        cdef Index n_left = self.of_margin(k).count, n_right = self.of_margin(other).count
-        cdef double* right = own.left if k == other else own.right
-        cdef double* out = total + self.starts[k] * self.order + self.starts[other]
+        cdef Index width = self.matrix.n_columns + 1
+        cdef double* out = total + (k * self.order + other) * width
         cdef double sign = 1 if k == other else -1
         if self.single:
-            add_squares(
-                <float*>own.left, n_left, <float*>right, n_right, self.depth, n_rows, sign, out, self.order, part,
-                n_parts,
-            )
+            add_squares(<float*>own.packed, width, self.depth, n_rows, sign, out, self.order, part, n_parts)
         else:
-            add_squares(own.left, n_left, right, n_right, self.depth, n_rows, sign, out, self.order, part, n_parts)
+            add_squares(own.packed, width, self.depth, n_rows, sign, out, self.order, part, n_parts)
 
     cdef void add_block(self, Panels* own, Index k, Index other, Index start, Index stop, double* total) noexcept nogil:
-        cdef Selection left = self.of_margin(k), right = self.of_margin(other)
         cdef Index i, size, n_packed = 0
-        cdef double root
-        cdef const double* x
-        while start < stop and left.count and right.count:
+        while start < stop:
             size = min(stop - start, 8 * PANEL_DEPTH)
             self.loss.couple(self.targets, k, other, start, start + size, own.coupling)
             for i in range(size):
                 if own.coupling[i] > 0:
-                    x, root = self.dense_row(start + i, own), sqrt(own.coupling[i])
-                    self.pack(x, left, root, own.left, n_packed)
-                    if k != other:
-                        self.pack(x, right, root, own.right, n_packed)
+                    self.pack(self.dense_row(start + i, own), sqrt(own.coupling[i]), own.packed, n_packed)
                     n_packed += 1
                     if n_packed == PANEL_DEPTH:
                         self.multiply(own, k, other, n_packed, total, 0, 1)
@@ -189,8 +175,10 @@ cdef class DenseHessian(Summation):
                 )
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index a, i, j, k = part // self.loss.n_margins, other = part % self.loss.n_margins
+        cdef Index a, width = self.matrix.n_columns + 1
+        cdef Index k = part // self.loss.n_margins, other = part % self.loss.n_margins
         cdef Panels* shared = &self.panels[0]
+        cdef const double* x
         if self.stage == BY_ROWS:
             Summation.run(self, part, thread)
         elif self.stage == BY_BLOCKS and k + other < self.loss.n_margins:  # the diagonal first, as it takes longest
@@ -198,16 +186,14 @@ cdef class DenseHessian(Summation):
         elif self.stage == PACKING:
             for a in range(share(self.n_packed, part, self.n_parts), share(self.n_packed, part + 1, self.n_parts)):
                 self.matrix.expect(self.rows[min(a + 4, self.n_packed - 1)])
-                self.pack(
-                    self.dense_row(self.rows[a], &self.panels[thread]), self.of_margin(0), sqrt(shared.coupling[a]),
-                    shared.left, a,
-                )
+                x = self.dense_row(self.rows[a], &self.panels[thread])
+                self.pack(x, sqrt(shared.coupling[a]), shared.packed, a)
         elif self.stage == MULTIPLYING:
             self.multiply(shared, 0, 0, self.n_packed, self.total, part, self.n_parts)
+        elif self.stage == MIRRORING_BLOCKS and other < k:
+            mirror(self.total + (k * self.order + other) * width, width, self.order, 0, width)
         elif self.stage == MIRRORING:  # a band of rows at a time, so that each cache line is fetched once
-            for i in range(8 * part + 1, self.order):
-                for j in range(8 * part, min(8 * part + 8, i)):
-                    self.total[j * self.order + i] = self.total[i * self.order + j]
+            mirror(self.total, self.order, self.order, 8 * part, 8 * part + 8)
 
     cdef int share_panels(self) except -1 nogil:
         cdef double* coupling = self.panels[0].coupling
@@ -227,17 +213,9 @@ cdef class DenseHessian(Summation):
                 self.n_packed = 0
         return 0
 
-    cdef int compute(self, const unsigned char* chosen, double* out) except -1 nogil:
-        """`chosen` marks the coefficients, or is NULL for all. `out` gets a symmetric matrix of their number."""
-        cdef Index k, j, width = self.matrix.n_columns + 1, n_threads = self.n_threads
-        self.order = 0
-        for k in range(self.loss.n_margins):
-            self.starts[k] = self.order
-            for j in range(width):
-                if chosen == NULL or chosen[k * width + j]:
-                    self.columns[self.order] = j
-                    self.order += 1
-        self.starts[self.loss.n_margins], self.size, self.total = self.order, self.order * self.order, out
+    cdef int compute(self, double* out) except -1 nogil:
+        cdef Index n_threads = self.n_threads
+        self.size, self.total = self.order * self.order, out
         if self.is_small:
             self.stage, self.n_threads = BY_ROWS, n_threads
             self.sum_into(out)
@@ -248,7 +226,9 @@ cdef class DenseHessian(Summation):
         else:
             clear(out, self.size)
             self.share_panels()
-        self.stage, self.n_threads = MIRRORING, n_threads if self.order > MOST_OWN_SIZE else 1
+        self.stage, self.n_threads = MIRRORING_BLOCKS, n_threads if self.order > MOST_OWN_SIZE else 1
+        self.launch(self.loss.n_margins * self.loss.n_margins)
+        self.stage = MIRRORING
         self.launch((self.order + 7) // 8)
         self.n_threads = n_threads
         return 0
@@ -258,11 +238,11 @@ def dense_hessian(Matrix matrix, Curvature curvature, const double[::1] centre=N
     """Given `centre` and `scale`, it is that of (X - centre) * scale, multiplied in float32."""
     cdef Index size = (matrix.n_columns + 1) * curvature.loss.n_margins
     cdef Index n_used = matrix.n_rows if curvature.weights is None else np.count_nonzero(curvature.weights)
-    cdef DenseHessian job = DenseHessian(matrix, curvature, size, n_used, scale is not None)
+    cdef DenseHessian job = DenseHessian(matrix, curvature, n_used, scale is not None)
     cdef double[:, ::1] out = np.empty((size, size))
     job.centre, job.scale = optional(centre), optional(scale)
     with nogil:
-        job.compute(NULL, &out[0, 0])
+        job.compute(&out[0, 0])
     return out.base
 
 

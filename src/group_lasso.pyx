@@ -150,7 +150,7 @@ cdef class GroupNorms:
         return min(divergence + max(0.5 * ridge + term + along, 0.0), plain) + 0 * along
 
 
-cdef class GroupBend:
+cdef class GroupHessian:
     """The term near some coefficients. In a group in use, its Hessian is diag(stiffness) - slope slope.T / size.
 
     `damping` is the share of that last part which is left out: at one, the quadratic would lie above the term.
@@ -250,43 +250,44 @@ cdef class GroupBend:
 cdef class GroupInverse:
     """The inverse, on the face, of the term's Hessian plus a diagonal one of columns less their `centre`."""
 
-    cdef GroupBend bend
+    cdef GroupHessian hessian
     cdef Arena arena
     cdef object centre
     cdef double* inverse
     cdef double* radial  # by Sherman and Morrison, each group adds this vector's square
 
-    def __cinit__(self, GroupBend bend, diagonal, centre):
-        cdef Index j, k, g, size = bend.norms.n_rows * bend.n_margins
-        cdef double odds = bend.damping / (1 - bend.damping)
+    def __cinit__(self, GroupHessian hessian, diagonal, centre):
+        cdef Index j, k, g, size = hessian.norms.n_rows * hessian.n_margins
+        cdef double odds = hessian.damping / (1 - hessian.damping)
         cdef const double* curvature = doubles_of(diagonal)
-        cdef const unsigned char* mask = <const unsigned char*>data_of(bend.mask)
-        self.bend, self.arena, self.centre = bend, Arena(), centre
+        cdef const unsigned char* mask = <const unsigned char*>data_of(hessian.mask)
+        self.hessian, self.arena, self.centre = hessian, Arena(), centre
         self.inverse = self.arena.doubles(2 * size)
         self.radial = self.inverse + size
-        for j in range(bend.norms.n_rows):
-            for k in range(j * bend.n_margins, (j + 1) * bend.n_margins):
-                self.inverse[k] = mask[k] / (curvature[k] + bend.stiffness[j])
-                self.radial[k] = bend.slopes[k] * self.inverse[k] * curvature[k] / (bend.stiffness[j] + TINY)
-        bend.sum_along(bend.slopes, self.radial)
-        for j in range(bend.norms.n_rows):
-            g = bend.norms.groups[j]
-            for k in range(j * bend.n_margins, (j + 1) * bend.n_margins):
-                self.radial[k] = bend.slopes[k] * self.inverse[k] / sqrt(bend.sums[g] + bend.sizes[g] * odds + TINY)
+        for j in range(hessian.norms.n_rows):
+            for k in range(j * hessian.n_margins, (j + 1) * hessian.n_margins):
+                self.inverse[k] = mask[k] / (curvature[k] + hessian.stiffness[j])
+                self.radial[k] = hessian.slopes[k] * self.inverse[k] * curvature[k] / (hessian.stiffness[j] + TINY)
+        hessian.sum_along(hessian.slopes, self.radial)
+        for j in range(hessian.norms.n_rows):
+            g = hessian.norms.groups[j]
+            for k in range(j * hessian.n_margins, (j + 1) * hessian.n_margins):
+                self.radial[k] = hessian.slopes[k] * self.inverse[k]
+                self.radial[k] /= sqrt(hessian.sums[g] + hessian.sizes[g] * odds + TINY)
 
     def __call__(self, gradient):
-        cdef GroupNorms norms = self.bend.norms
-        cdef Index j, k, at, n_margins = self.bend.n_margins, last = (norms.n_rows - 1) * n_margins
+        cdef GroupNorms norms = self.hessian.norms
+        cdef Index j, k, at, n_margins = self.hessian.n_margins, last = (norms.n_rows - 1) * n_margins
         cdef const double* centre = doubles_of(self.centre)
         step = np.array(gradient, order="C")
         cdef double* out = doubles_of(step)
         for j in range(norms.n_rows - 1):
             for k in range(n_margins):
                 out[j * n_margins + k] -= centre[j * n_margins + k] * out[last + k]
-        self.bend.sum_along(self.radial, out)
+        self.hessian.sum_along(self.radial, out)
         for j in range(norms.n_rows):
             for at in range(j * n_margins, (j + 1) * n_margins):
-                out[at] = out[at] * self.inverse[at] + self.radial[at] * self.bend.sums[norms.groups[j]]
+                out[at] = out[at] * self.inverse[at] + self.radial[at] * self.hessian.sums[norms.groups[j]]
         for k in range(n_margins):
             for j in range(norms.n_rows - 1):
                 out[last + k] -= centre[j * n_margins + k] * out[j * n_margins + k]

@@ -52,9 +52,9 @@ cdef class LineSearch:
         self.length, self.is_over = min(1.0, 4 * value / -slope) if slope < 0 else 1, False
 
     def accepts(self, double value, double slope):
-        return self.judge(value, slope)
+        return self.test(value, slope)
 
-    cdef bint judge(self, double value, double slope) noexcept nogil:
+    cdef bint test(self, double value, double slope) noexcept nogil:
         cdef Knot knot = Knot(self.length, value - self.value, slope)
         cdef bint is_lower = knot.rise <= min(ARMIJO * knot.length * self.slope, self.low.rise)
         # Where rounding hides the fall, the slopes still show it.

@@ -237,7 +237,7 @@ cdef class Refit:
             memcpy(self.trial, self.coef, self.size * sizeof(double))
             add_scaled(self.trial, self.search.length, self.step, self.size)
             self.value = self.evaluate(self.trial)
-            if self.search.judge(self.value, dot(self.gradient, self.step, self.size)):
+            if self.search.test(self.value, dot(self.gradient, self.step, self.size)):
                 memcpy(self.coef, self.trial, self.size * sizeof(double))
                 return True
         return False

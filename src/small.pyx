@@ -248,7 +248,7 @@ cdef class SmallFit(Job):
                     terms = self.terms(at)
                     self.trial[at] = clipped(self.coef[at] + length * self.step[at], terms.lower, terms.upper)
             value = self.evaluate(self.trial, &arrival)
-            if not self.search.is_over and self.search.judge(value, arrival):
+            if not self.search.is_over and self.search.test(value, arrival):
                 best = length
             if self.search.is_over and best == length:
                 memcpy(self.coef, self.trial, self.size * sizeof(double))

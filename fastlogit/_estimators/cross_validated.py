@@ -189,8 +189,8 @@ class LogisticRegressionCV(Estimator):
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
-                splits, judge = self._splits_and_judge(X, data, sample_weight, params)
-                search = Search(self, judge, splits, alphas, ratios)
+                splits, fold_scorer = self._splits_and_scoring(X, data, sample_weight, params)
+                search = Search(self, fold_scorer, splits, alphas, ratios)
                 chosen = search.choose(not self.refit, self.one_standard_error)
                 _, at_ratio, at_alpha = chosen
                 coef, alpha, ratio = search.mean_coef(chosen), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
@@ -244,9 +244,9 @@ class LogisticRegressionCV(Estimator):
             return np.array([float(self.penalty == "l1")])
         return numbers("l1_ratios", self.l1_ratios, number(0, 1, "[]"))
 
-    def _splits_and_judge(
+    def _splits_and_scoring(
         self, X: Any, data: Data, sample_weight: Any, params: dict[str, Any]
-    ) -> tuple[list[Split], scoring.Judge]:
+    ) -> tuple[list[Split], scoring.FoldScorer]:
         design, scorer = data.design, self._scorer()
         if not isinstance(design, RowDesign):
             raise TypeError("LogisticRegressionCV needs X in memory.")
@@ -262,7 +262,9 @@ class LogisticRegressionCV(Estimator):
         warn_of(reordered({"X": X, **params}))
         splits = make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
         one_versus_rest = self._goes_one_versus_rest(len(data.classes))
-        return splits, scoring.Judge(X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest, self.labels)
+        return splits, scoring.FoldScorer(
+            X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest, self.labels
+        )
 
     def _use_legacy_layout(self) -> None:
         labels = self.classes_.tolist()[-len(self.coef_) :]

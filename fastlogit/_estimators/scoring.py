@@ -150,7 +150,7 @@ def model_to_score(coef: Floats, like: LogisticModel, X: Any, offset: Any, **par
 
 
 @dataclass(frozen=True)
-class Judge:
+class FoldScorer:
     """Scores a fold's models. `scorer` is one of `BUILT_IN`, or a callable that gets `arguments` for its rows."""
 
     X: Any

@@ -12,7 +12,7 @@ from fastlogit import _threads
 from fastlogit._designs.design import Design
 from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.fitting import FittingModel
-from fastlogit._estimators.scoring import Judge
+from fastlogit._estimators.scoring import FoldScorer
 from fastlogit._estimators.splits import RowDesign, Split, training_part
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import costs
@@ -29,12 +29,14 @@ TIE = 1e-12  # relative: equal counts of right rows, spread differently over the
 class Search:
     """Fits and scores the folds as `model` would. The arrays' first three axes are folds, l1_ratios and alphas."""
 
-    def __init__(self, model: FittingModel, judge: Judge, splits: list[Split], alphas: Floats, ratios: Floats) -> None:
-        design, shape = judge.data.design, (len(splits), len(ratios), len(alphas))
+    def __init__(
+        self, model: FittingModel, fold_scorer: FoldScorer, splits: list[Split], alphas: Floats, ratios: Floats
+    ) -> None:
+        design, shape = fold_scorer.data.design, (len(splits), len(ratios), len(alphas))
         assert isinstance(design, RowDesign)
         parameters.check_path_size(np.prod(shape), design.n_margins, design.n_columns)
         self.model, self.design, self.alphas, self.order = model, design, alphas, np.argsort(-alphas, kind="stable")
-        self.judge, self.splits = judge, splits
+        self.fold_scorer, self.splits = fold_scorer, splits
         self.coefs = np.empty((*shape, design.n_columns + 1, design.n_margins))
         self.scores, self.n_iter = np.empty(shape), np.empty(shape, np.int32)
         self.trained = np.empty((len(splits), design.n_classes), bool)  # whether a fold saw a class
@@ -48,7 +50,9 @@ class Search:
                 for fold, mix in paths:
                     self._fit_path(fold, mix, ratios)
         for fold, mix in paths:
-            self.scores[fold, mix] = judge.scores(splits[fold][1], self.coefs[fold, mix], alphas, float(ratios[mix]))
+            self.scores[fold, mix] = fold_scorer.scores(
+                splits[fold][1], self.coefs[fold, mix], alphas, float(ratios[mix])
+            )
 
     @property
     def failure(self) -> Solution | None:
@@ -57,7 +61,7 @@ class Search:
 
     def _fit_path(self, fold: int, mix: int, ratios: Floats) -> None:
         model, part = self.model, training_part(self.design, self.splits[fold][0], fold)
-        unit = model._penalty_shape(replace(self.judge.data, design=part)).at(1, float(ratios[mix]))
+        unit = model._penalty_shape(replace(self.fold_scorer.data, design=part)).at(1, float(ratios[mix]))
         self.trained[fold] = part.class_totals > 0
         one_versus_rest = model._goes_one_versus_rest(part.n_classes) or part.loss.is_multilabel
         fits = fit_each_class(self._fits, part, unit) if one_versus_rest else self._fits(part, unit, None)
@@ -112,6 +116,8 @@ class Search:
         at_alpha, at_ratio = np.nonzero(np.isclose(means, means.max(), rtol=TIE, atol=0).T)
         best: int | np.intp = 0
         if len(at_alpha) > 1:
-            losses = [self.judge.losses(self.splits[fold][1], self.coefs[fold, at_ratio, at_alpha]) for fold in among]
+            losses = [
+                self.fold_scorer.losses(self.splits[fold][1], self.coefs[fold, at_ratio, at_alpha]) for fold in among
+            ]
             best = np.sum(losses, axis=0).argmin()
         return at_ratio[best], at_alpha[best]

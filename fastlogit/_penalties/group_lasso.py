@@ -60,8 +60,8 @@ class GroupLasso(Penalty):
         return self.feasible(self._norms.proximal(aim, steps))
 
     def face(self, coef: Floats) -> Face:
-        bend = _native.GroupBend(self._norms, coef, self.fit_intercept)
-        return Face(bend.mask, bend.slope, *_OPEN, bend)
+        hessian = _native.GroupHessian(self._norms, coef, self.fit_intercept)
+        return Face(hessian.mask, hessian.slope, *_OPEN, hessian)
 
     def feasible(self, coef: Floats) -> Floats:
         return self._ridge.feasible(coef)

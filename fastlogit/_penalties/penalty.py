@@ -13,7 +13,7 @@ from fastlogit import _native
 from fastlogit._types import Floats, Indices, Mask
 
 
-class Bend(Protocol):
+class TermHessian(Protocol):
     """The second derivatives of a term that is curved on its face."""
 
     damping: (
@@ -43,7 +43,7 @@ class Face(NamedTuple):
     slope: Floats  # of the term
     lower: Floats
     upper: Floats
-    bend: Bend | None = None  # unless the term is linear there
+    hessian: TermHessian | None = None  # unless the term is linear there
 
 
 class Penalty(ABC):
@@ -51,7 +51,7 @@ class Penalty(ABC):
     has_free_intercept: bool
     is_smooth: bool  # whether the ridge is all
     makes_zeros: bool
-    is_curved = False  # whether its faces have a `bend`
+    is_curved = False  # whether its faces have a `hessian`
     unpenalised: Mask  # the columns that nothing but a bound restrains
     unrestrained: Mask  # the rows of the coefficients that nothing at all does
     stiffness: Floats  # the ridge's curvature, in one column; infinite for an intercept that may not move

@@ -23,14 +23,14 @@ from fastlogit._solvers.progress import PROMISED_GAP, Progress
 from fastlogit._types import Floats
 
 FIRST_DAMPING, MOST_DAMPING = 1e-4, 100.0  # of the curvature that each column has at the null model
-CRAMPED, FIRST_BEND_DAMPING = 0.3, 0.01  # of a step; see `Bend.damping`
+CRAMPED, FIRST_TERM_DAMPING = 0.3, 0.01  # of a step; see `TermHessian.damping`
 LEAST_GAIN = 0.1  # of what the quadratic model promises
 
 
 class CurvedSubproblem(Subproblem):
     model: FaceModel
     n_products = 0
-    bend_damping = 0.0  # among more groups than the data can tell apart, an undamped step soon leaves the face
+    term_damping = 0.0  # among more groups than the data can tell apart, an undamped step soon leaves the face
 
     def minimise(
         self,
@@ -47,7 +47,7 @@ class CurvedSubproblem(Subproblem):
             before = self.decrease
             aim = self.model.sweep(self.x, self.gradient, 0, 0)[0]
             self._move_toward(aim if is_stuck else np.where(self.penalty.face(self.x).mask, self.x, aim))
-            share = self._solve_bent_face(accuracy, enough, excess)
+            share = self._solve_curved_face(accuracy, enough, excess)
             self.n_products = self._n_passes - first_pass
             gain, allowed = self.decrease - before, max(accuracy * self.decrease, enough)
             excess = excess if self.decrease <= largest_tested else None
@@ -57,24 +57,24 @@ class CurvedSubproblem(Subproblem):
                 return
             is_stuck = share < 0.5
 
-    def _solve_bent_face(
+    def _solve_curved_face(
         self, accuracy: float, enough: float, excess: Callable[[Floats, Floats], float] | None
     ) -> float:
         """Returns the share of its promise that Newton's step has kept."""
         face, x = self.penalty.face(self.x), self.x
-        bend, slope = face.bend, self.gradient + face.slope
-        assert bend is not None
-        bend.damping = self.bend_damping
+        hessian, slope = face.hessian, self.gradient + face.slope
+        assert hessian is not None
+        hessian.damping = self.term_damping
         precondition = self.model.on_face(face)
 
         def is_accurate(step: Floats, left: Floats) -> bool:
             assert excess is not None
-            if self.decrease - 0.5 * inner(step, slope) > self.largest_tested or bend.room(step) < 1:
+            if self.decrease - 0.5 * inner(step, slope) > self.largest_tested or hessian.room(step) < 1:
                 return True
             return excess(self.step + step, left * face.mask - self.penalty.face(x + step).slope) <= 0.5
 
         step, promise, left = conjugate_gradients(
-            lambda direction: bend.add_times(self.multiply(direction), direction),
+            lambda direction: hessian.add_times(self.multiply(direction), direction),
             lambda gradient: self.objective.identified(precondition(gradient)),
             slope,
             accuracy,
@@ -84,14 +84,14 @@ class CurvedSubproblem(Subproblem):
         )
         if not promise > 0:
             return 1.0
-        product, room = bend.add_times(left - slope, -step), bend.room(step)
+        product, room = hessian.add_times(left - slope, -step), hessian.room(step)
         if room < CRAMPED:
-            self.bend_damping = min(max(4 * bend.damping, FIRST_BEND_DAMPING), 0.5)
+            self.term_damping = min(max(4 * hessian.damping, FIRST_TERM_DAMPING), 0.5)
         else:
-            self.bend_damping = bend.damping / 4 if bend.damping > 1e-6 else 0.0
+            self.term_damping = hessian.damping / 4 if hessian.damping > 1e-6 else 0.0
         lengths = [1.0] if room == 1 else np.geomspace(1, room, 2 if room > 0.3 else 3).tolist()
         for length in lengths + [room * 0.5**count for count in range(1, 12)]:
-            change = bend.projected(length * (1 + 1e-12) * step) if length >= room < 1 else length * step
+            change = hessian.projected(length * (1 + 1e-12) * step) if length >= room < 1 else length * step
             own = self.multiply(change) if length >= room < 1 else length * product
             gain = -inner(change, self.gradient + 0.5 * own) - self.penalty.term_change(x, change)
             # A tiny gain is lost in the rounding of those two terms, but there the model is exact.
@@ -99,7 +99,7 @@ class CurvedSubproblem(Subproblem):
                 gain = promise
             if gain > LEAST_GAIN * length * promise:
                 self._move(x + change, change, own, gain)
-                return gain / promise if room == 1 and not bend.damping else min(gain / promise, 0.9)
+                return gain / promise if room == 1 and not hessian.damping else min(gain / promise, 0.9)
         return 0.0
 
 
@@ -149,10 +149,10 @@ class CurvedNewton(Direction):
 
     def observe(self, length: float) -> bool:
         if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:
-            self.damping.rise()
+            self.damping.increase()
         else:
-            self.damping.fall(is_near=self.gap < 100 * self.target)
-        return bool(self.damping) and self.damping.can_rise
+            self.damping.decrease(is_near=self.gap < 100 * self.target)
+        return bool(self.damping) and self.damping.can_increase
 
     def distrust(self) -> None:
         self.n_doubts, self.damping.level = self.n_doubts + 1, 0.0

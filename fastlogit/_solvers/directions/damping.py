@@ -24,13 +24,13 @@ class Damping:
         return self.level > 0
 
     @property
-    def can_rise(self) -> bool:
+    def can_increase(self) -> bool:
         return self.level <= self.most
 
-    def rise(self) -> None:
+    def increase(self) -> None:
         self.level = 10 * self.level or self.first
 
-    def fall(self, is_near: bool) -> None:
+    def decrease(self, is_near: bool) -> None:
         self.level = 0.0 if is_near or self.level < LEAST else self.level / 4
 
     def diagonal(self, objective: Objective, at: Iterate) -> Floats | float:

@@ -13,7 +13,7 @@ from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Solution
 from fastlogit._types import Floats
 
-AT_WALL = 1e-3  # of a step: a row that the model could not see has stopped it
+BLOCKED = 1e-3  # of a step: a row that the model could not see has stopped it
 STALE_DECREASE = 0.02  # of the objective: after so much progress, a new model is a different one
 
 
@@ -83,7 +83,7 @@ class Age:
 
     def is_spent(self, at: Iterate) -> bool:
         gaps = self.gaps
-        if self.length < AT_WALL or self.is_old or (gaps and self.cost == 0):
+        if self.length < BLOCKED or self.is_old or (gaps and self.cost == 0):
             return True
         if not gaps or len(gaps) < self.cost:
             return False

@@ -95,8 +95,8 @@ class ProximalNewton(Direction):
             subproblem, is_exact = Subproblem(objective, at, self.sweeper), False
             subproblem.minimise(accuracy, enough, MOST_PRODUCTS)
             change, decrease = subproblem.step, subproblem.decrease
-        if not math.isfinite(decrease) and self.damping.can_rise:  # a coefficient has lost all its curvature
-            self.damping.rise()
+        if not math.isfinite(decrease) and self.damping.can_increase:  # a coefficient has lost all its curvature
+            self.damping.increase()
             return self.step(objective, at)
         self.gap = max(decrease / at.value, 0.0)
         self.age.gaps.append(self.gap)
@@ -118,10 +118,10 @@ class ProximalNewton(Direction):
         if length < 0.5 and self.hessian is not None and len(self.age.gaps) == 1:
             self._improve()
         if length < 0.5 and self.gap > 1e-7 and not self.n_doubts:
-            self.damping.rise()
+            self.damping.increase()
         else:
-            self.damping.fall(is_near=self.gap < 100 * self.target)
-        return (bool(self.damping) and self.damping.can_rise) or (was_rough and self.hessian is not None)
+            self.damping.decrease(is_near=self.gap < 100 * self.target)
+        return (bool(self.damping) and self.damping.can_increase) or (was_rough and self.hessian is not None)
 
     def _improve(self) -> None:
         self.own_plan = improved(self.own_plan, self.design)

@@ -150,11 +150,11 @@ class SmoothNewton(Direction):
             self.age.length = 0  # the sample missed rows that matter
             return True
         self.n_cuts += was_fresh and length < BADLY_CUT
-        if was_fresh and length < BADLY_CUT and self.n_cuts > UNDAMPED_CUTS and self.damping.can_rise:
-            self.damping.rise()
+        if was_fresh and length < BADLY_CUT and self.n_cuts > UNDAMPED_CUTS and self.damping.can_increase:
+            self.damping.increase()
             self.age.length = 0
             return True
-        self.damping.fall(is_near=False)
+        self.damping.decrease(is_near=False)
         return not was_fresh
 
     def distrust(self) -> None:

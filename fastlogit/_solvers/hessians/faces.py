@@ -56,12 +56,12 @@ class FaceModel:
         return self.penalty.proximal(x - gradient * self.steps, self.steps), False
 
     def on_face(self, face: Face) -> Operator:
-        assert face.bend is not None
+        assert face.hessian is not None
         if self.hessian is None:
-            return face.bend.inverse(*self.centred)
+            return face.hessian.inverse(*self.centred)
         members = np.flatnonzero(face.mask.ravel("F"))
         matrix = self.hessian.copy() if face.mask.all() else self.hessian[members].take(members, axis=1)
-        face.bend.add_to(matrix, members)
+        face.hessian.add_to(matrix, members)
         factor = _native.Cholesky.of(matrix, self.stiffness.ravel("F")[members])
 
         def solve(gradient: Floats) -> Floats:
