@@ -27,7 +27,7 @@ ROUTES = {
     "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, "dual coordinate ascent", 8, 0),
     "row space": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 2, 0),
     "row space of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 2, 0),
-    "secants": (lambda: make_data(600, 900), {"C": 0.01}, "L-BFGS on a diagonal", 16, 0),
+    "secants": (lambda: make_data(1000, 1200), {"C": 0.01}, "L-BFGS on a diagonal", 16, 0),
     "truncated": (lambda: make_data(3000, 2000, density=0.004), {"C": 1e4}, "Newton-CG on a diagonal", 300, 0),
     "class blocks": (lambda: make_data(2000, 30, 45), {}, "L-BFGS on class blocks", 13, 1),
     "principal": (lambda: make_data(3000, 200, 20), {}, "L-BFGS on principal components", 34, 2),
@@ -40,10 +40,10 @@ ROUTES = {
         0,
     ),
     "lasso of classes": (
-        lambda: make_data(600, 100, 20),
+        lambda: make_data(900, 150, 20),
         {"l1_ratio": 0.5},
         "proximal Newton by coordinate descent",
-        27,
-        9,
+        43,
+        10,
     ),
 }

@@ -20,10 +20,12 @@ ROUNDING_GAP = 1e-12  # from here down, an estimate that stops falling has met r
 TAIL_GAP = 1e-3  # a step that promises less, and yet goes further than it aimed, is on an exponential tail
 TAIL_DROP = 0.5  # as is one that takes this share of a probability
 WITHIN_REACH, MOST_WAITS = 300, 6  # a gradient whose gap is within this factor of the goal may take a few more steps
-MOST_IDLE_PROOFS, MOST_STUCK_STEPS = 8, 12
+MOST_IDLE_PROOFS = 8
 
 
 class StoppingRule:
+    most_stuck_steps = 12
+
     def __init__(
         self, objective: Objective, progress: Progress, lower_bound: float = -math.inf, may_separate: bool = True
     ) -> None:
@@ -141,6 +143,6 @@ class StoppingRule:
         if self.has_free_columns and self.ray is None and (is_on_tail or has_jumped):
             self.ray = separation.find_ray(self.objective, step.change)  # before rounding error hides these rows
         self.n_stuck = (self.n_stuck + 1) * (length < 1e-3 and at.value > (1 - ROUNDING_GAP) * start.value)
-        if self.n_stuck >= MOST_STUCK_STEPS:
+        if self.n_stuck >= self.most_stuck_steps:
             return self._last_word(at)
         return None if length or has_more or self.estimate < ROUNDING_GAP else self._last_word(at)

@@ -249,7 +249,13 @@ def test_race_writes_a_table_and_a_chart(tmp_path):
 
 
 def test_sweep_reports_a_gap_for_each_case(tmp_path, monkeypatch):
-    monkeypatch.setattr(sweep, "stream_forked", lambda job, *args, cap: (list(job(*args)), ""))  # no cap to run into
+    def without_a_cap(job, name, *args, cap):
+        try:
+            return list(job(name, *args)), ""
+        except ValueError as error:  # this scikit-learn lacks the solver
+            return [], str(error)
+
+    monkeypatch.setattr(sweep, "stream_forked", without_a_cap)
     assert sweep.main(0, [0, 4], False, tmp_path)
     table, heats = saved(tmp_path / "sweep")
     assert [heat["workload"] for heat in heats] == ["0.0", "0.4"]

@@ -12,9 +12,11 @@ from fastlogit._solvers.loop import minimise
 from fastlogit._solvers.objective import Objective
 from fastlogit._solvers.progress import Progress
 from fastlogit._solvers.starts.start import Solve, Start
+from fastlogit._solvers.stopping import StoppingRule
 
 LEAST_MARGINS = 6
 TOL = 1e-4  # float32 shows no smaller gap
+VALUE_ERROR = 1e-7  # of the objective; within it, the line search goes by the slopes
 
 
 def suits(design: LocalDesign, penalty: Penalty) -> bool:
@@ -31,6 +33,8 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
     progress.work.note("float32 passes")
     rough = replace(progress, tol=max(progress.tol, TOL), max_iter=progress.max_iter // 2, wants_proof=False)
     direction.restart(objective, rough.target)
-    solution, _ = minimise(objective, direction, objective.start_at(None)[0], rough)
+    at, rule = objective.start_at(None)[0], StoppingRule(objective, rough)
+    objective.noise, rule.most_stuck_steps = VALUE_ERROR * at.value, 1  # float64 passes go on from there
+    solution, _ = minimise(objective, direction, at, rough, rule)
     progress.n_iter, direction.target = rough.n_iter, progress.target
     return Start(solution.coef, direction=direction) if solution.ray is None else Start()
