@@ -32,7 +32,7 @@ WORKLOADS = {
     "fashion": Workload(datasets.fashion, 8, {"intel-lbfgs": 1e-1, "sklearn-newton-cg": 3e-5}, C=0.1),
     "wide-l1": Workload(datasets.wide, 7, {"adelie": 1e-8, "skglm": 1e-5, "glmnet": 1e-7}, C=0.2, l1_ratio=1),
     "glosses-l1": Workload(
-        datasets.glosses, 6, {"liblinear-multicore": 3e-5, "sklearn-liblinear": 3e-5, "glmnet": 1e-8}, C=10, l1_ratio=1
+        datasets.glosses, 6, {"liblinear-multicore": 3e-5, "sklearn-liblinear": 4e-5, "glmnet": 1e-8}, C=10, l1_ratio=1
     ),
     "lexicon": Workload(datasets.topics, 10, {"sklearn-saga": 1e-4, "sklearn-newton-cg": 1e-6}, C=10),
     "probe": Workload(datasets.probe, 15, {"intel-lbfgs": 1e-1, "sklearn-lbfgs": 1e-5, "sklearn-newton-cg": 1e-5}),

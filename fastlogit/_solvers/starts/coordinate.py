@@ -41,6 +41,12 @@ def suits(design: LocalDesign, penalty: Penalty) -> bool:
     return costs.held_hessian(design, costs.exact_plan(design)) > LEAST_HESSIAN * costs.one_pass(design)
 
 
+def _is_few(design: LocalDesign, n_columns: int) -> bool:
+    """Whether Newton's method would be done with so many columns before X was transposed and swept."""
+    gram = design.n_rows * costs.dense_gram_row(n_columns, False) * design.n_margins**2
+    return gram + costs.factor(n_columns * design.n_margins) < 2 * LEAST_HESSIAN * costs.one_pass(design)
+
+
 def _entering(penalty: Penalty, gradient: Floats) -> Mask:
     return penalty.proximal(-gradient, np.ones((1, 1))) != 0
 
@@ -124,7 +130,6 @@ def start(
     at, dual, descent = objective.start_at(guess)[0], Dual(objective), None
     enough = 1e-6 * progress.proof_target**2 if progress.wants_proof else 0.01 * progress.target
     n_steps, gain = 0, math.inf
-    progress.work.note("block coordinate descent")
     while 2 * progress.n_iter < progress.max_iter and n_steps < MOST_STEPS:
         if gain < progress.target or (guess is not None and not n_steps):
             goal = progress.proof_target * at.value
@@ -139,12 +144,15 @@ def start(
         if not (descent and gain < SETTLED_GAIN and descent.holds(_entering(penalty, at.point.gradient))):
             nearness = distances(design, weaker, at.coef, at.point.gradient)
             n_used, n_wanted = int(np.sum(nearness == -np.inf)), max(int(np.sum(nearness < 0)), 1)
+            if guess is None and not n_steps and _is_few(design, n_wanted):
+                return Start()
             size = min(n_wanted, max(GROWTH * n_used, int(FIRST_SET * design.n_rows), 1))
             descent = None  # frees the old one first
             descent = Round(design, penalty, at, nearest(nearness, size))
             # The more columns wait to enter, the sooner the set is out of date.
             share = max(share, 0.1 * (1 - n_used / n_wanted) ** 4)
         progress.next_iteration()
+        progress.work.note("block coordinate descent")
         gains = descent.run(share, enough)
         coef, before = np.zeros_like(at.coef), at
         coef[descent.rows], gain, n_steps = descent.coef, gains[-1], n_steps + len(gains)
