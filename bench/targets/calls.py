@@ -85,4 +85,4 @@ def time_row(workload: str) -> Iterator[list[float]]:
 
 def predict_row(workload: str) -> Iterator[Figure]:
     [(ours, theirs)] = collect(time_row, workload)
-    yield speed_up(f"predict_proba, one row of {workload}", ours, "scikit-learn", theirs, 50)
+    yield speed_up(f"predict_proba, one row of {workload}", ours, "scikit-learn", theirs, 200)

@@ -59,7 +59,7 @@ def _fit(name: str, problem: Problem, size: int, alphas: np.ndarray, tol: float 
 def _lower_bounds(problem: Problem, size: int) -> list[float]:
     """The dual objective at the residuals of a tight path, which is a bound however good that path is."""
     alphas, y = _strengths(problem, size), problem.y[:, None]
-    coefs, intercepts = _fit(OURS, problem, size, alphas, 1e-6)
+    coefs, intercepts = _fit(OURS, problem, size, alphas, 1e-8)
     residuals = expit(problem.X @ coefs.T + intercepts) - y
     above, below = np.maximum(residuals, 0), np.maximum(-residuals, 0)
     balance = np.minimum(above.sum(axis=0), below.sum(axis=0))

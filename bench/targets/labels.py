@@ -12,7 +12,7 @@ from ..workloads import load
 from .figure import Figure, speed_up
 
 N_LABELS, TARGET = 100, 5
-WORKLOADS = ["fashion", "sparse-multinomial"]  # only their X and C are used
+WORKLOADS = ["fashion", "lexicon"]  # only their X and C are used
 LOOPED = range(0, N_LABELS, 5)  # the loop's time is scaled up from these
 
 
