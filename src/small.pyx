@@ -12,6 +12,7 @@ cdef enum:
     KEPT_PASSES = 6  # that a Hessian must cost to be kept
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
     MOST_REFINEMENTS = 10
+    WILD_WORK = 500_000  # coefficients², summed over the steps that promise far more than the whole objective
 
 
 cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
@@ -256,10 +257,10 @@ cdef class SmallFit(Job):
                 return length
 
     cdef int iterate(self, double target, double proven, double* history, Index most_steps) except? -1 nogil:
-        """Returns the number of steps, and minus that if the working set outgrew its room; 0 for any other failure."""
+        """Returns the number of steps, and a negative one if they only made a start; 0 for any other failure."""
         cdef bint has_free_columns = False, is_proven, is_large = False, may_round
         cdef double estimate = 1, before = 1, gain, slope, length
-        cdef Index at, count
+        cdef Index at, count, wild_work = 0
         cdef Terms terms
         for at in range(self.size):
             terms = self.terms(at)
@@ -285,6 +286,9 @@ cdef class SmallFit(Job):
             estimate, before = gain / self.value, estimate
             if not estimate < INFINITY:
                 return 0
+            wild_work += (estimate > 10) * self.n_chosen * self.n_chosen
+            if wild_work > WILD_WORK:  # the Hessian is singular, and only the general loop damps it
+                return -count - 1
             self.take_step()
             is_proven = estimate <= target and (
                 proven == INFINITY or self.prove(proven * self.value, has_free_columns, is_large or self.hessian.single)

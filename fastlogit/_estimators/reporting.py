@@ -56,7 +56,7 @@ def warn_unless_converged(solution: Solution, data: Data, max_iter: int, stackle
         warnings.warn(message, ConvergenceWarning, stacklevel)
     elif solution.status is Status.STALLED:
         message = (
-            "The fit failed to converge: rounding error hides any further descent. Look for nearly collinear columns "
-            "or extreme values, or use a stronger penalty."
+            "The fit failed to converge: rounding error hides any further descent. Look for nearly collinear columns, "
+            "extreme values or separated classes, or use a stronger penalty."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel)

@@ -10,6 +10,7 @@ from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, fit_quietl
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, SeparationWarning
+from fastlogit._solvers.directions import working_set
 
 
 def with_missing_code(seed, code):
@@ -99,6 +100,12 @@ def test_an_unfinished_fit_claims_no_more_than_is_true(l1_ratio):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = LogisticRegression(l1_ratio=l1_ratio, max_iter=1).fit(X, y)
     assert not model.gap_ < Problem(X, y, l1_ratio=l1_ratio).gap(stacked(model))
+
+
+def test_max_iter_reaches_the_fits_of_a_working_set(monkeypatch):
+    monkeypatch.setattr(working_set, "INNER_ITERATIONS", 1)
+    X, y = make_data(3000, 1000, 2)
+    assert "working sets" in fit_optimally(X, y, l1_ratio=1, C=0.05).route_
 
 
 COLUMNS = {

@@ -45,7 +45,7 @@ def conjugate_gradients(
         if not size > 1e-32 * first_size:
             break
         product = multiply(direction)
-        if not (curvature := inner(direction, product)) > 0:
+        if not 0 < (curvature := inner(direction, product)) < np.inf:
             break
         length = inner(gradient, direction) / curvature
         _native.add_multiple(step, -length, direction)

@@ -20,7 +20,7 @@ GROWTH = 4  # of the columns in use
 LEAST_SHARE = 1 / 64  # of all columns: a smaller set would be solved sooner than the others are checked
 WHOLE_SHARE = 0.7  # a larger set is not worth its copy
 MOST_UNSAFE, TIGHTER = 1.05, 0.1  # if a proof would enlarge the set so much, a tighter one, of this `tol`, costs less
-MOST_INNER_ITERATIONS = 100
+INNER_ITERATIONS = 100  # or `max_iter`, if that is more
 
 InnerSolver = Callable[[Design, Penalty, Progress, Point], Solution]
 
@@ -99,7 +99,7 @@ class WorkingSet(Direction):
         is_last = self.target <= outer.target
         inner = Progress(
             self.tol if is_last else math.sqrt(self.target),
-            MOST_INNER_ITERATIONS,
+            max(INNER_ITERATIONS, outer.max_iter),
             outer.report and (lambda _, value, gap: outer.report and outer.report(outer.n_iter, value, gap)),
             wants_proof=is_last and outer.wants_proof,
             work=outer.work,
