@@ -105,7 +105,7 @@ def test_an_unfinished_fit_claims_no_more_than_is_true(l1_ratio):
 def test_max_iter_reaches_the_fits_of_a_working_set(monkeypatch):
     monkeypatch.setattr(working_set, "INNER_ITERATIONS", 1)
     X, y = make_data(3000, 1000, 2)
-    assert "working sets" in fit_optimally(X, y, l1_ratio=1, C=0.05).route_
+    assert "working sets" in fit_optimally(X, y, l1_ratio=1).route_
 
 
 COLUMNS = {
