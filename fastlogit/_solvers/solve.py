@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 
 from fastlogit._designs.design import Design, Point
+from fastlogit._errors import NamingColumns
 from fastlogit._penalties.elastic_net import ElasticNet
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning, routes, separation
-from fastlogit._solvers.directions.working_set import WorkingSet
+from fastlogit._solvers.directions.working_set import WorkingSet, widened
 from fastlogit._solvers.loop import minimise
 from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._solvers.progress import Progress, Solution, Status
@@ -19,6 +20,9 @@ from fastlogit._solvers.starts import interior, small
 from fastlogit._solvers.starts.start import Start
 from fastlogit._solvers.stopping import StoppingRule
 from fastlogit._types import Floats, Indices
+
+FEW_ENTRIES = 4  # for each column: with more, a pass costs more than the vectors do
+MOST_USED = 0.5  # of the columns, if a copy without the others is to repay its cost
 
 
 class Solver:
@@ -128,7 +132,22 @@ class Solver:
 
 
 def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
-    return Solver(design, penalty).solve(penalty, progress, start)
+    if progress.watch or (used := _used_columns(design, penalty)) is None:
+        return Solver(design, penalty).solve(penalty, progress, start)
+    penalty, start = penalty.columns(used), None if start is None else start[np.append(used, -1)]
+    with NamingColumns(lambda: used):
+        return widened(Solver(design.columns(used), penalty).solve(penalty, progress, start), used, design.n_columns)
+
+
+def _used_columns(design: Design, penalty: Penalty) -> Indices | None:
+    """Those that hold entries, if most hold none, as with hashed words. The others' coefficients are zero."""
+    local = design.in_memory
+    if not (local and local.is_sparse and penalty.kernel and local.n_entries < FEW_ENTRIES * local.n_columns):
+        return None
+    # A bound may keep an empty column from zero.
+    is_used = np.logical_or.reduce(penalty.feasible(np.zeros((local.n_columns + 1, 1)))[:-1], axis=1)
+    is_used[local.storage.to_array().indices] = True
+    return np.flatnonzero(is_used) if 0 < np.count_nonzero(is_used) < MOST_USED * local.n_columns else None
 
 
 def _solve_subset(design: Design, penalty: Penalty, progress: Progress, point: Point) -> Solution:
