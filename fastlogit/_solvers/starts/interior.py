@@ -32,6 +32,7 @@ TO_BOUNDARY = 0.99
 FEW_CUTS, MANY_PASSES, MANY_ITERATIONS = 6, 400, 80  # an ordinary fit has fewer of each
 # In this method's iterations. A lasso's subproblems take long on a singular Hessian, and no count shows that.
 PATIENCE, LASSO_PATIENCE = 20, 1.5
+SINGULAR_FACTORS = 200  # that such a subproblem may take, which on tall data is still less than a Hessian
 
 Changes = list[tuple[Floats, Floats]]  # of each barrier's slacks and duals
 
@@ -61,7 +62,8 @@ def patience(objective: Objective, progress: Progress) -> Callable[[], bool]:
         n_spent = (
             n_passes * costs.one_pass(design) / cost + (work.n_hessians - first.n_hessians) * (cost < math.inf) / 2
         )
-        is_weak = objective.penalty.makes_zeros and n_cuts
+        subproblem = SINGULAR_FACTORS * costs.factor((design.n_columns + 1) * design.n_margins)
+        is_weak = objective.penalty.makes_zeros and n_cuts and subproblem > cost
         return n_spent > (LASSO_PATIENCE if is_weak else PATIENCE) or (n_iter >= MANY_ITERATIONS and cost < math.inf)
 
     return is_too_slow
