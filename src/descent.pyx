@@ -6,6 +6,9 @@
 
 cdef double SAFE_MOVE = 1.5  # a Newton step that moves no margin further than this is sure to descend
 cdef double LONGEST_MOVE = 12
+# The intercept follows to first order only, and its slope drifts by about what the steps gain. Unchecked, that feeds
+# on itself, so it is visited again once the gain is this share of its curvature.
+cdef double MOST_DRIFT = 0.05
 
 cdef enum:
     VISIT_ENTRIES = 25  # a visit costs as much as this many entries for each column
@@ -291,14 +294,16 @@ cdef class BlockDescent(Job):
     cdef double visit_all(self, Index count, Index k, double* coef, double* scales) except? -1 nogil:
         """The first so many blocks in `focus`."""
         cdef Index at, b, first
-        cdef double total = 0
+        cdef double total = 0, settled = 0
         for at in range(count):
             b = self.focus[at]
             first = self.blocks[b].first * self.n_margins + k
             self.gains[b] = self.visit(self.blocks[b], k, coef + first, scales + first)
             total += self.gains[b]
+            if b and total - settled > MOST_DRIFT * self.intercept_curvature:
+                b, total = 0, total + self.visit(self.blocks[0], k, coef + k, scales + k)
             if b == 0 and self.terms[k * self.n_columns].l2 == 0 and is_inside(0, self.terms[k * self.n_columns]):
-                self.intercept_curvature = scales[k] * scales[k] + TINY
+                self.intercept_curvature, settled = scales[k] * scales[k] + TINY, total
         return total
 
     cdef double sweep_margin(self, Index k, double* coef, double* scales, double patience) except? -1 nogil:

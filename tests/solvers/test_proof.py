@@ -94,6 +94,12 @@ def test_a_sparse_lasso_of_correlated_columns_ends_on_their_gram_matrix():
     assert model.route_.startswith("block coordinate descent, working sets")
 
 
+def test_sweeps_do_not_diverge_when_many_positive_columns_enter_at_once():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((4000, 2000), density=0.012, format="csr", random_state=rng)
+    assert fit_optimally(X, draw_labels(X, 8, rng, signal=2), l1_ratio=1).route_.startswith("block coordinate descent:")
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_an_unfinished_fit_claims_no_more_than_is_true(l1_ratio):
     X, y = make_data(3000, 60, 3, signal=10)
