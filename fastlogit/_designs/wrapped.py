@@ -40,6 +40,7 @@ class WrappedDesign(Design):
         return np.zeros((self.n_columns + 1, 1))
 
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
+        """Only for work on the columns: the inner design has another loss."""
         return work(self.inner)
 
     def margin_blocks(self, point: Point, plan: GramPlan) -> list[Gram]:

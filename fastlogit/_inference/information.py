@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastlogit._designs.design import Design, Point
-from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.wrapped import WrappedDesign
 from fastlogit._inference.layout import Layout
 from fastlogit._solvers import costs
 from fastlogit._solvers.directions.direction import Direction, Step
@@ -76,13 +76,14 @@ def inverse_information(design: Design, layout: Layout, point: Point) -> Whiteni
     if len(inverse.weak):
 
         def product(directions: Floats) -> Floats:
-            return design.total(partial(_hessian_products, layout, point.coef, directions))
+            work = partial(_hessian_products, layout, point.coef, directions)
+            return work(design) if isinstance(design, WrappedDesign) else design.total(work)
 
         inverse.refine(product)
     return inverse
 
 
-def _hessian_products(layout: Layout, coef: Floats, directions: Floats, part: LocalDesign) -> Floats:
+def _hessian_products(layout: Layout, coef: Floats, directions: Floats, part: Design) -> Floats:
     """Part by part, so that all directions share one pass."""
     point = part.evaluate(coef)
     return np.column_stack([layout.pick(part.hessian_product(point, layout.to_coef(d))) for d in directions.T])

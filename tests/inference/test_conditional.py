@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
@@ -71,6 +71,13 @@ def test_what_is_constant_in_strata_changes_nothing():
     assert_allclose(result.to_frame()[1:], plain.to_frame(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("cov_type", ["model", "HC0"])
+def test_nearly_collinear_columns_have_the_covariance_of_their_sources(cov_type):
+    mixing = np.array([[1, 1], [0, 1e-4]])
+    plain, mixed = (infer(columns, y, strata=STRATA, cov_type=cov_type) for columns in (X, X @ mixing))
+    assert_allclose(mixing @ mixed.cov @ mixing.T, plain.cov, rtol=1e-5)
+
+
 def test_an_absurd_value_is_not_separation():
     wild, row = X.copy(), np.flatnonzero((STRATA[y.argmax()] == STRATA) & (y == 0))[0]
     wild[row, 0] = -1e9
@@ -95,6 +102,7 @@ def test_predictions_share_one_case_in_each_stratum():
 
 @settings(max_examples=40)
 @given(st.integers(0, 10_000))
+@example(6803)  # the information vanishes along a sum of columns
 def test_the_optimum_or_separation_agrees_with_enumeration(seed):
     rng = np.random.default_rng(seed)
     X, strata = rng.integers(0, 3, (16, 2)).astype(float), np.append([0, 0], rng.integers(4, size=14))

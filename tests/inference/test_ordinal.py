@@ -92,6 +92,15 @@ def test_timestamps_and_aliased_columns():
     assert_allclose(result.coef, [*plain.coef[:2], np.nan, *(plain.coef[2:] + 1e6 * plain.coef[0])], rtol=1e-7)
 
 
+@pytest.mark.parametrize("cov_type", ["model", "HC0"])
+def test_nearly_collinear_columns_have_the_covariance_of_their_sources(cov_type):
+    plain = infer(X, y, ordinal=True, cov_type=cov_type)
+    mixing = np.eye(len(plain.coef))
+    mixing[:2, 1] = 1, 1e-4
+    mixed = infer(X @ mixing[:2, :2], y, ordinal=True, cov_type=cov_type)
+    assert_allclose(mixing @ mixed.cov @ mixing.T, plain.cov, rtol=1e-5)
+
+
 def test_the_order_is_the_declared_one():
     labels, expected = STUDY.grade.astype(str).tolist(), infer(X, y, ordinal=True).coef
     declared = pl.Series(labels, dtype=pl.Enum(list(STUDY.grade.cat.categories)))
