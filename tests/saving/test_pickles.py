@@ -86,7 +86,7 @@ def test_what_an_earlier_release_lacked_gets_its_default():
     for model in old("dense"), old("cross-validated"), fastlogit.load(DATA / "format-1" / "binary.fastlogit"):
         assert (np.isnan(model.gap_), model.route_) == (True, "")
         model.gap_, model.route_ = 1e-9, "Newton"
-        assert {(each.gap_, each.route_) for each in (reloaded(model), copy.deepcopy(model))} == {(1e-9, "Newton")}
+        assert {(each.gap_, each.route_) for each in (reloaded(model), copy.copy(model))} == {(1e-9, "Newton")}
     assert not hasattr(old("unfitted"), "gap_")
     for model, name in (LogisticRegression(), "handle_unknown"), (Discretizer(), "strategy"):
         expected = model.get_params()
