@@ -208,11 +208,6 @@ cdef class Dense(Matrix):
             copy_strided(<const double*>start, self.column_stride, self.n_columns, i % 8 == 0, scratch.values)
         return Row(scratch.values, NULL, self.n_columns)
 
-    cdef const float* floats_of(self, Index i) noexcept nogil:
-        if self.by_rows and self.item_size == sizeof(float):
-            return <const float*>self.address(i, 0)
-        return NULL
-
     cdef void expect(self, Index i) noexcept nogil:
         if self.by_rows:
             prefetch_range(self.address(i, 0), min(self.n_columns * self.item_size, 16 * CACHE_LINE))

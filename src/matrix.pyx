@@ -97,10 +97,6 @@ cdef class Matrix:
         """Row i, valid until `scratch` is used again. No column appears twice."""
         return Row(NULL, NULL, 0)
 
-    cdef const float* floats_of(self, Index i) noexcept nogil:
-        """Row i where it lies, if that is as contiguous float32."""
-        return NULL
-
     cdef void expect(self, Index i) noexcept nogil:
         """Start fetching row i, for kernels that jump between rows."""
 

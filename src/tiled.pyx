@@ -4,21 +4,31 @@ include "floats.pyx"
 
 cdef enum:
     TILED_ROWS = 120  # not a power of two, so that the classes' margins do not share cache sets
+    WIDEST_PANEL = 2048  # columns: more would leave the caches, so each product copies them a slab at a time
+    SLAB_COLUMNS = 384
+
+ctypedef fused stored:
+    float
+    double
 
 
-cdef void stage_rows(Matrix matrix, Block block, Scratch scratch, real* panel, Index stride) noexcept nogil:
-    cdef Index i, j
-    cdef const double* x
-    cdef const float* floats
-    for i in range(block.n_rows):
-        matrix.expect(min(block.start + i + 2, matrix.n_rows - 1))
-        if (floats := matrix.floats_of(block.start + i)) != NULL:
-            for j in range(matrix.n_columns):
-                panel[i * stride + j] = floats[j]
-            continue
-        x = matrix.row(block.start + i, scratch).values
-        for j in range(matrix.n_columns):
-            panel[i * stride + j] = <real>x[j]
+cdef void copy_slab(
+    const stored* x, Grid grid, Index n_rows, Index n_columns, real* panel, Index stride,
+) noexcept nogil:
+    cdef Index i, j, first = 0
+    if grid.across == 1:
+        for i in range(n_rows):
+            prefetch_range(x + (i + 2) * grid.down, min(n_columns, <Index>SLAB_COLUMNS) * sizeof(stored))
+            for j in range(n_columns):
+                panel[i * stride + j] = <real>x[i * grid.down + j]
+        return
+    while first < n_columns:
+        for j in range(first + COLUMN_GROUP, min(first + 2 * COLUMN_GROUP, n_columns)):
+            prefetch_range(x + j * grid.across, n_rows * sizeof(stored))
+        for i in range(n_rows):
+            for j in range(first, min(first + COLUMN_GROUP, n_columns)):
+                panel[i * stride + j] = <real>x[i * grid.down + j * grid.across]
+        first += COLUMN_GROUP
 
 
 cdef inline double flushed(double factor) noexcept nogil:
@@ -30,24 +40,37 @@ cdef class Tiled(Matrix):
     """A dense matrix whose two products with `n_classes` columns are matrix products, in float32 if `single`."""
 
     cdef Matrix inner
-    cdef Index stride
+    cdef Dense array  # the same, if any of its columns can be read alone
+    cdef Index width, stride  # of the panel
     cdef bint single
 
     def __cinit__(self, Matrix inner, Index n_classes, bint single):
-        self.inner, self.single, self.stride = inner, single, round_up(inner.n_columns, 32) + 16
+        self.inner, self.array, self.single = inner, inner if isinstance(inner, Dense) else None, single
+        self.width = SLAB_COLUMNS if self.array is not None and inner.n_columns > WIDEST_PANEL else inner.n_columns
         self.n_rows, self.n_columns, self.n_entries = inner.n_rows, inner.n_columns, inner.n_entries
         self.longest_row, self.least_rows = inner.longest_row, 4 * TILED_ROWS
+        self.stride = round_up(self.width, 32) + 16
         self.block_rows = TILED_ROWS * (2 if single and self.stride + 4 * n_classes < 900 else 1)
         self.panel_size = self.block_rows * (self.stride + n_classes)
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         return self.inner.row(i, scratch)
 
-    cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
+    cdef void fill(self, Block block, Index first, Scratch scratch) noexcept nogil:
         if self.single:
-            stage_rows(self.inner, block, scratch, <float*>scratch.panel, self.stride)
+            fill_panel(self, block, first, scratch, <float*>scratch.panel)
         else:
-            stage_rows(self.inner, block, scratch, scratch.panel, self.stride)
+            fill_panel(self, block, first, scratch, scratch.panel)
+
+    cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
+        if self.width == self.n_columns:
+            self.fill(block, 0, scratch)
+
+    cdef inline Index slab(self, Block block, Index first, Scratch scratch) noexcept nogil:
+        """Have the columns from `first` on in the panel, and return their number."""
+        if self.width < self.n_columns:
+            self.fill(block, first, scratch)
+        return min(self.width, self.n_columns - first)
 
     cdef void multiply(
         self, Scratch scratch, Grid grid, const double* right, Grid right_grid, Index n_rows, Index depth,
@@ -60,34 +83,59 @@ cdef class Tiled(Matrix):
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
         cdef double* by_row = scratch.panel + self.block_rows * self.stride
-        cdef Index i, k, n_classes = block.n_classes
+        cdef Index i, k, first = 0, n_classes = block.n_classes
         clear(by_row, block.n_rows * n_classes)
-        self.multiply(
-            scratch, Grid(self.stride, 1), coef, Grid(n_classes, 1), block.n_rows, self.n_columns, n_classes, by_row
-        )
+        while first < self.n_columns:
+            self.multiply(
+                scratch, Grid(self.stride, 1), coef + first * n_classes, Grid(n_classes, 1), block.n_rows,
+                self.slab(block, first, scratch), n_classes, by_row,
+            )
+            first += self.width
         for k in range(n_classes):
             for i in range(block.n_rows):
                 block.z[k * block.stride + i] += by_row[i * n_classes + k]
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
-        cdef Index i, k
+        cdef Index i, k, first = 0
         cdef double* z
         if self.single:
             for k in range(block.n_classes):
                 z = block.z + k * block.stride
                 for i in range(block.n_rows):
                     z[i] = flushed(z[i])
-        self.multiply(
-            scratch, Grid(1, self.stride), block.z, Grid(1, block.stride), self.n_columns, block.n_rows,
-            block.n_classes, total,
-        )
+        while first < self.n_columns:
+            self.multiply(
+                scratch, Grid(1, self.stride), block.z, Grid(1, block.stride), self.slab(block, first, scratch),
+                block.n_rows, block.n_classes, total + first * block.n_classes,
+            )
+            first += self.width
+
+
+cdef void fill_panel(Tiled tiled, Block block, Index first, Scratch scratch, real* panel) noexcept nogil:
+    """Fill the panel with the columns from `first` on."""
+    cdef Index i, count = min(tiled.width, tiled.n_columns - first)
+    cdef const double* x
+    cdef Grid grid
+    if tiled.array is None:
+        for i in range(block.n_rows):
+            tiled.inner.expect(min(block.start + i + 2, tiled.n_rows - 1))
+            x = tiled.inner.row(block.start + i, scratch).values
+            copy_slab(x, Grid(0, 1), 1, count, panel + i * tiled.stride, 0)
+        return
+    x = <const double*>tiled.array.address(block.start, first)
+    grid = Grid(tiled.array.row_stride, tiled.array.column_stride)
+    if tiled.array.item_size == sizeof(float):
+        copy_slab(<const float*>x, grid, block.n_rows, count, panel, tiled.stride)
+    else:
+        copy_slab(x, grid, block.n_rows, count, panel, tiled.stride)
 
 
 cdef class Narrow(Tiled):
     """The same in float32, for classes that would fill a vector badly: its vectors run along the columns."""
 
     def __cinit__(self, Matrix inner, Index n_classes, bint single):
-        self.class_major, self.block_rows, self.stride = True, TILED_ROWS, round_up(self.n_columns, 4 * VF) + 16
+        self.class_major, self.block_rows, self.width = True, TILED_ROWS, self.n_columns
+        self.stride = round_up(self.n_columns, 4 * VF) + 16
         self.panel_size = ((TILED_ROWS + n_classes) * self.stride + TILED_ROWS * n_classes) // 2 + 8
 
     cdef inline Lines lines(self, Block block, Index multiple) noexcept nogil:
@@ -96,7 +144,7 @@ cdef class Narrow(Tiled):
     cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
         cdef float* panel = <float*>scratch.panel
         cdef Index i
-        stage_rows(self.inner, block, scratch, panel, self.stride)
+        self.fill(block, 0, scratch)
         for i in range(TILED_ROWS + block.n_classes):
             memset(panel + i * self.stride + self.n_columns, 0, (self.stride - 16 - self.n_columns) * sizeof(float))
 

@@ -131,6 +131,14 @@ def test_passes_in_float32(case):
         close(rough.gradient, case.point.gradient, 1e-5)
 
 
+@pytest.mark.parametrize("kind", ["C", "F", "C32", "F32", "F_slice", "shifted C"])
+@pytest.mark.parametrize("n_classes", [9, 16])
+def test_many_classes_on_more_columns_than_a_panel_holds(kind, n_classes):
+    case = Case(kind, 131, 2101, n_classes)
+    test_loss_and_its_derivatives(case)
+    test_passes_in_float32(case)
+
+
 def test_moments(case):
     for moments, weights in [
         (case.design.moments, case.weights[:, None]),
