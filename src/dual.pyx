@@ -31,6 +31,7 @@ cdef enum DualStage:
 
 cdef double TYPICAL_CURVATURE = 0.1
 cdef double INTERCEPT_SHARE = 0.02  # of a row's squared length: the squared height of a free intercept's column
+cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a lower column would hold the intercept back
 
 
 cdef class DualAscent(Job):
@@ -51,7 +52,7 @@ cdef class DualAscent(Job):
     cdef Index n_margins, width, n_shared, table_size, n_shards, n_rounds, n_visits
     cdef double height
     cdef DualStage stage
-    cdef readonly double mean_reach
+    cdef readonly double mean_reach, mean_leverage  # a margin's response to its residual: alone, and among the others
 
     def __cinit__(
         self, Matrix matrix, Curvature curvature, const double[::1] offset, const double[::1] ridge, Index n_shards,
@@ -103,6 +104,7 @@ cdef class DualAscent(Job):
             use, factor = self.uses + j, 1
             squares = use.squares / self.ridge[j]
             total += squares
+            self.mean_leverage += 1 / (n_rows * (1 + 1 / (TYPICAL_CURVATURE * squares)))
             if use.place > 1:
                 factor = self.amplification(squares)
                 use.place, self.shares[self.n_shared] = <int32_t>self.n_shared, <float>(1 / factor)
@@ -110,7 +112,8 @@ cdef class DualAscent(Job):
             else:
                 use.place = -1
             use.squares = <float>sqrt(factor / self.ridge[j])
-        self.mean_reach = total / n_rows
+        self.mean_reach = TYPICAL_CURVATURE * total / n_rows
+        total = max(total, LEAST_LENGTH * n_rows)
         squares = INTERCEPT_SHARE * total if self.ridge[last] == 0 else total_weight / self.ridge[last]
         factor = self.amplification(squares)
         self.height, self.shares[self.n_shared] = sqrt(factor * squares / total_weight), <float>(1 / factor)

@@ -12,6 +12,14 @@ def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):
     return X, draw_labels(X[:, 1:], n_classes, rng)
 
 
+def word_counts(n_rows=12_000, n_columns=3000, row_length=30):
+    """By Zipf's law."""
+    rng = np.random.default_rng(0)
+    rows = np.repeat(np.arange(n_rows), row_length)
+    X = sp.csr_array((np.ones(len(rows)), (rows, (n_columns ** rng.random(len(rows))).astype(int) - 1)))
+    return X, draw_labels(X, 2, rng)
+
+
 SPARSE = {"density": 0.002}
 
 # For each route: its data, its parameters, a method that it names, and about how many passes and Hessians it takes.
@@ -25,6 +33,8 @@ ROUTES = {
     "one-hot": (one_hot, {}, "Newton", 8, 5),
     "dual": (lambda: make_data(3000, 9000, **SPARSE), {}, "dual coordinate ascent", 8, 0),
     "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, "dual coordinate ascent", 8, 0),
+    "dual under a strong ridge": (lambda: make_data(3000, 9000, **SPARSE), {"C": 1e-4}, "dual coordinate ascent", 6, 0),
+    "frequent words": (word_counts, {}, "L-BFGS on a diagonal", 30, 0),
     "row space": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 2, 0),
     "row space of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 2, 0),
     "secants": (lambda: make_data(1000, 1200), {"C": 0.01}, "L-BFGS on a diagonal", 16, 0),

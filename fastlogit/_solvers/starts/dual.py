@@ -18,6 +18,9 @@ from fastlogit._solvers.starts.start import Solve, Start
 LEAST_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too much to be solved one by one
 MOST_EPOCHS = 100
 SLOWEST_RATE = 0.7  # of the gap, over three epochs; beyond it Newton's method is quicker
+# Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
+LEAST_LEVERAGE, MOST_CAUTION = 0.3, 10
+USEFUL_GAP = 0.5  # a point with a larger one is a worse start than the null model
 LEAST_GAP = 2e-8  # that float32 reaches
 N_SHARDS, N_ROUNDS = 2, 8
 
@@ -30,14 +33,14 @@ def suits(design: LocalDesign, penalty: Penalty) -> bool:
 
 
 def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solve) -> Start | Solution:
-    if not progress.next_iteration():
-        return Start()
-    progress.work.note("dual coordinate ascent")
     curvature, goal = design.new_curvature(), max(progress.proof_target, LEAST_GAP)
     assert design.loss.dual_ascent is not None
     ascent = design.loss.dual_ascent(
         design.matrix, curvature, design.flat_offset, penalty.stiffness[:, 0], N_SHARDS, N_ROUNDS
     )
+    if _is_too_cautious(ascent, design.n_margins) or not progress.next_iteration():
+        return Start()
+    progress.work.note("dual coordinate ascent")
     if penalty.has_free_intercept:
         ascent.move_anchor(design.loss.null_intercepts(design.class_totals))
     order = np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
@@ -68,7 +71,12 @@ def start(design: LocalDesign, penalty: Penalty, progress: Progress, solve: Solv
             hope = 2 * solution.gap * value * gaps[-2] / gaps[-1] ** 2
         if penalty.has_free_intercept:
             ascent.move_anchor()
-    return Start(solution.coef, solution.lower_bound) if math.isfinite(solution.value) else Start()
+    return Start(solution.coef, solution.lower_bound) if solution.gap < USEFUL_GAP else Start()
+
+
+def _is_too_cautious(ascent: _native.DualAscent, n_margins: int) -> bool:
+    """More margins make Newton's passes slower, while a visit takes them all in a few vectors."""
+    return ascent.mean_leverage < min(LEAST_LEVERAGE, ascent.mean_reach / (MOST_CAUTION + n_margins))
 
 
 def _exact_solution(
