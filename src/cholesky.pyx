@@ -221,6 +221,16 @@ cdef class Cholesky(Job):
             out[i] = 1 / self.upper[i * (self.stride + 1)] ** 2
         return out.base
 
+    def lower_columns(self, const Index[::1] places):
+        """Some columns of U.T, in Fortran order."""
+        cdef double[:, ::1] out = np.zeros((places.shape[0], self.size))
+        cdef Index i, at
+        for i in range(places.shape[0]):
+            at = places[i]
+            memcpy(&out[i, at], self.upper + at * (self.stride + 1), (self.size - at) * sizeof(double))
+            out[i, at] = 1 / out[i, at]
+        return out.base.T
+
     def solve(self, right, bint half=False):
         """The inverse times a vector or a matrix. With `half`, only the inverse of U.T."""
         cdef Substitution job = Substitution()

@@ -27,7 +27,7 @@ _product = _native.product
 
 def cost(design: LocalDesign) -> tuple[float, float]:
     """Of the first model, and of each later one."""
-    if design.n_columns < 1.5 * RANK:
+    if design.n_columns < 1.5 * RANK or design.n_rows < ROWS_PER_COMPONENT * RANK:  # else its solves outweigh a pass
         return math.inf, math.inf
     each = design.n_margins * (
         6 * costs.CALL + 2 * design.n_rows + ROWS_PER_COMPONENT * RANK * costs.dense_gram_row(RANK, False)

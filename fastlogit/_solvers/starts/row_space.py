@@ -57,17 +57,17 @@ class RowSpace:
             np.where(is_kept, 0, 1 / ridge),
         )
         products = _native.dense_hessian(_native.Dense(X.T), _native.given_curvature(self.shares))[:-1, :-1].copy()
-        factor = _native.Cholesky.of(products, np.zeros(len(X)))
+        self.factor = factor = _native.Cholesky.of(products, np.zeros(len(X)))
         # Rounding error would set repeated rows a little apart, and a weak ridge could then separate them.
-        is_independent = factor.pivots > 100 * factor.damping * products.diagonal()
-        self.whitening = factor.solve(np.eye(len(X)), half=True)[is_independent]
-        self.reduced = design.with_array(np.hstack([_native.product(products, self.whitening.T), X[:, is_kept]]))
-        stiffness = np.vstack([np.ones((len(self.whitening), 1)), penalty.stiffness[self.rows]])
+        self.root = factor.lower_columns(np.flatnonzero(factor.pivots > 100 * factor.damping * products.diagonal()))
+        self.reduced = design.with_array(np.ascontiguousarray(np.hstack([self.root, X[:, is_kept]])))
+        stiffness = np.vstack([np.ones((self.root.shape[1], 1)), penalty.stiffness[self.rows]])
         self.penalty = ElasticNet(np.where(stiffness < np.inf, stiffness, 0), fit_intercept=penalty.fit_intercept)
 
     def expanded(self, coef: Floats) -> Floats:
-        rank = len(self.whitening)
-        full = self.design.transposed_product(_native.product(coef[:rank].T, self.whitening))
+        rank = self.root.shape[1]
+        multipliers = self.factor.solve(_native.product(coef[:rank].T, self.root.T).T)
+        full = self.design.transposed_product(np.ascontiguousarray(multipliers.T))
         full[:-1] *= self.shares[:, None]
         full[self.rows] = coef[rank:]
         return full
@@ -75,7 +75,7 @@ class RowSpace:
     def restricted(self, gradient: Floats) -> Floats:
         """The transpose of `expanded`."""
         margins = self.design.margins(gradient * np.append(self.shares, 0)[:, None])
-        return np.vstack([_native.product(self.whitening, margins), gradient[self.rows]])
+        return np.vstack([_native.product(self.root.T, self.factor.solve(margins)), gradient[self.rows]])
 
 
 class _Expanded:
