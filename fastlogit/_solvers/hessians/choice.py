@@ -27,6 +27,7 @@ FIRST_BUDGET = 12  # passes: a cheaper model is not worth trying before one of t
 TELLING_PASSES = 6  # from here on, the pace so far shows how many are left
 ROWS_PER_COLUMN = 8  # the least sample that gives a useful Hessian
 SAMPLE_PASSES = 2  # a sampled Hessian may cost this much
+ANNOUNCED_PASSES = 1 / 8  # or this, where a new one comes with every pass
 MOST_NOISE = 0.02
 DIAGONAL, PRINCIPAL, BLOCKS, WHOLE = range(4)  # ranks
 _NAMES = ("a diagonal", "principal components", "class blocks", "a Hessian")
@@ -55,7 +56,7 @@ def first_plan(design: Design, single: bool) -> GramPlan:
     if plan.sparse_block is not None or costs.held_hessian(design, plan) < max(20 * costs.CALL, one_pass):
         return plan
     row = costs.dense_gram_row(design.n_columns, single) * design.n_margins
-    passes = SAMPLE_PASSES if design.in_memory else 0.5  # there a new one can come with every pass
+    passes = SAMPLE_PASSES if design.in_memory else ANNOUNCED_PASSES
     n_sampled = int(max(passes * one_pass / row, ROWS_PER_COLUMN * design.n_columns, 2000))
     return GramPlan(None, n_sampled, single)
 
