@@ -7,6 +7,7 @@ cdef double LARGEST_TERMS = 1e13  # of a margin, whose rounding error would then
 cdef double SWAMPING = 1e7  # times a column's smallest value
 
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
+cdef double KEPT_CHANGE = 0.1  # of the objective: within it, the last fit's Hessian serves the next along a path
 
 cdef enum:
     KEPT_PASSES = 6  # that a Hessian must cost to be kept
@@ -17,6 +18,25 @@ cdef enum:
 
 cdef int compare_doubles(const void* a, const void* b) noexcept nogil:
     return ((<const double*>a)[0] < (<const double*>b)[0]) - ((<const double*>a)[0] > (<const double*>b)[0])
+
+
+cdef class Columns(Dense):
+    """Finite float64 columns. Margins leave out the coefficients at zero, if those are most."""
+
+    cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
+        cdef Index j, k, n_used = 0, width = self.n_columns + 1
+        for j in range(width * block.n_classes):
+            n_used += coef[j] != 0
+        if self.by_rows or 2 * n_used > width * (1 + block.n_classes // 4):
+            self.product(block, <double*>coef, False, 1)
+            return
+        for j in range(self.n_columns):
+            for k in range(block.n_classes):
+                if coef[k * width + j] != 0:
+                    add_scaled(
+                        block.z + k * block.stride, coef[k * width + j], <const double*>self.address(block.start, j),
+                        block.n_rows,
+                    )
 
 
 cdef class SmallFit(Job):
@@ -31,6 +51,7 @@ cdef class SmallFit(Job):
     cdef SmallHessian hessian
     cdef Terms* table
     cdef Quadratic quadratic
+    cdef Cholesky intercept_factor
     cdef LineSearch search
     cdef const double[::1] offset
     cdef Index width, n_margins, size, capacity, n_chosen
@@ -43,12 +64,16 @@ cdef class SmallFit(Job):
     cdef double* sums
     cdef double* tolerance
     cdef double* matrix
+    cdef double* intercept_hessian
+    cdef Index* intercepts  # their places in the vectors
     cdef Index* members
     cdef unsigned char* chosen
-    cdef double value
+    cdef double value, built_at  # the objective now, and where a Hessian that is worth keeping was built
     cdef readonly double lower_bound
     cdef readonly Index n_passes, n_hessians
     cdef readonly bint is_usable
+    cdef readonly cnp.ndarray means  # of the columns, if the rows have no weights
+    cdef bint has_free_intercept
 
     def __cinit__(self, Matrix matrix, Curvature curvature, const double[::1] offset, bint centred, Index capacity):
         """At most `capacity` coefficients can be away from zero."""
@@ -56,7 +81,7 @@ cdef class SmallFit(Job):
         self.width, self.n_margins = matrix.n_columns + 1, curvature.loss.n_margins
         self.size = self.width * self.n_margins
         self.capacity = capacity = min(capacity, self.size)
-        cdef Index spacing = self.size + 1
+        cdef Index k, spacing = self.size + 1
         self.centre = self.arena.zeros(9 * spacing + 7 * capacity)
         self.norms, self.coef = self.centre + spacing, self.centre + 2 * spacing
         self.gradient, self.trial = self.centre + 3 * spacing, self.centre + 4 * spacing
@@ -67,6 +92,11 @@ cdef class SmallFit(Job):
         self.quadratic.gradient, self.members = self.quadratic.x + capacity, <Index*>(self.quadratic.x + 2 * capacity)
         self.quadratic.terms = <Terms*>(self.quadratic.x + 3 * capacity)
         self.table, self.hessian = <Terms*>self.arena.take(self.size * sizeof(Terms)), SmallHessian()
+        self.has_free_intercept, self.intercepts = centred, self.arena.indices(self.n_margins)
+        self.intercept_factor = Cholesky(self.n_margins)
+        self.intercept_hessian = self.arena.doubles(self.n_margins * self.n_margins)
+        for k in range(self.n_margins):
+            self.intercepts[k] = (k + 1) * self.width - 1
         matrix = self.copy(matrix, centred)
         self.evaluation, self.dual = LossPass(matrix, curvature), DualPass(matrix, curvature)
         self.magnitudes = MagnitudePass(matrix, curvature)
@@ -80,6 +110,8 @@ cdef class SmallFit(Job):
         cdef Scratch scratch = take_room(self.arena, matrix, 1).scratch
         cdef cnp.npy_intp shape[2]
         cdef Row row
+        shape[0], shape[1] = n_columns, stride
+        self.means = cnp.PyArray_EMPTY(1, shape, cnp.NPY_DOUBLE, 0)
         with nogil:
             clear(columns, n_columns * stride * matrix.is_sparse)
             for i in range(n_rows):
@@ -90,8 +122,7 @@ cdef class SmallFit(Job):
             for j in range(n_columns):
                 self.is_usable &= self.centre_column(j, columns + j * stride, n_rows, weights, centred)
         self.hessian.prepare(columns, self.norms, stride, self.width, self.curvature, self.capacity)
-        shape[0], shape[1] = n_columns, stride
-        return Dense(cnp.PyArray_SimpleNewFromData(2, shape, cnp.NPY_DOUBLE, columns)[:, :n_rows].T)
+        return Columns(cnp.PyArray_SimpleNewFromData(2, shape, cnp.NPY_DOUBLE, columns)[:, :n_rows].T)
 
     cdef bint centre_column(self, Index j, double* x, Index n_rows, const double* weights, bint centred) noexcept nogil:
         """Returns whether its size is ordinary. The centre is the mean, unless that would swamp the small values."""
@@ -114,6 +145,7 @@ cdef class SmallFit(Job):
             total += values
             least = -larger(-least, if_less(splat(0), magnitude(values), -magnitude(values), -least))
         mean = (lane_sum(total) - (round_up(n_rows, VD) - n_rows) * (x[0] - base)) / n_rows
+        (<double*>cnp.PyArray_DATA(self.means))[j] = base + mean
         self.centre[j] = base + mean * (centred and fabs(mean) < -SWAMPING * largest_lane(-least))
         for i in range(n_rows):
             x[i] -= self.centre[j]
@@ -169,10 +201,10 @@ cdef class SmallFit(Job):
         return True
 
     cdef bint has_newcomers(self) noexcept nogil:
-        """Whether a coefficient outside the working set wants to leave zero."""
+        """Whether a coefficient outside the working set has left zero, or wants to."""
         cdef Index at
         for at in range(self.size):
-            if not self.chosen[at] and violation(0, self.gradient[at], self.terms(at)) > 0:
+            if not self.chosen[at] and (self.coef[at] != 0 or violation(0, self.gradient[at], self.terms(at)) > 0):
                 return True
         return False
 
@@ -181,6 +213,7 @@ cdef class SmallFit(Job):
         for place in range(self.n_chosen):
             at = self.members[place]
             self.quadratic.terms[place], self.quadratic.x[place] = self.terms(at), self.coef[at]
+            self.quadratic.has_factor &= self.quadratic.ridge[place] == self.quadratic.terms[place].l2
             self.quadratic.ridge[place] = self.quadratic.terms[place].l2
             self.quadratic.gradient[place] = self.gradient[at] + self.quadratic.ridge[place] * self.coef[at]
 
@@ -203,20 +236,51 @@ cdef class SmallFit(Job):
             self.gradient[self.size], self.sums[self.size],
         )
 
+    cdef bint lacks_only_intercepts(self, double goal) noexcept nogil:
+        """Whether the gap would be under `goal` if the intercepts' gradient were zero."""
+        cdef Index k
+        cdef double gap
+        for k in range(self.n_margins):
+            self.trial[k], self.sums[self.intercepts[k]] = self.sums[self.intercepts[k]], 0
+        gap = self.gap()
+        for k in range(self.n_margins):
+            self.sums[self.intercepts[k]] = self.trial[k]
+        return gap <= goal
+
+    cdef int settle_intercepts(self) except -1 nogil:
+        """Newton's step on them alone. It zeroes their gradient at once, where a rough Hessian takes many passes."""
+        cdef Index k, count = self.n_margins
+        self.hessian.compute(self.intercepts, count, False, self.intercept_hessian)
+        clear(self.trial, count)
+        for k in range(count):
+            self.intercept_factor.members[k] = k
+        if not self.intercept_factor.factor(self.intercept_hessian, count, self.trial, count):
+            return False
+        for k in range(count):
+            self.trial[k] = self.sums[self.intercepts[k]]
+        self.intercept_factor.solve_vector(self.trial)
+        for k in range(count):
+            self.step[self.intercepts[k]] -= self.trial[k]
+        return True
+
     cdef int prove(self, double goal, bint has_free_columns, bint is_rough) except -1 nogil:
         """Whether the dual point that the step gives, refined if need be, has a gap under `goal`."""
-        cdef Index at, place, attempt
+        cdef Index k, place, n_refined = 0, n_settled = 0
         cdef double gap
         clear(self.tolerance, self.size)
-        for at in range(self.n_margins):
-            self.tolerance[(at + 1) * self.width - 1] = 2 * GRADIENT_ERROR * self.gradient[self.size]
-        for attempt in range(MOST_REFINEMENTS if is_rough else 4):
+        for k in range(self.n_margins):
+            self.tolerance[self.intercepts[k]] = 2 * GRADIENT_ERROR * self.gradient[self.size]
+        while n_refined < (MOST_REFINEMENTS if is_rough else 4):
             self.dual.sum_into(self.sums)
             add_scaled(self.sums, 1, self.gradient, self.size)
             self.n_passes, gap = self.n_passes + 1, self.gap()
             if self.dual.take_largest_drop() > 0.5 and has_free_columns:
                 return False  # they may separate some rows
-            if not gap <= goal and attempt == (not has_free_columns):
+            if not gap <= goal and is_rough and self.has_free_intercept and n_settled < 2:
+                if self.lacks_only_intercepts(goal) and self.settle_intercepts():
+                    n_settled += 1
+                    continue
+            if not gap <= goal and n_refined == (0 if has_free_columns else 1 + is_rough):
                 self.magnitudes.sum_into(self.trial)
                 clear(self.tolerance, self.size)
                 add_scaled(self.tolerance, GRADIENT_ERROR, self.trial, self.size)
@@ -224,6 +288,7 @@ cdef class SmallFit(Job):
             if gap <= goal:
                 self.lower_bound = self.value - gap
                 return True
+            n_refined += 1
             for place in range(self.n_chosen):
                 self.trial[place] = self.quadratic.ridge[place] * self.quadratic.x[place]
                 self.trial[place] += self.sums[self.members[place]]
@@ -258,7 +323,7 @@ cdef class SmallFit(Job):
 
     cdef int iterate(self, double target, double proven, double* history, Index most_steps) except? -1 nogil:
         """Returns the number of steps, and a negative one if they only made a start; 0 for any other failure."""
-        cdef bint has_free_columns = False, is_proven, is_large = False, may_round
+        cdef bint has_free_columns = False, is_proven, is_large, is_kept, may_round
         cdef double estimate = 1, before = 1, gain, slope, length
         cdef Index at, count, wild_work = 0
         cdef Terms terms
@@ -269,9 +334,12 @@ cdef class SmallFit(Job):
         clear(self.step, self.size)
         self.value = self.evaluate(self.coef, &slope)
         may_round = 1e-6 < self.value < 1e20 and not has_free_columns
+        is_large = fabs(self.value - self.built_at) < KEPT_CHANGE * self.built_at
         for count in range(most_steps):
             # A Hessian costs many passes. Near the optimum an old one serves, and far from it a rough one.
-            if not (is_large and estimate < KEPT_GAP and estimate < KEPT_RATE * before) or self.has_newcomers():
+            is_kept = is_large and (count == 0 or estimate < KEPT_GAP and estimate < KEPT_RATE * before)
+            if not is_kept or self.has_newcomers():
+                self.built_at = 0
                 if not self.choose():
                     return -count - 2
                 may_round &= count < 3 or estimate < 0.7 * before or estimate > 0.01
@@ -279,6 +347,7 @@ cdef class SmallFit(Job):
                 self.quadratic.hold(self.matrix, self.n_chosen)
                 self.n_hessians += 1
                 is_large = self.n_chosen * self.n_chosen > KEPT_PASSES * 8 * self.size
+                self.built_at = self.value * is_large
             self.centre_model()
             gain = self.quadratic.descend(0.01 if estimate > 1e-4 else 0, 0)
             if gain <= target * self.value and estimate > 1e-4:

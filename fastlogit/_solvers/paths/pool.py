@@ -21,7 +21,7 @@ from fastlogit._types import Floats
 
 MOST_UNCHECKED = 16  # strengths
 MOST_RESIDUALS = 1 << 22  # that wait for one check
-LEAST_POOL, POOL_PER_ACTIVE = 300, 2.5
+LEAST_POOL, POOL_PER_ACTIVE = 300, 2
 NEARBY = 0.45  # of a strength: down to there, its likeliest columns may be expected to stay so
 LEAST_PER_HALVING = 4  # strengths: between fewer, the likeliest columns change too much
 

@@ -38,7 +38,11 @@ def prepare(design: LocalDesign, penalty: Penalty) -> _native.SmallFit | None:
     if not (room := capacity(design, penalty)):
         return None
     fit = _native.SmallFit(design.matrix, design.new_curvature(), design.flat_offset, penalty.has_free_intercept, room)
-    return fit if fit.is_usable else None
+    if not fit.is_usable:
+        return None
+    if design.weights is None:
+        design.column_means = fit.means
+    return fit
 
 
 def solve(
