@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
+from fastlogit import _native
 from fastlogit._designs.device.arrays import is_foreign, to_host
 from fastlogit._errors import warn
 from fastlogit._frames.detect import is_frame, open_column, open_frame
@@ -66,12 +67,10 @@ def as_labels(y: Any, n_rows: int) -> np.ndarray:
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, Floats]:
     """The sorted classes, and each row's class number."""
-    if len(y) and y.dtype.kind in "biuf":
-        low, high = y.min(), y.max()
-        is_high = y == high
-        whole = y.dtype.kind != "f" or (float(low).is_integer() and float(high).is_integer())
-        if whole and low < high and np.count_nonzero(is_high) + np.count_nonzero(y == low) == len(y):
-            return np.array([low, high], y.dtype), is_high.astype(np.float64)
+    if y.dtype.kind in "biuf" and y.itemsize <= 8 and (found := _native.two_classes(y)):
+        low, high, numbers = found
+        if low % 1 == high % 1 == 0:
+            return np.array([low, high], y.dtype), numbers
     if y.dtype.kind == "O":
         return _encode_objects(y)
     classes = np.unique(y)

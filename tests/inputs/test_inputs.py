@@ -17,6 +17,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from fastlogit import LogisticRegression, kernels
 from fastlogit._inputs.data import read_data
+from fastlogit._inputs.vectors import encode_labels
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 8, (60, 6)) * (RNG.random((60, 6)) < 0.7) * 1.0
@@ -118,6 +119,18 @@ def test_labels_in_a_series(dtype):
     model = fit_quietly(X, y)
     assert_array_equal(stacked(model), stacked(fit_quietly(X, Y)))
     assert model.classes_.tolist() == sorted(set(y))
+
+
+@given(st.sampled_from(["?", "i1", ">i4", "i8", "u8", "f2", "f4", ">f8", "g"]), st.data())
+def test_numeric_labels_are_numbered_in_order(dtype, data):
+    pool = np.array(
+        [0, 1, -1, 100, -(2**63), 2**63 - 1, 2**63 - 2] if "i" in dtype or "u" in dtype else [0, 1, -1, 100]
+    )
+    y = pool.astype(dtype)[data.draw(st.lists(st.integers(0, len(pool) - 1), min_size=1, max_size=5))][::-1]
+    (classes, numbers), (wanted, places) = encode_labels(y), np.unique(y, return_inverse=True)
+    assert classes.dtype == y.dtype
+    assert classes.tolist() == wanted.tolist()
+    assert numbers.tolist() == places.tolist()
 
 
 def test_a_column_of_labels_warns():
