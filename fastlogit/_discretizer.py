@@ -14,7 +14,6 @@ from sklearn.utils import Tags
 from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import _check_feature_names_in, check_array, check_is_fitted
 
-from fastlogit._errors import warn
 from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
 from fastlogit._frames.bins import MAX_BINS, Bins, Categories, Groups, given_edges, given_special
 from fastlogit._frames.column import learn_levels
@@ -22,10 +21,10 @@ from fastlogit._frames.detect import frame_class, is_frame, open_frame
 from fastlogit._frames.frame import Frame, Kind
 from fastlogit._frames.learning import DIRECTIONS, STRATEGIES, Learner, Rule
 from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
-from fastlogit._frames.numeric_text import numeric_text_warning
 from fastlogit._frames.plan import MOST_CROSSED, Plan, column_labels, is_cross
+from fastlogit._frames.text import check_text
 from fastlogit._inputs.dask_detect import is_dask
-from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_labels, as_weights, encode_labels
 from fastlogit._saving import pickles
 from fastlogit._saving.discretizer import plan_from_state, plan_to_state
@@ -128,18 +127,18 @@ class Discretizer(TransformerMixin, BaseEstimator):
         rules = self._rules(kinds, position_of)
         weights = read_weights(sample_weight, frame.n_rows)
         events = read_events(y, weights, frame.n_rows)[1] if self.strategy == "optimal" else None
-        warn_of(reordered({"X": X, "y": None if events is None else y, "sample_weight": sample_weight}))
+        check_row_order({"X": X, "y": None if events is None else y, "sample_weight": sample_weight})
         learner = Learner(frame, self.strategy, float(self.min_share), events, weights)
         bins = learner.learn(rules)
-        for at, groups in bins.items():
-            if isinstance(groups, Groups) and (message := numeric_text_warning(frame, at, groups.column.levels or ())):
-                warn(message)
         crosses = [tuple(_find(key, position_of, "crosses") for key in keys) for keys in self.crosses or ()]
         categories = {}
         for at in sorted({at for crossed in crosses for at in crossed} - bins.keys()):
             if kinds[at] not in (Kind.CATEGORY, Kind.BOOLEAN):
                 raise ValueError(f"Column {names[at]!r} cannot be crossed: it is neither binned nor categorical.")
             categories[at] = Categories(learn_levels(frame, at, np.empty(frame.n_rows, np.int32), learner.rows))
+        for at, learnt in (bins | categories).items():
+            if not isinstance(learnt, Bins):
+                check_text(frame, at, learnt.column.levels)
         return self._adopt(Plan(names, bins, categories, crosses, Kind.CATEGORY in kinds))
 
     def transform(self, X: Any) -> Any:

@@ -22,8 +22,8 @@ from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
 from fastlogit._inputs.data import Data, read_data, with_class_weight
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Reading
-from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.targets import as_indicators
 from fastlogit._types import Floats
 
@@ -182,6 +182,7 @@ class LogisticRegressionCV(Estimator):
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         self._check_solver()
+        check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, **params})
         (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
         how: dict[str, Any] = {"reading": Reading(self.handle_missing, device=self.device), "labels": self.labels}
         with _threads.using(self.n_jobs):
@@ -259,7 +260,6 @@ class LogisticRegressionCV(Estimator):
             raise ParameterError(
                 f"With labels='soft', scoring must be 'accuracy', 'neg_log_loss' or a callable. Got {self.scoring!r}."
             )
-        warn_of(reordered({"X": X, **params}))
         splits = make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
         one_versus_rest = self._goes_one_versus_rest(len(data.classes))
         return splits, scoring.FoldScorer(
@@ -281,6 +281,7 @@ class LogisticRegressionCV(Estimator):
         """The score that `scoring` names. `score_params` reach the scorer by metadata routing."""
         arguments = self._route("score", sample_weight, score_params)[1]
         self._check_fitted()
+        check_row_order({"X": X, "y": y, "sample_weight": sample_weight, **score_params})
         if self._scorer_name == "accuracy":
             return super().score(X, y, arguments.get("sample_weight"), offset)
         self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))

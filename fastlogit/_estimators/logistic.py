@@ -22,7 +22,6 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
-from fastlogit._inputs.suspicions import warn_of
 from fastlogit._model import coef_rows
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._saving.pickles import default_parameters
@@ -262,10 +261,10 @@ class LogisticRegression(CallingBack):
         learner = online.Learner(self, self._online_state() if self.__sklearn_is_fitted__() else None, classes)
         with _threads.using(self.n_jobs):
             learner.learn(Batch(X, y, sample_weight, offset))
-        warn_of(learner.suspicions)
         if learner.state is None:
             self.classes_ = classes  # nothing else is known yet
         else:
+            learner.text.check(learner.state.schema)
             self._set_state(learner.state, is_continued=True)
             self._has_offset = offset is not None
         return self
@@ -348,10 +347,10 @@ class LogisticRegression(CallingBack):
         return self._outcome(learner)
 
     def _outcome(self, learner: online.Learner) -> State:
-        warn_of(learner.suspicions)
         if (state := learner.state) is None:
             raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
         vectors.check_classes(state.classes, 0)
+        learner.text.check(state.sorted().schema)
         if self.class_weight is not None:  # only now can it be checked against all the classes
             vectors.class_factors(self.class_weight, state.classes, np.ones(len(state.classes)))
         return state

@@ -23,8 +23,8 @@ from fastlogit._estimators.online_state import State
 from fastlogit._frames import is_frame
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._inputs.vectors import as_array, as_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
 from fastlogit._saving import models, pickles
@@ -194,7 +194,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if is_foreign(X) and is_on_host(X):
             return like(X, LogisticModel._predict(self, to_host(X), offset, output))
         if offset is not None:
-            warn_of(reordered({"X": X, "offset": offset}))
+            check_row_order({"X": X, "offset": offset})
         if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
             with _threads.using(self.n_jobs), suppress(ValueError):  # which the usual way words better
                 return self._unsorted.predict(X, self.intercept_, offset, output)
@@ -258,7 +258,6 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return float(right / total)
 
     def _check_scored_rows(self, batch: Batch) -> None:
-        warn_of(reordered({"X": batch.X, "y": batch.y, "sample_weight": batch.sample_weight}))
         if self._has_offset and batch.offset is None:
             warn(
                 "The model was fitted with an offset, but is scored without one. Pass offset, or 0 if that is meant. "

@@ -29,7 +29,7 @@ from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.merging import merged_schema, positions_in
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns
+from fastlogit._inputs.text_columns import TextTally
 from fastlogit._inputs.vocabulary import Key, Vocabulary
 from fastlogit._losses import ABSENT_MARGIN, loss_for
 from fastlogit._solvers.online import steps
@@ -57,7 +57,7 @@ class Learner:
         self.by_column = model.penalty_factor, model.lower_bounds, model.upper_bounds
         self.is_uniform = _SCALARS.issuperset(map(type, self.by_column))
         self.class_weight: Any = model.class_weight
-        self.suspicions, self._n_rows = Suspicions(), 0
+        self.text, self._n_rows = TextTally(), 0
         if state is not None:
             self.state = self._with_same_reading(state)
 
@@ -82,7 +82,6 @@ class Learner:
         if self.state is None and not (batch.n_rows and (weights is None or weights.any())):
             batch.labels()
             return
-        self.suspicions = reordered(vars(batch)) | self.suspicions
         classes = self._found_classes(batch) if self.classes is None else self.classes
         state, storage, new = self._read(batch, classes, None if weights is None else weights > 0)
         vectors.check_model_size(len(classes), storage.shape[1])
@@ -115,7 +114,7 @@ class Learner:
         state, X, owner = self.state, batch.X, type(self.model).__name__
         if state is None:
             schema, storage = Schema.learn(X, rows, reading=self.model._reading())
-            self.suspicions |= text_columns(X, schema)
+            self.text = TextTally.of(X, schema)
             vectors.check_model_size(len(classes), schema.n_columns)
             state = State.blank(schema, classes, self.model._goes_one_versus_rest(len(classes)))
             if self.model.lower_bounds is not None or self.model.upper_bounds is not None:  # which may exclude 0

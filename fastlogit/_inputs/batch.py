@@ -11,6 +11,7 @@ import numpy as np
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import Storage
 from fastlogit._inputs import vectors
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._losses import loss_for
 from fastlogit._types import Floats, Indices
 
@@ -19,12 +20,15 @@ FEW_LABELS = 32  # up to here, looking each up beats NumPy's fixed costs
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """The arguments of `fit`, not yet checked."""
+    """The arguments of `fit`, checked so far only for the order of their rows."""
 
     X: Any
     y: Any
     sample_weight: Any = None
     offset: Any = None
+
+    def __post_init__(self) -> None:
+        check_row_order(vars(self))
 
     @property
     def n_rows(self) -> int:

@@ -15,12 +15,14 @@ from fastlogit._designs.parts import Parts
 from fastlogit._designs.storage import Storage
 from fastlogit._errors import ParameterError
 from fastlogit._frames import is_frame
-from fastlogit._inputs import suspicions, vectors
+from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.placement import check_on_host, placed
 from fastlogit._inputs.schema import AS_IT_IS, Reading, Schema
 from fastlogit._inputs.survey import read_parts
 from fastlogit._inputs.targets import read_targets
+from fastlogit._inputs.text_columns import check_text_columns
 from fastlogit._losses import Multilabel
 
 
@@ -54,6 +56,7 @@ def read_data(
     With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
     `allow_device` says that only a solver will read X, which may then stay on its device, or in float16.
     """
+    check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
     if is_dask(X):
         check_classes_only(labels, "A Dask collection")
         return read_batches(
@@ -70,9 +73,7 @@ def read_data(
     design = (_design if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)
     if weights is not None or labels == "soft":
         check_weighted_classes(design, classes, allow_one_class)
-    if schema.column_names is not None or weights is not None or offsets is not None:
-        arguments = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset}
-        suspicions.warn_of(suspicions.text_columns(X, schema) | suspicions.reordered(arguments))
+    check_text_columns(X, schema)
     return Data(design, classes, schema)
 
 

@@ -20,7 +20,7 @@ from fastlogit._inputs.batch import Batch, class_positions, merged_classes
 from fastlogit._inputs.merging import check_mergeable, merged_schema, positions_in
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.steady import Record, SteadyParts, class_marks, marked_moments
-from fastlogit._inputs.suspicions import Suspicions, reordered, text_columns, warn_of
+from fastlogit._inputs.text_columns import TextTally
 from fastlogit._losses import loss_for
 from fastlogit._types import Floats
 
@@ -76,7 +76,7 @@ class Survey:
     classes: np.ndarray
     class_totals: Floats
     columns: tuple[Columns, ...]  # empty if no row has weight
-    suspicions: Suspicions
+    text: TextTally
 
     @classmethod
     def of(cls, batch: Batch, classes: np.ndarray | None, reading: Reading, wants_moments: bool) -> Survey | None:
@@ -101,8 +101,7 @@ class Survey:
         totals = np.bincount(numbers.astype(np.intp), weights, len(own)).astype(float)
         facts = design.n_entries, design.is_sparse, batch.offset is not None, design.least_weight
         columns = (Columns(schema, moments, moments and marked_moments(design, class_marks(own))),) if counts else ()
-        found_here = text_columns(batch.X, schema) | reordered(vars(batch))
-        return cls(len(numbers), len(numbers), *facts, own, totals, columns, found_here)
+        return cls(len(numbers), len(numbers), *facts, own, totals, columns, TextTally.of(batch.X, schema))
 
     def __add__(self, other: Survey) -> Survey:
         classes = merged_classes(self.classes, other.classes)
@@ -119,7 +118,7 @@ class Survey:
             classes,
             totals,
             _piled(self.columns, other.columns),
-            other.suspicions | self.suspicions,
+            self.text + other.text,
         )
 
 
@@ -135,8 +134,7 @@ def read_parts(batches: Parts, classes: np.ndarray | None, reading: Reading) -> 
     vectors.check_classes(survey.classes, survey.most_rows, columns.schema.n_columns if columns else 0)
     if columns is None:
         raise ValueError("Sample weights must contain at least one non-zero number.")
-    warn_of({subject: f"In a {batches.name}: {text}" for subject, text in survey.suspicions.items()})
-    schema = columns.schema
+    survey.text.check(schema := columns.schema)
     record = Record(survey.n_rows, survey.class_totals, class_marks(survey.classes), columns.marked)
     parts = batches.mapped(partial(_read, schema, survey.classes, batches.is_parsed))
     if parts.can_keep((12 if survey.is_sparse else 8) * survey.n_entries + 16 * survey.n_rows):

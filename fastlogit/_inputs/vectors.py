@@ -37,7 +37,10 @@ def as_array(name: str, values: Any) -> np.ndarray:
         return to_host(values)
     if is_dask(values):
         check_same_order(None, name, values)
-    elif not isinstance(getattr(values, "dtype", None), np.dtype):
+        values = values.compute()
+        if np.ma.is_masked(values):
+            raise ValueError(f"Input {name} has a missing value in row {np.argwhere(values.mask)[0, 0]}.")
+    if not isinstance(getattr(values, "dtype", None), np.dtype):
         if column := open_column(values):
             return column.values(0)
         if is_frame(values) and (frame := open_frame(values)).names:

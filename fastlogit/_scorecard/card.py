@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastlogit import _threads
 from fastlogit._discretizer import Discretizer, find_columns, open_table, read_events, read_weights
-from fastlogit._errors import ParameterError, warn
+from fastlogit._errors import ParameterError
 from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.parameters import check_parameters
@@ -30,10 +30,10 @@ from fastlogit._frames.evidence import Characteristic, weights_of_evidence
 from fastlogit._frames.frame import Coded, Frame, Kind
 from fastlogit._frames.learning import class_totals
 from fastlogit._frames.levels import label_levels
-from fastlogit._frames.numeric_text import numeric_text_warning
 from fastlogit._frames.plan import Plan
+from fastlogit._frames.text import check_text
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.suspicions import reordered, warn_of
 from fastlogit._model import FittedModel
 from fastlogit._saving import pickles
 from fastlogit._saving.scorecard import characteristic_from_state, characteristic_to_state
@@ -127,7 +127,7 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         frame = open_table(X, self)
         weights = read_weights(sample_weight, frame.n_rows)
         classes, events = read_events(y, weights, frame.n_rows)
-        warn_of(reordered({"X": X, "y": y, "sample_weight": sample_weight}))
+        check_row_order({"X": X, "y": y, "sample_weight": sample_weight})
         check_parameters(type(estimator).__name__, {"n_jobs": estimator.n_jobs})
         with _threads.using(estimator.n_jobs):
             plan = discretizer.fit(X, events, weights)._plan
@@ -352,6 +352,5 @@ def _learn_bins(
     if frame.kind(at) is Kind.NUMBER:
         raise ValueError(f"Column {frame.names[at]!r} needs bins to be on a card: list it in n_bins or edges.")
     levels: Sequence[Any] = learn_levels(frame, at, codes, rows).levels or ()
-    if message := numeric_text_warning(frame, at, levels):
-        warn(message)
+    check_text(frame, at, levels)
     return Column(tuple(dict.fromkeys([*levels, None]))), codes

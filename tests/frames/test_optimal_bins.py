@@ -172,7 +172,7 @@ def test_bad_input_is_named(parameters, y, words):
 
 
 def test_numbers_read_as_text_are_not_pooled_in_silence():
-    with pytest.warns(UserWarning, match="'x' is text"):
+    with pytest.raises(ValueError, match="'x' is text"):
         optimal().fit(pd.DataFrame({"x": [*map(str, range(99)), "#DIV/0!"]}), np.arange(100) % 2)
 
 
