@@ -216,9 +216,10 @@ cdef class Refit:
     cdef int minimise(self, Index n_free) except -1 nogil:
         """Move the first coefficients toward the optimum. Returns whether it was reached."""
         cdef Index _step, j
+        cdef bint refactors = self.is_penalised or n_free < self.size
         self.value = self.evaluate(self.coef)
         for _step in range(self.most_steps):
-            if not self.value < INFINITY or (self.is_penalised and not self.decompose(n_free)):
+            if not self.value < INFINITY or (refactors and not self.decompose(n_free)):
                 return False
             for j in range(self.size):
                 self.step[j] = -self.gradient[j] if j < n_free else 0

@@ -26,6 +26,7 @@ cdef enum:
 cdef class Scan(Refit):
     """Without `refits`, it stops at the first step, which gives the score test.
 
+    A column is fitted on the rows where it is not NaN.
     For a robust error, each row has a cluster, and a factor for its weighted residual.
     """
 
@@ -36,6 +37,8 @@ cdef class Scan(Refit):
     cdef double* weighted
     cdef double* known_residuals
     cdef double* known_curvatures
+    cdef double* present_weights
+    cdef const double* known_weights
     cdef double least_share
     cdef bint refits, has_intercept
 
@@ -48,33 +51,50 @@ cdef class Scan(Refit):
         self.rows, self.refits, self.has_intercept, self.least_share = rows, refits, has_intercept, least_share
         self.clusters, self.factors = clusters, factors
         self.cluster_sums = None if clusters is None else np.empty(clusters.max() + 1)
-        self.gathered = self.arena.doubles((GATHERED_COLUMNS + 3) * self.n_rows)
+        self.gathered = self.arena.doubles((GATHERED_COLUMNS + 4) * self.n_rows)
         self.weighted = self.gathered + GATHERED_COLUMNS * self.n_rows
         self.known_residuals, self.known_curvatures = self.weighted + self.n_rows, self.weighted + 2 * self.n_rows
+        self.present_weights, self.known_weights = self.weighted + 3 * self.n_rows, self.weights
         self.size += 1
         with nogil:
             binomial_loss(self.margins, self.y, self.weights, self.n_rows, self.known_residuals, self.state)
             self.set_curvatures(self.weights, 0, self.n_rows, self.known_curvatures)
 
+    cdef void leave_out_missing(self, double* column) noexcept nogil:
+        """Give rows of NaN no weight, and the others' mean, so that the known fit still gives a good start."""
+        cdef vd total = splat(0), count = splat(0), x, weight
+        cdef Index i
+        for i in range(self.n_rows // VD):
+            x = load(column + i * VD)
+            weight = if_less(magnitude(x), splat(INFINITY), load(self.known_weights + i * VD), splat(0))
+            store(self.present_weights + i * VD, weight)
+            total += if_less(splat(0), weight, weight * x, splat(0))
+            count += weight
+        self.weights = self.present_weights
+        cdef double mean = lane_sum(total) / lane_sum(count)
+        for i in range(self.n_rows):
+            column[i] = column[i] if column[i] == column[i] else mean
+
     cdef Finding standardise(self, double* column, double* scale) noexcept nogil:
         """Bring it within [-1, 1], and see whether it is of use."""
         cdef vd case_high = splat(-INFINITY), case_low = case_high, control_high = case_high, control_low = case_high
-        cdef vd nothing = splat(0), none = case_high, x, y
+        cdef vd nothing = splat(0), none = case_high, x, y, cases, controls
         cdef Index i
         for i in range(self.n_rows // VD):  # the lows are kept negated
             x, y = load(column + i * VD), load(self.y + i * VD)
+            cases, controls = load(self.weights + i * VD) * y, load(self.weights + i * VD) * (splat(1) - y)
             nothing += x - x
-            case_high = larger(case_high, if_less(splat(0), y, x, none))
-            case_low = larger(case_low, if_less(splat(0), y, -x, none))
-            control_high = larger(control_high, if_less(y, splat(1), x, none))
-            control_low = larger(control_low, if_less(y, splat(1), -x, none))
+            case_high = larger(case_high, if_less(splat(0), cases, x, none))
+            case_low = larger(case_low, if_less(splat(0), cases, -x, none))
+            control_high = larger(control_high, if_less(splat(0), controls, x, none))
+            control_low = larger(control_low, if_less(splat(0), controls, -x, none))
         if lane_sum(nothing) != 0:
             return NOT_FINITE
         cdef double high = largest_lane(larger(case_high, control_high))
         cdef double low = -largest_lane(larger(case_low, control_low))
         cdef double centre = 0.5 * column[0] * self.has_intercept  # halves, so that no difference overflows
         cdef double extent = max(0.5 * high - centre, centre - 0.5 * low)
-        if not extent > 1e-300:
+        if not extent > 1e-300 or (self.has_intercept and high == low):
             return CONSTANT
         scale[0] = 0.5 / extent
         for i in range(self.n_rows // VD):
@@ -160,14 +180,19 @@ cdef class Scan(Refit):
         """Returns the finding, and writes the coefficient, its error, and Firth's likelihood ratio statistic."""
         cdef Index i, last = self.size - 1
         cdef double scale = 1, left, unit, first_step, length, held = 0
+        self.weights = self.known_weights
         cdef Finding finding = self.standardise(column, &scale)
+        cdef bint has_missing = finding == NOT_FINITE
+        if has_missing:
+            self.leave_out_missing(column)
+            finding = self.standardise(column, &scale)
         if finding != ESTIMATED:
             return finding
         if not (left := self.unexplained(column)):
             return ALIASED
         unit = 1 / sqrt(left)
         scale, first_step = scale * unit, -unit * dot(column, self.known_residuals, self.n_rows)
-        if not self.refits and self.clusters is None:
+        if not (self.refits or has_missing) and self.clusters is None:
             out[0], out[1] = scale * first_step, scale
             return ESTIMATED
         for i in range(self.n_rows):
@@ -184,7 +209,9 @@ cdef class Scan(Refit):
                 return UNDECIDED
             held = self.value
         if not self.refits:
-            self.evaluate(self.coef)
+            if (has_missing and not self.minimise(last)) or not self.evaluate(self.coef) < INFINITY:
+                return UNDECIDED
+            first_step = -self.gradient[last] * self.last_error * self.last_error
         elif not self.minimise(self.size):
             return UNDECIDED
         out[0] = scale * (self.coef[last] if self.refits else first_step)

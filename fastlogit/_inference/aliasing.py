@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,19 +25,62 @@ UNMEASURABLE = 1e-7  # a weak direction's squared length, as `Whitening` scales 
 _DIRECTIONS_A_PASS = 16
 
 
-def identified(design: Design, fit_intercept: bool) -> tuple[Design, Indices, Floats | None]:
-    """The design of X[:, kept] - shift, which has full rank, with `kept` and `shift`."""
-    everything, penalty = np.arange(design.n_columns), ElasticNet.none(design.n_columns, fit_intercept)
+class Columns(NamedTuple):
+    centred: Design  # of X - shift, with the aliased columns
+    shift: Floats
+    kept: Indices
+    has_intercept: bool
+
+    @property
+    def full_rank(self) -> Design:
+        return self.centred.columns(self.kept)
+
+
+def identified(design: Design, fit_intercept: bool) -> Columns:
+    shift, penalty = np.zeros(design.n_columns), ElasticNet.none(design.n_columns, fit_intercept)
     if not design.n_columns or _sample_is_sound(design, penalty):
-        return design, everything, None
+        return Columns(design, shift, np.arange(design.n_columns), fit_intercept)
     conditioning.check_range(design, penalty)
-    shift = np.zeros(design.n_columns)
     if fit_intercept and (far := _far_from_zero(design)).any():
         shift[far] = design.moments.mean[far, 0]
         shift[far] += design.shifted(shift).moments.mean[far, 0]  # so that a constant becomes exactly zero
         design = design.shifted(shift)
     kept = np.flatnonzero(~_aliased(design, Layout(design.n_columns, 1, fit_intercept), shift))
-    return design.columns(kept), kept, shift[kept] if shift[kept].any() else None
+    return Columns(design, shift, kept, fit_intercept)
+
+
+def unknown_directions(columns: Columns) -> Floats | None:
+    """Two random changes of the coefficients of [X, 1] that move no row of the fit by as much as 1.
+
+    A row that they move further breaks a relation between the columns, so its prediction is not estimable.
+    """
+    design, shift, kept, has_intercept = columns
+    if not len(aliased := np.delete(np.arange(design.n_columns), kept)):
+        return None
+    sizes = np.append(np.sqrt(design.moments.squares[:, 0] / design.moments.total), 1)[:, None]
+    units = np.maximum(np.maximum(ALIASED * sizes[aliased, 0], ROUNDING * np.abs(shift[aliased])), 1e-30)
+    directions = np.zeros((design.n_columns + 1, 2))
+    directions[aliased] = np.random.default_rng(0).normal(size=(len(aliased), 2)) / units[:, None]
+    if len(others := np.append(kept, np.full(int(has_intercept), design.n_columns))):
+        root = even_root(design, others)
+        for _ in range(3):  # least squares on the other columns, refined
+            directions[others] -= root @ (root.T @ design.total(partial(_gram_product, directions=directions))[others])
+        directions[others] *= np.abs(directions[others]) * sizes[others] > 1  # the rest is rounding error
+    left = np.sqrt(design.total(partial(_squared_moves, directions)))
+    directions[-1] -= shift @ directions[:-1]
+    return directions / np.maximum(2 * left + ROUNDING * (np.abs(shift) @ np.abs(directions[:-1])), 4)
+
+
+def gram(design: Design, columns: Indices) -> Floats:
+    """Among some columns of [X, 1], under the weights."""
+    return design.total(partial(_gram, plan=costs.exact_plan(design))).to_array()[np.ix_(columns, columns)]
+
+
+def even_root(design: Design, columns: Indices) -> Floats:
+    """Of the inverse of the `gram`."""
+    if len((inverse := Whitening.of(gram(design, columns))).weak):
+        inverse.refine(partial(_product, design, columns))
+    return inverse.root
 
 
 def _far_from_zero(design: Design) -> Mask:
@@ -56,27 +100,32 @@ def _sample_is_sound(design: Design, penalty: Penalty) -> bool:
 
 def _aliased(design: Design, layout: Layout, shift: Floats) -> Mask:
     """The columns that are combinations of the intercept and the columns before them."""
-    gram = design.total(partial(_gram, plan=costs.exact_plan(design))).to_array()[np.ix_(layout.rows, layout.rows)]
-    aliased, basis = gram.diagonal() == 0, Whitening.of(gram, damped=True)
+    squares = (matrix := gram(design, layout.rows)).diagonal()
+    aliased, basis = squares == 0, Whitening.of(matrix, damped=True)
     least = np.maximum(
-        ALIASED**2 * gram.diagonal(), (ROUNDING * np.append(shift, 0)[layout.rows]) ** 2 * design.class_totals.sum()
+        ALIASED**2 * squares, (ROUNDING * np.append(shift, 0)[layout.rows]) ** 2 * design.class_totals.sum()
     )
     # A triangular direction is its own column less the best fit by the earlier ones, times its diagonal entry.
     least *= basis.root.diagonal() ** 2
     aliased |= least >= 1
-
-    def product(directions: Floats) -> Floats:
-        padded = np.zeros((design.n_columns + 1, directions.shape[1]))
-        padded[layout.rows] = directions
-        return design.total(partial(_gram_product, directions=padded))[layout.rows]
-
     if len(basis.weak):
-        left = basis.measure_weak(product)
+        left = basis.measure_weak(partial(_product, design, layout.rows))
         for at, column in enumerate(basis.weak):
             aliased[column] |= left[at, at] <= max(least[column], UNMEASURABLE)
             if not aliased[column]:
                 left[at + 1 :, at + 1 :] -= np.outer(left[at + 1 :, at], left[at, at + 1 :] / left[at, at])
     return aliased[layout.slopes]
+
+
+def _product(design: Design, columns: Indices, directions: Floats) -> Floats:
+    """The `gram` times the directions, through the data."""
+    padded = np.zeros((design.n_columns + 1, directions.shape[1]))
+    padded[columns] = directions
+    return design.total(partial(_gram_product, directions=padded))[columns]
+
+
+def _squared_moves(directions: Floats, part: LocalDesign) -> Floats:
+    return (rows.margins(part.storage, directions) ** 2).sum(axis=1, where=rows.weights_of(part) > 0)
 
 
 def _gram(part: LocalDesign, plan: GramPlan) -> Gram:

@@ -7,9 +7,9 @@ import scipy.sparse as sp
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.storage import Storage
-from fastlogit._inference import rows
+from fastlogit._inference.links import TINY
 from fastlogit._inference.model import Model
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats, Indices, Mask
 
 
 class ConditionalModel(Model):
@@ -21,18 +21,27 @@ class ConditionalModel(Model):
     def sensitivity(self, design: Design) -> None:
         return None
 
-    def _log_odds(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
-        """Of being the case, if each stratum has one."""
+    def are_unknown(self, storage: Storage, strata: Indices | None = None) -> Mask:
+        if self.unknown is None or strata is None:
+            return np.zeros(storage.shape[0], bool)
+        array, firsts = storage.to_array(), np.unique(strata, return_index=True)[1]
+        differs = (np.abs((array - array[firsts[strata]]) @ self.unknown[:-1]) > 2).any(axis=1)
+        return np.bincount(strata, differs)[strata] > 0
+
+    def _scaled(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
+        """The log odds of being the case, if each stratum has one."""
         assert strata is not None
-        margins = rows.margins(storage, self.layout.to_coef(self.parameters))[0] + (0 if offset is None else offset[0])
+        margins = self.predictors(storage, offset)[:, 0]
         leaders = np.lexsort((margins, strata))[np.bincount(strata).cumsum() - 1]
         margins, is_leader = margins - margins[leaders][strata], np.isin(np.arange(len(strata)), leaders)
         # Each stratum's leading row is kept out of its sums, in which the others would be lost.
         odds = np.where(is_leader, 0, np.exp(margins))
         others = np.bincount(strata, odds)[strata] - odds + ~is_leader
         array, adder = storage.to_array(), sp.csc_array((odds, strata, np.arange(len(strata) + 1)))
-        spread = (array - array[leaders[strata]]) @ self.root
-        mean = ((adder @ spread)[strata] - odds[:, None] * spread) / np.maximum(others, np.finfo(float).tiny)[:, None]
+
+        def derivative(root: Floats) -> Floats:
+            moves = (array - array[leaders[strata]]) @ root
+            return moves - ((adder @ moves)[strata] - odds[:, None] * moves) / np.maximum(others, TINY)[:, None]
+
         with np.errstate(divide="ignore"):
-            log_odds, errors = margins - np.log(others), np.linalg.norm(spread - mean, axis=1)
-        return np.column_stack([-log_odds, log_odds]), np.column_stack([errors, errors])
+            return (margins - np.log(others))[:, None], self.uncertainty.through(derivative).errors()[:, None]

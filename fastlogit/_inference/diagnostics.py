@@ -11,6 +11,7 @@ from fastlogit._errors import ParameterError
 from fastlogit._inference import rows
 from fastlogit._inference.families import Nominal
 from fastlogit._inference.information import inverse_information
+from fastlogit._inference.links import TINY
 from fastlogit._inference.model import Model
 from fastlogit._inference.sample import Sample
 from fastlogit._types import Floats
@@ -27,13 +28,15 @@ def residuals(sample: Sample, model: Model, kind: str) -> Floats:
             raise ValueError("The rows of a stratum depend on each other, so with strata only kind='response' exists.")
         sums = np.bincount(stratified.origins, -stratified.residuals(sample.coef), design.n_rows)
         return _where_weighted(design, sums / trials)
-    observed, logs = _observed(design), model.log_probabilities(model.fitted_columns(design.storage), design.offset)
-    differences, is_binary = _differences(observed, logs), design.n_classes == 2
+    chances, rest = model.response.classes(model.predictors(model.fitted_columns(design.storage), design.offset))
+    observed, is_binary = _observed(design), design.n_classes == 2
+    differences = _differences(observed, chances, rest)
     if kind == "deviance":
+        logs = np.where(rest < 0.5, np.log1p(-rest), np.log(np.maximum(chances, TINY)))
         values = np.sqrt(2 * trials * np.maximum((xlogy(observed, observed) - observed * logs).sum(axis=1), 0))
         return _where_weighted(design, np.copysign(values, differences[:, 1]) if is_binary else values)
     if kind == "pearson":
-        deviations = np.exp(0.5 * (logs.sum(axis=1, keepdims=True) if is_binary else logs))
+        deviations = np.sqrt(chances * rest if is_binary else chances)
         differences = np.where(differences == 0, 0, differences * np.sqrt(trials)[:, None] / deviations)
     return _where_weighted(design, differences[:, 1] if is_binary else differences)
 
@@ -46,8 +49,11 @@ def influence(sample: Sample, model: Model) -> tuple[Floats, Floats]:
     (design, layout, *_), trials = sample.problem, _trials(sample)
     assert isinstance(design, LocalDesign)
     root = inverse_information(design, layout, design.evaluate(sample.coef)).root
-    logs, identity = model.log_probabilities(design.storage, design.offset), np.eye(layout.n_logits)
-    chances, scores = np.exp(logs[:, 1:]), trials[:, None] * _differences(_observed(design), logs)[:, 1:]
+    if sample.request.covariance.is_sampled:  # a row then goes with all its weight
+        trials = rows.weights_of(design)
+    chances, rest = model.response.classes(model.predictors(design.storage, design.offset))
+    chances, scores = chances[:, 1:], trials[:, None] * _differences(_observed(design), chances, rest)[:, 1:]
+    identity = np.eye(layout.n_logits)
     leverages, distances = np.empty((2, design.n_rows))
     for block, covariance in rows.logit_covariances(design.storage, layout, root):
         hat = (trials[block, None] * chances[block])[:, :, None] * (identity - chances[block, None]) @ covariance
@@ -70,8 +76,8 @@ def _observed(design: LocalDesign) -> Floats:
     return (design.y[:, None] == np.arange(design.n_classes)).astype(float)
 
 
-def _differences(observed: Floats, logs: Floats) -> Floats:
-    return np.where(observed == 1, -np.expm1(logs), observed - np.exp(logs))
+def _differences(observed: Floats, chances: Floats, rest: Floats) -> Floats:
+    return np.where(observed == 1, rest, observed - chances)
 
 
 def _where_weighted(design: LocalDesign, values: Floats) -> Floats:

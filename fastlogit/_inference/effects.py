@@ -1,4 +1,4 @@
-"""Average marginal effects, from sums over the rows that are taken at the fit so that X need not be kept."""
+"""Marginal effects by column, from sums over the rows that are taken at the fit so that X need not be kept."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import numpy as np
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
+from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.links import Link
 from fastlogit._types import Floats
 
 
@@ -27,29 +29,42 @@ class Sensitivity:
     weight: float
 
     @classmethod
-    def of(cls, design: Design, coef: Floats) -> Sensitivity:
-        return design.total(partial(_sensitivity, coef=coef))
+    def of(cls, design: Design, coef: Floats, link: Link) -> Sensitivity:
+        return design.total(partial(_of_two, coef, link) if design.n_margins == 1 else partial(_of_several, coef))
 
     def __add__(self, other: Sensitivity) -> Sensitivity:
         return Sensitivity(self.first + other.first, self.second + other.second, self.weight + other.weight)
 
-    def effects(self, layout: Layout, parameters: Floats, root: Floats) -> tuple[Floats, Floats]:
-        """The mean of ∂p[k] / ∂x[j] and its standard error by the delta method, as classes x columns."""
-        n_logits, n_columns = layout.n_logits, layout.n_columns - layout.n_thresholds
-        slopes = parameters[layout.slopes].reshape(n_logits, n_columns)
-        slope_roots = root[layout.slopes].reshape(n_logits, n_columns, root.shape[1])
-        first, second = self.first / self.weight, self.second[..., layout.rows] / self.weight
-        second = second.reshape(*first.shape, -1) @ root
-        if n_logits > 1:  # the probabilities add up to one
+    def effects(self, layout: Layout, parameters: Floats, uncertainty: Uncertainty) -> tuple[Floats, Floats]:
+        """The mean of ∂p[k] / ∂x[j] and its standard error, as classes x columns. Of two, only the second class."""
+        shape = layout.n_logits, layout.n_columns - layout.n_thresholds
+        slopes, first = parameters[layout.slopes].reshape(shape), self.first / self.weight
+        second = self.second[..., layout.rows].reshape(*first.shape, -1) / self.weight
+        if layout.n_logits > 1:  # the probabilities add up to one
             first, second = (np.concatenate([-sums.sum(axis=0, keepdims=True), sums]) for sums in (first, second))
-        errors = [
-            np.linalg.norm(np.tensordot(direct, slope_roots, 1) + slopes.T @ indirect, axis=1)
-            for direct, indirect in zip(first, second, strict=True)
-        ]
-        return first @ slopes, np.array(errors)
+        elif len(first) == 2:
+            first, second = first[1:], second[1:]
+
+        def derivative(root: Floats) -> Floats:
+            return np.tensordot(first, root[layout.slopes].reshape(*shape, root.shape[1]), 1) + slopes.T @ (
+                second @ root
+            )
+
+        own = uncertainty[layout.slopes]
+        are_lost, are_blind = (each.reshape(shape).any(axis=0) for each in (own.are_lost(), own.are_blind()))
+        errors = uncertainty.through(derivative).errors(np.asarray(are_blind | are_lost))
+        return np.where(are_lost, np.nan, first @ slopes), errors
 
 
-def _sensitivity(part: LocalDesign, coef: Floats) -> Sensitivity:
+def _of_two(coef: Floats, link: Link, part: LocalDesign) -> Sensitivity:
+    predictors, weights = rows.margins(part.storage, coef), rows.weights_of(part)
+    predictors += 0 if part.offset is None else part.offset
+    tails = link.tails(predictors)
+    second = rows.column_sums(part, weights * link.bend(predictors, *tails)).T[None, None]
+    return Sensitivity((weights * link.slope(predictors, *tails)).sum(keepdims=True), second, float(weights.sum()))
+
+
+def _of_several(coef: Floats, part: LocalDesign) -> Sensitivity:
     chances, weights = np.ascontiguousarray(rows.probabilities(part, coef)), rows.weights_of(part)
     size = len(chances)
     first, second = np.empty((size, size)), np.empty((size, size, size, part.n_columns + 1))

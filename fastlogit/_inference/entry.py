@@ -8,26 +8,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.local import LocalDesign
-from fastlogit._errors import ParameterError
+from fastlogit._errors import NamingColumns, ParameterError, SeparationWarning, warn
 from fastlogit._frames.detect import is_pandas
 from fastlogit._inference import formula, limits
 from fastlogit._inference.families import Family, Matched, Nominal, Ordered
-from fastlogit._inference.fitting import fit
+from fastlogit._inference.fitting import Fit
 from fastlogit._inference.formula import FormulaRows
 from fastlogit._inference.missing import complete_in_vectors, complete_rows, taken
-from fastlogit._inference.observations import Observations, read_observations, read_ordinal
+from fastlogit._inference.observations import Observations, check_weight_type, read_observations, read_ordinal
 from fastlogit._inference.outcome import ClassOrder
+from fastlogit._inference.report import listed
 from fastlogit._inference.result import InferenceResult
-from fastlogit._inference.sample import Request
+from fastlogit._inference.sample import Request, Sample, private
 from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.strata import Strata
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
-from fastlogit._inputs.suspicions import reordered, warn_of
-from fastlogit._inputs.vectors import as_array
+from fastlogit._inputs.pairing import check_row_order
 
 COV_TYPES = ("model", "HC0", "HC1", "cluster")
 MISSING = ("error", "drop")
@@ -50,6 +51,7 @@ def infer(
     missing: str = "error",
     ordinal: bool = False,
     strata: Any = None,
+    weight_type: str | None = None,
 ) -> InferenceResult:
     """Fit a logistic regression without a penalty, with standard errors, intervals and tests.
 
@@ -62,7 +64,7 @@ def infer(
     data : table, default=None
         The columns of a formula. `sample_weight`, `offset`, `trials`, `groups` and `strata` may then be column names.
     sample_weight : array-like of shape (n_rows,), default=None
-        Frequencies: a weight of 2 is the same as the row given twice.
+        See `weight_type`.
     offset : array-like of shape (n_rows,), or (n_rows, n_classes) for more than two classes, default=None
         Added to the log odds.
     trials : int or array-like of shape (n_rows,), default=None
@@ -71,22 +73,25 @@ def infer(
     reference : dict, default=None
         The reference level of some of a table's categorical columns. The others take their first level.
     cov_type : {"model", "HC0", "HC1", "cluster"}, default=None
-        By default "cluster" if `groups` is given, else "model": the inverse of the information matrix.
+        By default "cluster" with `groups`, "HC1" with sampling weights, and else "model": the inverse information.
     groups : array-like of shape (n_rows,), default=None
         Each row's cluster.
     firth : bool, default=False
         Maximise Firth's penalised likelihood, whose estimates are less biased, and finite under separation. Intervals
         and p-values then come from its profiles.
     baseline : label, default=None
-        The outcome's reference class; by default, the first in sorted order.
+        The outcome's reference class; by default, the first in the order that y declares, or else the sorted one.
     missing : {"error", "drop"}, default="error"
         With "drop", only the rows that lack no value are fitted.
     ordinal : bool, default=False
-        Fit proportional odds, in the order that y declares or else the sorted one. A positive slope favours higher
+        Fit proportional odds, in the order that y declares, or that of its numbers. A positive slope favours higher
         classes, and the thresholds follow the slopes. `offset` has one value a row.
     strata : array-like of shape (n_rows,), default=None
         Each row's stratum or matched set, for the exact conditional likelihood, which has no intercept.
         `sample_weight` then counts whole strata.
+    weight_type : {"frequency", "sampling"}, default=None
+        A frequency of 2 is the same as the row given twice. Sampling weights give the sandwich, whatever their scale.
+        It may be left out for whole frequencies under the model-based covariance.
 
     Returns
     -------
@@ -109,14 +114,15 @@ def infer(
     >>> result.odds_ratios().odds_ratio.round(6)
     array([0.5, 4. ])
     """
-    cov_type = _checked_options(cov_type, groups, fit_intercept, firth, reference)
+    cov_type = _checked_options(cov_type, groups, weight_type, fit_intercept, firth, reference)
     _check_family(ordinal, strata, firth, trials)
     if not isinstance(missing, str) or missing not in MISSING:
         raise ParameterError(f"missing must be one of {MISSING}; got {missing!r:.80}.")
     if is_dask(X):
         _check_for_dask(groups, strata, ordinal, missing)
     given = {"sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups, "strata": strata}
-    warn_of(reordered({"X": X, "data": data, "y": y, **given}))
+    check_row_order({"X": X, "data": data, "y": y, **given})
+    index = next((each.index for each in (X, data, y) if is_pandas(each)), None)
     formula_rows, complete, order = None, None, ClassOrder.declared_by(y)
     if isinstance(X, str):
         if y is not None or reference is not None or not fit_intercept:
@@ -127,7 +133,7 @@ def infer(
         frame = formula.open_table(data)
         given = {name: formula.column(frame, name, v) if isinstance(v, str) else v for name, v in given.items()}
         complete = complete_in_vectors(given, frame.n_rows) if missing == "drop" else None
-        X, y, order, formula_rows, complete = formula.read_formula(X, data, formula.callers_variables(), complete)
+        X, y, order, formula_rows, complete = formula.read_formula(X, data, complete)
         fit_intercept = bool(formula_rows.columns.ones)
     elif data is not None:
         raise ValueError("data goes with a formula, as in infer('y ~ a + b', data=table).")
@@ -135,8 +141,7 @@ def infer(
         X, y, complete = complete_rows(X, y, given)
     if complete is not None and complete.all():
         complete = None
-    given = {name: taken(name, values, complete) for name, values in given.items()}
-    y, sample_weight, offset, trials, groups, strata = (_without_index(*each) for each in {"y": y, **given}.items())
+    sample_weight, offset, trials, groups, strata = (taken(name, values, complete) for name, values in given.items())
 
     if ordinal and not fit_intercept:
         raise ValueError("An ordinal model's thresholds are its intercepts, so it cannot go without them.")
@@ -147,8 +152,47 @@ def infer(
         else read_observations(X, y, sample_weight, offset, trials, order)
     )
     terms = _terms(observations.data, formula_rows, bool(fit_intercept) or strata is not None, reference or {})
-    family, covariance = _family(observations, bool(fit_intercept), bool(ordinal), strata, cov_type, groups)
-    return fit(observations, Request(terms, family, covariance, bool(firth), complete, formula_rows))
+    if sample_weight is not None and weight_type is None:
+        check_weight_type(None, cov_type != "model" or not observations.has_whole_weights())
+    if weight_type == "sampling":
+        observations = observations.with_mean_weight_of_one()
+    covariance = Covariance(cov_type, observations.count, observations.trials, weight_type == "sampling")
+    family, covariance = _family(observations, bool(fit_intercept), bool(ordinal), strata, covariance, groups)
+    with np.errstate(all="ignore"):
+        return _result(observations, Request(terms, family, covariance, bool(firth), complete, formula_rows, index))
+
+
+def _result(observations: Observations, request: Request) -> InferenceResult:
+    terms, family = request.terms, request.family
+    given = observations.data.design.columns(terms.columns)
+    with NamingColumns(lambda: terms.names):
+        problem = family.problem(given)
+    if not problem.layout.size:
+        lack = "varies in a stratum with both classes" if isinstance(family, Matched) else "is not zero"
+        raise ValueError(f"There is nothing to estimate: the model has no intercept and no column that {lack}.")
+    with NamingColumns(lambda: [terms.names[at] for at in problem.kept]):
+        fit = Fit.of(problem, request.covariance, request.is_penalised)
+    sample = Sample(
+        private(given, request), request, problem.layout.to_coef(fit.estimate.parameters), fit.estimate.loss
+    )
+    result = InferenceResult(fit, sample, observations)
+    _warn_unless_converged(fit, result.separated, request)
+    return result
+
+
+def _warn_unless_converged(fit: Fit, separated: list[str], request: Request) -> None:
+    if fit.estimate.ray is not None:
+        kind, rows = ("Complete", "every row") if fit.is_completely_separated else ("Quasi-complete", "some rows")
+        message = (
+            f"{kind} separation: the columns {listed(separated)} predict {rows} perfectly, so their estimates are "
+            "infinite, and have no standard errors."
+        )
+        message += " Use firth=True for finite ones." * isinstance(request.family, Nominal)
+        if references := request.terms.references_behind(separated):
+            message += f" As all other levels are affected, the cause may be the reference level {listed(references)}."
+        warn(message, SeparationWarning)
+    elif not fit.converged:
+        warn("The fit failed to converge. Look for nearly collinear columns or extreme values.", ConvergenceWarning)
 
 
 def _terms(data: Data, formula_rows: FormulaRows | None, has_intercept: bool, reference: Mapping[Any, Any]) -> Terms:
@@ -163,9 +207,9 @@ def _terms(data: Data, formula_rows: FormulaRows | None, has_intercept: bool, re
 
 
 def _family(
-    observations: Observations, fit_intercept: bool, ordinal: bool, strata: Any, cov_type: str, groups: Any
+    observations: Observations, fit_intercept: bool, ordinal: bool, strata: Any, covariance: Covariance, groups: Any
 ) -> tuple[Family, Covariance]:
-    design, covariance = observations.data.design, Covariance(cov_type, observations.count, observations.trials)
+    design = observations.data.design
     if groups is not None:
         assert isinstance(design, LocalDesign)
         covariance = covariance.clustered(groups, design)
@@ -175,7 +219,8 @@ def _family(
     strata = Strata.read(strata, design, observations.trials)
     if covariance.clusters is not None:
         strata.check_nested(covariance.clusters, design)
-    return Matched(strata), replace(covariance, n_units=float(strata.weights(design).sum()))
+    count = np.count_nonzero(strata.weights(design)) if covariance.is_sampled else strata.weights(design).sum()
+    return Matched(strata), replace(covariance, n_units=float(count), strata=strata.numbers)
 
 
 def _check_family(ordinal: Any, strata: Any, firth: bool, trials: Any) -> None:
@@ -194,19 +239,19 @@ def _check_for_dask(groups: Any, strata: Any, ordinal: bool, missing: str) -> No
         raise ValueError("strata, ordinal=True and missing='drop' need X in memory, not in a Dask collection.")
 
 
-def _without_index(name: str, values: Any) -> Any:
-    """So that the order of an index is warned of only once."""
-    return as_array(name, values) if is_pandas(values) else values
-
-
-def _checked_options(cov_type: str | None, groups: Any, fit_intercept: Any, firth: Any, reference: Any) -> str:
+def _checked_options(
+    cov_type: str | None, groups: Any, weight_type: Any, fit_intercept: Any, firth: Any, reference: Any
+) -> str:
     for name, flag in (("fit_intercept", fit_intercept), ("firth", firth)):
         if not isinstance(flag, bool | np.bool_):
             raise ParameterError(f"{name} must be True or False; got {flag!r:.80}.")
     if not isinstance(reference, Mapping | None):
         raise ParameterError(f"reference must map column names to levels; got {reference!r:.80}.")
+    check_weight_type(weight_type, False)
     if cov_type is None:
-        cov_type = "model" if groups is None else "cluster"
+        cov_type = "cluster" if groups is not None else "HC1" if weight_type == "sampling" else "model"
+    if weight_type == "sampling" and (firth or cov_type == "model"):
+        raise ParameterError("Sampling weights need a robust covariance, so not cov_type='model' or firth=True.")
     if cov_type not in COV_TYPES:
         raise ParameterError(f"cov_type must be one of {COV_TYPES}; got {cov_type!r:.80}.")
     if (cov_type == "cluster") != (groups is not None):

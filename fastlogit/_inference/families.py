@@ -27,8 +27,15 @@ class Problem(NamedTuple):
 
     design: Design
     layout: Layout
-    kept: Indices
-    shift: Floats | None
+    columns: aliasing.Columns
+
+    @property
+    def kept(self) -> Indices:
+        return self.columns.kept
+
+    @property
+    def shift(self) -> Floats | None:
+        return shift if (shift := self.columns.shift[self.kept]).any() else None
 
 
 class Family(ABC):
@@ -49,8 +56,8 @@ class Nominal(Family):
     model = Model
 
     def problem(self, design: Design) -> Problem:
-        design, kept, shift = aliasing.identified(design, self.fit_intercept)
-        return Problem(design, Layout(len(kept), design.n_margins, self.fit_intercept), kept, shift)
+        columns = aliasing.identified(design, self.fit_intercept)
+        return Problem(columns.full_rank, Layout(len(columns.kept), design.n_margins, self.fit_intercept), columns)
 
     def null_loss(self, design: Design) -> float:
         return solve.null_loss(design, self.fit_intercept)
@@ -60,10 +67,10 @@ class Ordered(Family):
     model = OrdinalModel
 
     def problem(self, design: Design) -> Problem:
-        source, kept, shift = aliasing.identified(design, True)
+        source = (columns := aliasing.identified(design, True)).full_rank
         assert isinstance(source, LocalDesign)
         stacked = OrdinalDesign(source)
-        return Problem(stacked, Layout(stacked.n_columns, 1, False, source.n_classes - 1), kept, shift)
+        return Problem(stacked, Layout(stacked.n_columns, 1, False, source.n_classes - 1), columns)
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,6 @@ class Matched(Family):
     def problem(self, design: Design) -> Problem:
         assert isinstance(design, LocalDesign)
         differences, loss, origins = self.strata.differences(design)
-        kept = aliasing.identified(differences, False)[1]
+        kept = (columns := aliasing.identified(differences, False)).kept
         stratified = ConditionalDesign(differences.with_columns(kept), loss, origins)
-        return Problem(stratified, Layout(len(kept), 1, False), kept, None)
+        return Problem(stratified, Layout(len(kept), 1, False), columns)

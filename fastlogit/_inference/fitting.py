@@ -1,103 +1,85 @@
-"""From checked observations to a result."""
+"""One fit of a design, with what its estimates are worth."""
 
 from __future__ import annotations
 
-import copy
-import warnings
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
-from fastlogit._designs.design import Design
-from fastlogit._designs.local import LocalDesign
-from fastlogit._errors import NamingColumns, SeparationWarning
-from fastlogit._inference import firth, likelihood
-from fastlogit._inference.families import Matched, Nominal
-from fastlogit._inference.layout import Layout
-from fastlogit._inference.observations import Observations
-from fastlogit._inference.profile import Profile
-from fastlogit._inference.result import InferenceResult, Likelihoods, listed
-from fastlogit._inference.sample import Request, Sample, private
+from fastlogit._inference import aliasing, firth, likelihood
+from fastlogit._inference.delta import Uncertainty
+from fastlogit._inference.families import Family, Problem
+from fastlogit._inference.likelihood import Estimate
+from fastlogit._inference.model import Model
+from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.terms import Terms
 from fastlogit._solvers.progress import Status
+from fastlogit._types import Floats, Indices, Mask
+
+RUNAWAY = 8  # in log odds: a lost coefficient that moves its rows less is not infinite, but could be anything
 
 
-def fit(observations: Observations, request: Request) -> InferenceResult:
-    terms, family, covariance = request.terms, request.family, request.covariance
-    given = observations.data.design.columns(terms.columns)
-    with np.errstate(all="ignore"):
-        with NamingColumns(lambda: terms.names):
-            design, layout, kept, shift = family.problem(given)
-        names = [terms.names[at] for at in kept]
-        if not layout.size:
-            lack = "varies in a stratum with both classes" if isinstance(family, Matched) else "is not zero"
-            raise ValueError(f"There is nothing to estimate: the model has no intercept and no column that {lack}.")
-        factor = covariance.factor(layout.size)
-        with NamingColumns(lambda: names):
-            estimate = (firth if request.is_penalised else likelihood).maximise(design, layout)
-        separated = [names[at] for at in likelihood.separating_columns(design, layout, estimate)]
-        _warn_unless_converged(estimate.status, separated, terms, isinstance(family, Nominal))
+@dataclass(frozen=True)
+class Fit:
+    problem: Problem
+    estimate: Estimate
+    uncertainty: Uncertainty
 
-        root = covariance.unadjusted_root(design, layout, estimate)
-        root *= np.sqrt(factor)
-        null_loss = family.null_loss(given)
-        lr_statistic, profiled = max(2 * (null_loss - estimate.loss), 0.0), None
-        if request.is_penalised:
-            lr_statistic, profiled = _profile(design, layout, estimate)
-        model = family.model(terms, kept, shift, layout, estimate.parameters, root, design.has_offset)
-        sample = Sample(private(given), request, layout.to_coef(estimate.parameters), estimate.loss)
-        counts = (
-            (0.0, 0.0) if isinstance(family, Matched) else (observations.saturated_loss, observations.log_orderings)
-        )
-        return InferenceResult(
-            model,
-            observations.data.classes,
-            observations.count,
-            Likelihoods(estimate.loss, null_loss, *counts),
-            model.sensitivity(design),
-            sample=sample,
-            lr_statistic=lr_statistic,
-            profiled=profiled,
-            converged=estimate.status is Status.CONVERGED,
-            separated=separated,
-            method=f"{_likelihood_name(request, given)}; {covariance.description}",
+    @classmethod
+    def of(cls, problem: Problem, covariance: Covariance, is_penalised: bool) -> Fit:
+        design, layout, _ = problem
+        factor = np.sqrt(covariance.factor(layout.size))
+        estimate = (firth if is_penalised else likelihood).maximise(design, layout)
+        if estimate.ray is not None and estimate.status is not Status.SEPARATED:
+            estimate = likelihood.escaped(design, layout, estimate)
+        uncertainty = covariance.uncertainty(design, layout, estimate)
+        if covariance.is_robust:
+            np.multiply(uncertainty.root, factor, out=uncertainty.root)
+        return cls(problem, estimate, uncertainty)
+
+    @property
+    def converged(self) -> bool:
+        return self.estimate.status is Status.CONVERGED
+
+    @property
+    def is_completely_separated(self) -> bool:
+        return self.estimate.status is Status.SEPARATED
+
+    def model(self, family: Family, terms: Terms) -> Model:
+        (design, layout, columns), shift = self.problem, self.problem.shift
+        unknown, parameters = aliasing.unknown_directions(columns), self.estimate.parameters
+        return family.model(
+            terms, columns.kept, shift, layout, parameters, self.uncertainty, design.has_offset, unknown
         )
 
+    @cached_property
+    def _are_lost(self) -> Mask:
+        if self.estimate.ray is None:
+            return np.zeros(self.problem.layout.size, bool)
+        return self.uncertainty.through(lambda root: self.problem.layout.unshifted(root, self.problem.shift)).are_lost()
 
-def _likelihood_name(request: Request, design: Design) -> str:
-    if not isinstance(request.family, Matched):
-        return "Firth's penalised likelihood" if request.is_penalised else "Maximum likelihood"
-    assert isinstance(design, LocalDesign)
-    weights, is_mixed = request.family.strata.weights(design), request.family.strata.are_mixed(design)
-    return f"Conditional likelihood of {weights.sum():,.10g} strata, {weights[is_mixed].sum():,.10g} with both classes"
+    @cached_property
+    def separating(self) -> Indices:
+        """The fitted columns that separate, the strongest first."""
+        design, layout, _ = self.problem
+        if self.estimate.ray is None:
+            return np.arange(0)
+        found = likelihood.separating_columns(design, layout, self.estimate)
+        if self.uncertainty.lost_ratio == 0:
+            return found
+        # One ray may leave out a rare level that separates too.
+        lost = np.flatnonzero(self._are_lost[layout.slopes].reshape(layout.n_logits, -1).any(axis=0))
+        return np.append(found[np.isin(found, lost)], np.setdiff1d(lost, found))
 
-
-def _profile(design: Design, layout: Layout, estimate: likelihood.Estimate) -> tuple[float, Design | None]:
-    """The penalised likelihood ratio against the null model, and the data for the result to profile."""
-    profile = Profile(firth.Penalised(design, layout), estimate.parameters)
-    statistic = profile.statistic(np.eye(layout.size)[layout.slopes]) if layout.n_columns else 0.0
-    if not firth.can_profile(design, layout):
-        message = (
-            "The model is too large for profile likelihoods, so its intervals and p-values are Wald's. The limit is "
-            f"{firth.MOST_PROFILE_WORK:.0e} for coefficients² x (values in X x (classes - 1) + coefficients²)."
-        )
-        warnings.warn(message, stacklevel=4)
-        return statistic, None
-    # Intervals at any level need the data, which the caller is free to change.
-    return statistic, copy.deepcopy(design) if isinstance(design, LocalDesign) else design
-
-
-def _warn_unless_converged(status: Status, separated: list[str], terms: Terms, offers_firth: bool) -> None:
-    if status in (Status.SEPARATED, Status.QUASI_SEPARATED):
-        kind, rows = ("Complete", "every row") if status is Status.SEPARATED else ("Quasi-complete", "some rows")
-        message = (
-            f"{kind} separation: the columns {listed(separated)} predict {rows} perfectly, so their estimates are "
-            "infinite, and the values and standard errors shown for them mean nothing."
-        )
-        message += " Use firth=True for finite ones." * offers_firth
-        if references := terms.references_behind(separated):
-            message += f" As all other levels are affected, the cause may be the reference level {listed(references)}."
-        warnings.warn(message, SeparationWarning, stacklevel=4)
-    elif status is not Status.CONVERGED:
-        message = "The fit failed to converge. Look for nearly collinear columns or extreme values."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    def coefficients(self) -> Floats:
+        """The parameters for X as it was given. Under separation, some are infinite and some undetermined."""
+        design, layout, _ = self.problem
+        coef = layout.unshifted(self.estimate.parameters, self.problem.shift)
+        if not self._are_lost.any():
+            return coef
+        moments, carries = design.moments, np.arange(layout.n_columns + 1) >= layout.n_columns - layout.n_thresholds
+        carries[self.separating] = True
+        sizes = np.append(moments.squares / np.abs(moments.sums), 1) * carries  # of an indicator, 1
+        is_infinite = np.abs(coef) * np.tile(sizes[layout.rows], layout.n_logits) > RUNAWAY
+        return np.where(self._are_lost, np.where(is_infinite, np.copysign(np.inf, coef), np.nan), coef)

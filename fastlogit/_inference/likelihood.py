@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -24,7 +24,8 @@ from fastlogit._types import Floats, Indices
 
 TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
 CHEAP_HESSIAN = 5e6  # in the unit of `costs`: one that is worth taking again after the last step, for the last digits
-LOST_INFORMATION = 1e10  # a variance, over that of an independent column whose rows all have curvature 1
+ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
+MOST_ESCAPES = 12
 
 
 @dataclass
@@ -64,20 +65,27 @@ def least_loss(design: Design, layout: Layout) -> float:
     return estimate.loss
 
 
+def escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:
+    """A fit with some separated rows, taken on until they hold no information beside the others'."""
+    goal, length = ESCAPED_LOSS * design.class_totals.sum() / design.n_rows, 1.0
+    point = design.evaluate(layout.to_coef(estimate.parameters))
+    for _ in range(MOST_ESCAPES):
+        whitened = layout.pick(point.gradient) @ estimate.inverse.root
+        if length == 1 and not whitened @ whitened > goal:
+            break
+        # Newton's step adds 1 to these rows' margins. A longer one upsets the others, which the next step mends.
+        length = float(np.clip(np.log(whitened @ whitened / goal), 1, 8)) if length == 1 else 1
+        parameters = estimate.parameters - length * estimate.inverse.root @ whitened
+        if (moved := design.evaluate(layout.to_coef(parameters))).loss <= estimate.loss * (1 + 1e-6):
+            point, inverse = moved, inverse_information(design, layout, moved)
+            estimate = replace(estimate, parameters=parameters, loss=point.loss, inverse=inverse)
+    return estimate
+
+
 def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> Indices:
     """The columns that carry the direction of escape, the strongest first."""
-    if estimate.ray is None:
-        return np.arange(0)
+    assert estimate.ray is not None
     # Thresholds separate the classes just if they separate the rows below each from those above.
-    searched, n_slopes = (
-        design.inner if isinstance(design, OrdinalDesign) else design,
-        layout.n_columns - layout.n_thresholds,
-    )
+    searched = design.inner if isinstance(design, OrdinalDesign) else design
     found = culprits(searched, ElasticNet.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
-    found = found[found < n_slopes]
-    if estimate.status is Status.SEPARATED:
-        return found
-    # One ray may leave out a rare level that separates too, but its lost information gives it away.
-    lengths, root = design.moments.spread if layout.fit_intercept else design.moments.squares, estimate.inverse.root
-    variances = np.einsum("ij,ij->i", root, root)[layout.slopes].reshape(layout.n_logits, -1).max(axis=0)
-    return np.append(found, np.setdiff1d(np.flatnonzero(variances * lengths[:n_slopes, 0] > LOST_INFORMATION), found))
+    return found[found < layout.n_columns - layout.n_thresholds]

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, logsumexp
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.prediction import Output
 from fastlogit._designs.storage import ShiftedStorage, Storage
+from fastlogit._errors import warn
 from fastlogit._inference import rows
+from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.links import Binary, Link, Logit, Response, Softmax
 from fastlogit._inference.observations import read_labels
 from fastlogit._inference.terms import Terms
-from fastlogit._inputs.suspicions import reordered, warn_of
-from fastlogit._inputs.vectors import as_offset
-from fastlogit._types import Floats, Indices
+from fastlogit._inputs.pairing import check_row_order
+from fastlogit._inputs.vectors import as_finite, as_offset
+from fastlogit._types import Floats, Indices, Mask
 
 INTERCEPT = "Intercept"
+NOT_ESTIMABLE = "the fit's rows do not determine it, as in an empty cell of an interaction"
 
 
 def for_each(classes: np.ndarray, names: list[str]) -> list[str]:
@@ -36,9 +36,16 @@ class Model:
     shift: Floats | None
     layout: Layout
     parameters: Floats
-    root: Floats  # the parameters' covariance is root @ root.T
+    uncertainty: Uncertainty  # of the parameters
     has_offset: bool
+    unknown: Floats | None = None  # as from `aliasing.unknown_directions`
+    link: Link = Logit()  # noqa: RUF009
     needs_strata: ClassVar[bool] = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "root" in state:  # up to 973dece
+            vars(self)["uncertainty"] = Uncertainty(vars(self).pop("root"))
 
     def names(self, classes: np.ndarray) -> list[str]:
         names = [INTERCEPT] * self.layout.fit_intercept + self.terms.names
@@ -66,6 +73,9 @@ class Model:
         out[self.reported] = values
         return out
 
+    def unshifted(self, values: Floats) -> Floats:
+        return self.layout.unshifted(values, self.shift)
+
     def members(self) -> dict[str, Indices]:
         """Each term's parameters."""
         members: dict[str, list[int]] = {term: [] for term in self.terms.owners}
@@ -73,64 +83,84 @@ class Model:
             members[self.terms.owners[column]].append(parameter)
         return {term: np.array(own, np.intp) for term, own in members.items()}
 
-    def wald_statistic(self, tested: Indices) -> float:
-        """For the hypothesis that some slopes are all zero; NaN if their covariance is singular."""
-        if not 0 < len(tested) <= self.root.shape[1]:
-            return np.nan
-        errors = np.linalg.norm(self.root[tested], axis=1)
-        triangle: Any = np.linalg.qr(self.root[tested].T / errors, mode="r")
-        if not np.abs(triangle.diagonal()).min() > 1e-10:
-            return np.nan
-        return float(np.sum(np.linalg.solve(triangle.T, self.parameters[tested] / errors) ** 2))
+    def are_estimable(self, combinations: Any) -> Mask:
+        """Whether the data determine each row's combination of the coefficients that users see."""
+        if self.unknown is None:
+            return np.ones(combinations.shape[0], bool)
+        slopes, constant = self.unknown[:-1], self.unknown[-1:]
+        own = np.vstack([*[constant] * self.layout.fit_intercept, slopes, *[-constant] * self.layout.n_thresholds])
+        directions = np.kron(np.eye(self.layout.n_logits), own)
+        return (abs(combinations @ directions) <= 1e-6 * (abs(combinations) @ abs(directions))).all(axis=1)
 
-    def predict(self, X: Any, offset: Any, strata: Any, quantile: float, context: Mapping[str, Any]) -> list[Floats]:
-        """Rows x classes: the probabilities, and the limits of intervals that are symmetric in their log odds."""
+    @property
+    def response(self) -> Response:
+        return Binary(self.link) if self.layout.n_logits == 1 else Softmax()
+
+    def by_predictor(self, values: Floats) -> Floats:
+        """The parameters, or a root, as the fitted columns and a column of ones x linear predictors."""
+        out = np.zeros((len(self.kept) + 1, self.layout.n_logits, *values.shape[1:]))
+        out[self.layout.rows] = values.reshape(self.layout.n_logits, len(self.layout.rows), *out.shape[2:]).swapaxes(
+            0, 1
+        )
+        return out
+
+    def offsets(self, offset: Floats | None) -> Any:
+        """A design's offset, as rows x linear predictors."""
+        return 0.0 if offset is None else (offset if len(offset) == 1 else offset[1:] - offset[0]).T
+
+    def predictors(self, storage: Storage, offset: Floats | None) -> Floats:
+        """Rows x linear predictors, from the fitted columns."""
+        return rows.margins(storage, self.by_predictor(self.parameters)).T + self.offsets(offset)
+
+    def fitted_columns(self, storage: Storage) -> Storage:
+        """Of a matrix with the terms' columns."""
+        storage = storage.subset(self.kept)
+        return storage if self.shift is None else ShiftedStorage(storage, self.shift)
+
+    def sensitivity(self, design: Design) -> Sensitivity | None:
+        return Sensitivity.of(design, self.layout.to_coef(self.parameters), self.link)
+
+    def read(self, X: Any, offset: Any) -> tuple[Storage, Floats | None]:
+        """New rows with the terms' columns, and their offset."""
         if self.has_offset and offset is None:
-            raise ValueError("The model was fitted with an offset, so predict needs one too.")
+            raise ValueError("The model was fitted with an offset, so new rows need one too. offset=0 asks for none.")
+        check_row_order({"X": X, "offset": offset})
+        storage = self.terms.read(X).subset(self.terms.columns)
+        is_none = offset is None or (np.ndim(offset) == 0 and as_finite("offset", offset) == 0)
+        return storage, None if is_none else as_offset(offset, storage.shape[0], self.layout.n_margins)
+
+    def predict(self, X: Any, offset: Any, strata: Any, level: float) -> Floats:
+        """The probabilities and their two limits, each as rows x classes. Of two classes, only the second is there."""
         if self.needs_strata and strata is None:
             raise ValueError("A conditional model has probabilities only within strata, so predict needs strata too.")
         if strata is not None and not self.needs_strata:
             raise ValueError("The model was fitted without strata, so predict takes none.")
-        warn_of(reordered({"X": X, "offset": offset, "strata": strata}))
-        storage = self._shifted(self.terms.read(X, context).subset(self.terms.columns[self.kept]))
-        offsets = as_offset(offset, storage.shape[0], self.layout.n_margins)
+        check_row_order({"X": X, "strata": strata})
+        quantiles, (storage, offsets) = self.uncertainty.quantiles(level), self.read(X, offset)
         numbers = None if strata is None else read_labels("strata", strata, storage.shape[0])
-        log_odds, errors = self._log_odds(storage, offsets, numbers)
-        return [expit(log_odds + multiple * errors) for multiple in (0, -quantile, quantile)]
+        values, errors = self._scaled(self.fitted_columns(storage), offsets, numbers)
+        if (is_unknown := self.are_unknown(storage, numbers)).any():
+            count, first = np.count_nonzero(is_unknown), is_unknown.argmax()
+            warn(f"Row {first} is not estimable: {NOT_ESTIMABLE}. Such rows get NaN, and there are {count:,}.")
+            values[is_unknown] = np.nan
+        return self.response.unscaled(np.array([values, *(values + side * errors for side in quantiles)]))
 
-    def fitted_columns(self, storage: Storage) -> Storage:
-        """Of a matrix with the terms' columns."""
-        return self._shifted(storage.subset(self.kept))
+    def are_unknown(self, storage: Storage, strata: Indices | None = None) -> Mask:
+        if self.unknown is None:
+            return np.zeros(storage.shape[0], bool)
+        return np.abs(rows.margins(storage, self.unknown)).max(axis=0) > 1
 
-    def _shifted(self, storage: Storage) -> Storage:
-        return storage if self.shift is None else ShiftedStorage(storage, self.shift)
+    def _scaled(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
+        """As the response's `scaled`, and their errors."""
+        predictors, uncertainty = self.predictors(storage, offset), self.uncertainty.through(self.by_predictor)
+        found = []
+        for block, array in rows.blocks(storage, (predictors.shape[1] + 1) * self.layout.size):
+            values, slopes = self.response.scaled(predictors[block])
 
-    def log_probabilities(self, storage: Storage, offset: Floats | None) -> Floats:
-        return rows.predict(storage, self.layout.to_coef(self.parameters), Output.LOG_PROBABILITIES, offset)
+            def derivative(root: Floats, array: Any = array, slopes: Floats = slopes) -> Floats:
+                moves = (array @ root[:-1].reshape(-1, root[-1].size)).reshape(len(slopes), *root.shape[1:]) + root[-1]
+                return slopes * moves if slopes.shape[2] == 1 else slopes @ moves
 
-    def probability_sums(self, part: LocalDesign, weights: Floats) -> Floats:
-        """For each class, the weighted sum of its probabilities, and after it the derivatives by the parameters."""
-        chances = np.exp(self.log_probabilities(part.storage, part.offset)).T
-        identity = np.eye(len(chances))[:, 1:, None]
-        slopes = [
-            rows.column_sums(part, weights * p * (own - chances[1:])) for p, own in zip(chances, identity, strict=True)
-        ]
-        return np.column_stack([chances @ weights, list(map(self.layout.stack, slopes))])
-
-    def sensitivity(self, design: Design) -> Sensitivity | None:
-        return Sensitivity.of(design, self.layout.to_coef(self.parameters))
-
-    def _log_odds(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
-        """Rows x classes: each class's against the rest, and their standard errors."""
-        logs = self.log_probabilities(storage, offset)
-        log_odds, errors = np.empty_like(logs), np.empty_like(logs)
-        for block, covariance in rows.logit_covariances(storage, self.layout, self.root):
-            for k in range(logs.shape[1]):
-                others = logs[block].copy()
-                others[:, k] = -np.inf
-                rest = logsumexp(others, axis=1)
-                slopes = -np.exp(others - rest[:, None])
-                slopes[:, k] = 1
-                variance = np.einsum("ik,ikl,il->i", slopes[:, 1:], covariance, slopes[:, 1:])
-                log_odds[block, k], errors[block, k] = logs[block, k] - rest, np.sqrt(np.maximum(variance, 0))
-        return log_odds, errors
+            found.append([values, uncertainty.through(derivative).errors()])
+        values, errors = map(np.vstack, zip(*found, strict=True))
+        return values, errors

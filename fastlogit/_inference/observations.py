@@ -10,15 +10,20 @@ import numpy as np
 from scipy.special import gammaln, xlogy
 
 from fastlogit._designs.local import LocalDesign
+from fastlogit._errors import ParameterError
 from fastlogit._frames import is_frame
+from fastlogit._inference import rows
 from fastlogit._inference.outcome import ClassOrder
-from fastlogit._inputs import suspicions, vectors
+from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.text_columns import check_text_columns
 from fastlogit._losses import loss_for
 from fastlogit._losses.ordinal import Ordinal
 from fastlogit._types import Floats, Indices, Mask
+
+WEIGHT_TYPES = ("frequency", "sampling")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,37 @@ class Observations:
     trials: Floats | None = None
     log_orderings: float = 0.0  # Σ w log C(trials, successes), the part of the log-likelihood that the loss lacks
     saturated_loss: float = 0.0
+
+    def has_whole_weights(self) -> bool:
+        return not self.data.design.total(partial(_tally, self.trials))[1]
+
+    def with_mean_weight_of_one(self) -> Observations:
+        design = self.data.design
+        count = float(design.total(partial(_tally, self.trials))[0])
+        factor = count / self.count
+        facts = {"class_totals": factor * design.class_totals, "least_weight": factor * design.least_weight}
+        data = replace(self.data, design=design.derived(partial(_scaled, factor), **facts))
+        return Observations(data, count, self.trials, factor * self.log_orderings, factor * self.saturated_loss)
+
+
+def check_weight_type(weight_type: Any, is_needed: bool) -> None:
+    if weight_type is None and is_needed:
+        raise ValueError(
+            "With weights that are not whole, or a robust covariance, say what they are: weight_type='frequency' if a "
+            "weight of 2 is the row given twice, or weight_type='sampling' for survey or inverse-probability weights."
+        )
+    if weight_type is not None and (not isinstance(weight_type, str) or weight_type not in WEIGHT_TYPES):
+        raise ParameterError(f"weight_type must be one of {WEIGHT_TYPES}; got {weight_type!r:.80}.")
+
+
+def _tally(trials: Floats | None, part: LocalDesign) -> Floats:
+    """How many weights are not zero, and how many are not whole."""
+    copies = rows.copies_of(part, trials)
+    return np.array([np.count_nonzero(copies), np.count_nonzero(copies % 1)])
+
+
+def _scaled(factor: float, part: LocalDesign) -> LocalDesign:
+    return part.with_weights(factor * rows.weights_of(part))
 
 
 def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, order: ClassOrder) -> Observations:
@@ -70,7 +106,7 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     shares, failures, classes = successes / np.maximum(trials, 1), trials - successes, np.array([0, 1])
     design = LocalDesign(storage, shares, loss_for(2), copies * trials, vectors.as_offset(offset, n_rows, 1))
     check_weighted_classes(design, classes)
-    suspicions.warn_of(suspicions.text_columns(X, schema))
+    check_text_columns(X, schema)
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))
     saturated = -copies @ (xlogy(successes, shares) + xlogy(failures, 1 - shares))
     return Observations(

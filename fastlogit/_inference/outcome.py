@@ -10,25 +10,34 @@ from typing import Any
 import numpy as np
 
 from fastlogit._designs.local import LocalDesign
-from fastlogit._errors import warn
 from fastlogit._frames.detect import is_frame, open_column, open_frame
-from fastlogit._frames.levels import plain
+from fastlogit._frames.frame import Frame
+from fastlogit._frames.levels import plain, sort_levels
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._types import Indices
 
+UNKNOWN_CATEGORIES = "__UNKNOWN_CATEGORIES__"  # what Dask lists when it has not seen them
+
 
 @dataclass(frozen=True)
 class ClassOrder:
-    levels: Sequence[Any] | None = None  # every class, in the order asked for
+    levels: Sequence[Any] | None = None  # every class, in the order that was declared or asked for
     baseline: Any = None
-    declared: Sequence[Any] | None = None  # by y's dtype, which asks for nothing
+    is_ranked: bool = True  # or the levels are just as a categorical dtype happened to sort them
 
     @classmethod
     def declared_by(cls, y: Any) -> ClassOrder:
         y = y._meta if is_dask(y) else y
         frame = open_frame(y) if is_frame(y) else open_column(y)
-        return cls(declared=frame.declared_order(0) if frame and len(frame.names) == 1 else None)
+        return cls.of_column(frame, 0) if frame and len(frame.names) == 1 else cls()
+
+    @classmethod
+    def of_column(cls, frame: Frame, position: int) -> ClassOrder:
+        if not (levels := frame.declared_order(position)) or levels == [UNKNOWN_CATEGORIES]:
+            return cls()
+        is_ordered = getattr(getattr(frame.column(position), "dtype", None), "ordered", True)
+        return cls(levels, is_ranked=is_ordered or tuple(levels) != sort_levels(levels))
 
     def with_baseline(self, baseline: Any) -> ClassOrder:
         return self if baseline is None else replace(self, baseline=baseline)
@@ -36,7 +45,6 @@ class ClassOrder:
     def applied(self, data: Data) -> Data:
         """The same data with its classes in this order. An offset's columns are taken to be in it already."""
         if self.levels is None and self.baseline is None:
-            self._warn_unless_sorted(data.classes)
             return data
         labels, order = _keys(data.classes), np.arange(len(data.classes))
         if self.levels is not None:
@@ -57,27 +65,14 @@ class ClassOrder:
         return Data(design, data.classes[order], data.schema)
 
     def applied_as_ranks(self, data: Data) -> Data:
-        """For an ordinal outcome, whose declared order counts."""
         if self.baseline is not None:
             raise ValueError("An ordinal outcome has no baseline. Declare its order, or use C(y, levels=[...]).")
-        levels = self.declared if self.levels is None else self.levels
-        if levels is None and isinstance(data.classes[0], str):
-            warn(
-                f"The outcome declares no order, so it is taken to be alphabetical: {_keys(data.classes)!r:.200}. Make "
-                "it a categorical with its levels in order, or write C(y, levels=[...]) in a formula."
+        if (self.levels is None or not self.is_ranked) and isinstance(data.classes[0], str | bytes):
+            raise ValueError(
+                f"An ordinal outcome needs an order, and text has none but the alphabet's: {_keys(data.classes)!r:.200}"
+                ". Make it an ordered categorical, or write C(y, levels=[...]) in a formula."
             )
-        return ClassOrder(levels).applied(data)
-
-    def _warn_unless_sorted(self, classes: np.ndarray) -> None:
-        if self.declared is None:
-            return
-        labels = _keys(classes)
-        declared = [level for level in _keys(self.declared) if level in labels]
-        if len(declared) == len(labels) and declared != labels:
-            warn(
-                f"The outcome declares the order {declared!r:.200}, but its classes are sorted, so the reference is "
-                f"{labels[0]!r:.80}. Choose the reference with baseline, as in baseline={declared[0]!r:.80}."
-            )
+        return self.applied(data)
 
 
 def _keys(labels: Any) -> list[Any]:

@@ -97,9 +97,9 @@ class Profile:
         self.objective, self.design, self.layout = objective, objective.design, objective.layout
         self.best = objective.at(self.layout.to_coef(parameters))
 
-    def statistic(self, fixed: Floats) -> float:
-        """The likelihood ratio statistic for `fixed @ parameters = 0`."""
-        at = self._moved(self.best, fixed, np.zeros(len(fixed)))
+    def statistic(self, fixed: Floats, values: Floats | None = None) -> float:
+        """The likelihood ratio statistic for `fixed @ parameters = values`, which are zero by default."""
+        at = self._moved(self.best, fixed, np.zeros(len(fixed)) if values is None else values)
         return max(2 * ((self.objective.lower_minimum(at, fixed) or at).value - self.best.value), 0.0)
 
     def limit(self, combination: Floats, quantile: float) -> float:

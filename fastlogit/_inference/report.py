@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 MOST_ROWS = 200  # shown; `to_frame` has all
+MOST_NAMES = 10  # in a note
 
 
 class Report:
@@ -62,7 +63,14 @@ class Report:
         )
 
 
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(map(repr, names[:MOST_NAMES])) + more
+
+
 def p_value_text(value: float) -> str:
+    if np.isnan(value):
+        return "-"
     return "<1e-300" if value < 1e-300 else f"{value:.1e}" if value < 1e-3 else f"{value:.4f}"
 
 
@@ -73,6 +81,8 @@ def _number(heading: str, value: Any) -> str:
         return "-"
     if heading == "p_value":
         return p_value_text(value)
+    if heading == "n_obs":
+        return f"{value:,.10g}"
     if heading in ("z", "statistic", "df"):
         return f"{value:.0f}" if heading == "df" else f"{value:.2f}"
     return f"{value:.4f}" if 1e-3 <= abs(value) < 1e5 or value == 0 else f"{value:.3e}"

@@ -16,17 +16,21 @@ from fastlogit._inference.families import Family, Problem
 from fastlogit._inference.formula import FormulaRows
 from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.terms import Terms
+from fastlogit._inference.variables import FormulaVariables, Variables
 from fastlogit._types import Floats, Indices, Mask
 
 MOST_COPIED = 1 << 22  # values of X: a larger copy would take much of a fit's time, and double its memory
 
 
-def is_copied(design: Design) -> bool:
-    return isinstance(design, LocalDesign) and design.n_entries <= MOST_COPIED
+def is_copied(design: Design, request: Request) -> bool:
+    return isinstance(design, LocalDesign) and (design.n_entries <= MOST_COPIED or request.formula_rows is not None)
 
 
-def private(design: Design) -> Design:
-    return copy.deepcopy(design) if is_copied(design) else design
+def private(design: Design, request: Request) -> Design:
+    if not is_copied(design, request):
+        return design
+    assert isinstance(design, LocalDesign)
+    return copy.deepcopy(design, {id(design.storage): design.storage} if request.formula_rows else {})
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Request:
     is_penalised: bool
     complete: Mask | None  # of the rows as given, if any were dropped
     formula_rows: FormulaRows | None
+    index: Any  # pandas', of the rows as given, if they had one
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,19 @@ class Sample:
             raise ValueError(f"{method} needs a fit of data in memory, not of a Dask collection.")
         return self.design
 
+    def variables(self, method: str) -> Variables:
+        self.in_memory(method)
+        return self._variables
+
+    @cached_property
+    def _variables(self) -> Variables:
+        assert isinstance(self.design, LocalDesign)
+        terms, source = self.request.terms, self.request.formula_rows
+        return Variables(terms, self.design) if source is None else FormulaVariables(terms, self.design, source)
+
     def check_unchanged(self, method: str) -> None:
         """A large X is the caller's own. Any change that matters shows in the loss."""
-        if is_copied(self.design):
+        if is_copied(self.design, self.request):
             return
         with np.errstate(all="ignore"):
             design = self.request.family.problem(self.design).design

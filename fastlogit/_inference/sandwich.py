@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -14,13 +15,18 @@ from fastlogit._designs.design import Design
 from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.wrapped import Scores, WrappedDesign
-from fastlogit._inference import rows
+from fastlogit._inference import aliasing, rows
+from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.observations import read_labels
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._solvers.costs import exact_plan
+from fastlogit._solvers.progress import Status
 from fastlogit._types import Floats, Indices
+
+LEAST_MEAT = 1e-8  # where the information is 1: a direction with less may have none by construction
+LOST_RATIO = 3e4  # the rows behind a finite estimate would need a billion trials for each event
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,10 @@ class Covariance:
     kind: str
     n_units: float  # the independent observations, if there are no clusters
     trials: Floats | None = None
+    is_sampled: bool = False  # whether a weighted row is one observation, and not so many
     clusters: Indices | None = None
     n_clusters: int = 0
+    strata: Indices | None = None
 
     def clustered(self, groups: Any, design: LocalDesign) -> Covariance:
         clusters = read_labels("groups", groups, design.n_rows)
@@ -48,44 +56,89 @@ class Covariance:
         names = {"model": "model-based", "cluster": f"cluster-robust ({self.n_clusters:,} groups)"}
         return f"{names.get(self.kind, self.kind)} standard errors"
 
+    @property
+    def df(self) -> float:
+        return np.inf if self.clusters is None else self.n_clusters - 1
+
     def factor(self, size: int) -> float:
         """The correction for a small sample."""
-        count, n_clusters = self.n_units, self.n_clusters
+        if self.kind in ("HC1", "cluster") and self.n_units <= size:
+            raise ValueError(
+                f"cov_type={self.kind!r} needs more observations than coefficients, but there are {self.n_units:g} and "
+                f"{size}. Frequency weights count as observations."
+            )
+        return self.factors(size, self.n_units, self.n_clusters)
+
+    def factors(self, size: int, count: Any, n_clusters: Any) -> Any:
         if self.kind in ("model", "HC0"):
             return 1.0
-        if count <= size:
-            raise ValueError(
-                f"cov_type={self.kind!r} needs more observations than coefficients, but there are {count:g} and "
-                f"{size}. Weights count as observations."
-            )
         return (count if self.kind == "HC1" else (count - 1) * n_clusters / (n_clusters - 1)) / (count - size)
 
-    def by_row(self, design: LocalDesign) -> tuple[Indices, Floats]:
-        """Each row's cluster, and the factor that makes its weighted residual its part in that cluster's score."""
-        if self.clusters is not None:
-            return self.clusters, np.ones(design.n_rows)
-        copies = rows.copies_of(design, self.trials)
-        return np.arange(design.n_rows), 1 / np.sqrt(np.where(copies > 0, copies, 1))
+    def copies(self, part: LocalDesign) -> Floats:
+        """How many observations each row is. Its trials make only one."""
+        copies = rows.copies_of(part, self.trials)
+        return np.sign(copies) if self.is_sampled else copies
 
-    def unadjusted_root(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
-        """A root of the covariance, without `factor`."""
+    def factors_by_row(self, part: LocalDesign) -> Floats:
+        """What makes a row's weighted residual its part in the score of its cluster, or of itself."""
+        if self.clusters is not None:
+            return np.ones(part.n_rows)
+        return 1 / np.sqrt(np.where((copies := self.copies(part)) > 0, copies, 1))
+
+    def uncertainty(self, design: Design, layout: Layout, estimate: Estimate) -> Uncertainty:
+        """Without `factor`."""
+        found, is_singular = Uncertainty(estimate.inverse.root), False
+        if self.is_robust:
+            # With few clusters the meat is singular, which a pivoted factor allows.
+            lower, pivots, rank, _ = lapack.dpstrf(self._meat(design, layout, estimate), lower=True)
+            root = found.root[:, pivots - 1] @ np.tril(lower)[:, : max(rank, 1)]
+            found = Uncertainty(root, self.df, found.root)
+            is_singular = rank < layout.size or lower[-1, -1] ** 2 < LEAST_MEAT
+        if estimate.ray is None and not is_singular:
+            return found
+        even = aliasing.even_root(design, layout.rows)
+        blind = self._blind_directions(design, layout, even) if is_singular else None
+        if blind is None and estimate.ray is None:
+            return found
+        by_logit: Any = partial(np.kron, np.eye(layout.n_logits))
+        found = replace(found, even=by_logit(even), blind=None if blind is None else by_logit(blind))
+        found = found if estimate.ray is None else replace(found, lost_ratio=LOST_RATIO)
+        is_all_lost = estimate.ray is not None and (estimate.status is Status.SEPARATED or not found.are_lost().any())
+        return replace(found, lost_ratio=0.0) if is_all_lost else found
+
+    def _blind_directions(self, design: Design, layout: Layout, even: Floats) -> Floats | None:
+        """Those that move the rows of only one cluster, whose score the fit then makes zero.
+
+        Each cluster gets a number. Such a direction is one among whose moved rows that number does not vary.
+        """
+        inner = design.inner if isinstance(design, WrappedDesign) else design
+        if not isinstance(inner, LocalDesign):
+            return None
+        units = getattr(design, "origins", np.arange(inner.n_rows))
+        if (labels := self.strata if self.clusters is None else self.clusters) is not None:
+            units = labels[units]
+        numbers = (1 + np.random.default_rng(0).permutation(units.max() + 1))[units] / (units.max() + 1)
+        first, second = (
+            even.T @ aliasing.gram(inner.with_weights(rows.weights_of(inner) * numbers**power), layout.rows) @ even
+            for power in (1, 2)
+        )
+        means, directions = np.linalg.eigh(first)
+        is_blind = np.einsum("ij,ij->j", directions, second @ directions) - means**2 < 1e-9
+        return even @ directions[:, is_blind] if is_blind.any() else None
+
+    def _meat(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
+        """Where the information is the identity."""
         coef, root, weak = layout.to_coef(estimate.parameters), estimate.inverse.root, estimate.inverse.weak
-        if not self.is_robust:
-            return root
         if isinstance(design, WrappedDesign):
-            meat = self._whitened_meat(design.scores(coef), root)
-        else:
-            sums = design.total(_Meat(layout, coef, exact_plan(design), root[:, weak], self.trials, self.clusters))
-            meat = root.T @ sums[:, : layout.size] @ root
-            measured = root.T @ sums[:, layout.size :]
-            meat[:, weak], meat[weak] = measured, measured.T
-        # With few clusters the meat is singular, which a pivoted factor allows.
-        lower, pivots, rank, _ = lapack.dpstrf(meat, lower=True)
-        return root[:, pivots - 1] @ np.tril(lower)[:, : max(rank, 1)]
+            return self._whitened_meat(design.scores(coef), root)
+        sums = design.total(_Meat(layout, coef, exact_plan(design), root[:, weak], self))
+        meat, measured = root.T @ sums[:, : layout.size] @ root, root.T @ sums[:, layout.size :]
+        meat[:, weak], meat[weak] = measured, measured.T
+        return meat
 
     def _whitened_meat(self, scores: Scores, root: Floats) -> Floats:
         if self.clusters is None:
-            adder = sp.diags_array(np.sqrt(scores.weights), format="csr")
+            adder = sp.diags_array(scores.weights ** (1 if self.is_sampled else 0.5), format="csr")
         else:
             adder = sp.csr_array((scores.weights, (self.clusters[scores.rows], np.arange(len(scores.rows)))))
         meat = np.zeros_like(root)
@@ -103,22 +156,18 @@ class _Meat:
     coef: Floats
     plan: GramPlan
     weak: Floats
-    trials: Floats | None
-    clusters: Indices | None
+    covariance: Covariance
 
     def __call__(self, part: LocalDesign) -> Floats:
-        scores = self._scores(part)
-        meat = self._by_row(part, scores) if self.clusters is None else self._by_cluster(part, scores, self.clusters)
+        scores, clusters = self._scores(part), self.covariance.clusters
+        meat = self._by_row(part, scores) if clusters is None else self._by_cluster(part, scores, clusters)
         return np.column_stack([meat, *(self._product(part, scores, direction) for direction in self.weak.T)])
 
     def _scores(self, part: LocalDesign) -> Floats:
         """Logits x rows; a row's score is its entry here times x."""
         observed = part.y if part.n_margins == 1 else part.y == np.arange(1, part.n_margins)[:, None]
-        residuals, weights = observed - rows.probabilities(part, self.coef), rows.weights_of(part)
-        if self.clusters is not None:
-            return residuals * weights
-        # A weight counts independent copies of a row, whereas a row's trials make one observation.
-        return residuals * np.sqrt(weights if self.trials is None else weights * self.trials)
+        residuals = observed - rows.probabilities(part, self.coef)
+        return residuals * (rows.weights_of(part) * self.covariance.factors_by_row(part))
 
     def _by_row(self, part: LocalDesign, scores: Floats) -> Floats:
         order = self.layout.rows
@@ -148,6 +197,6 @@ class _Meat:
 
     def _product(self, part: LocalDesign, scores: Floats, direction: Floats) -> Floats:
         along = (scores * rows.margins(part.storage, self.layout.to_coef(direction))[-len(scores) :]).sum(axis=0)
-        if self.clusters is not None:
-            along = np.bincount(self.clusters, along)[self.clusters]
+        if (clusters := self.covariance.clusters) is not None:
+            along = np.bincount(clusters, along)[clusters]
         return self.layout.stack(rows.column_sums(part, scores * along))

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from fastlogit._designs.storage import Storage
 from fastlogit._errors import NamingColumns
-from fastlogit._frames.levels import plain
+from fastlogit._frames.levels import label_levels, plain
+from fastlogit._inference.factors import Factor, Product
 from fastlogit._inference.formula import FormulaColumns
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._inputs.schema import Schema
@@ -68,6 +70,25 @@ class Terms:
         columns = np.delete(np.arange(len(names)), out)
         return cls(source, columns, [names[at] for at in columns], [owners[at] for at in columns], references)
 
+    def products(self) -> list[Product]:
+        """All the columns, in their order, as products of factors."""
+        if isinstance(self.source, FormulaColumns) and self.source.products is not None:
+            return list(self.source.products)
+        if (encoding := getattr(self.source, "encoding", None)) is None:
+            return [
+                Product(term, (Factor.of_number(name),)) for name, term in zip(self.names, self.owners, strict=True)
+            ]
+        products = []
+        for term, levels in zip(encoding.term_names, encoding.levels, strict=True):
+            factor = Factor.of_number(term)
+            if levels is not None:
+                names = [f"{term}[{label}]" for label in label_levels(levels)]
+                reference = names.index(self.references[term]) if term in self.references else None
+                coding = sp.eye_array(len(levels), format="csr")[:, [at != reference for at in range(len(levels))]]
+                factor = Factor(term, (term,), term, coding.shape[1], levels, coding, reference)
+            products.append(Product(term, (factor,)))
+        return products
+
     def marginal(self) -> list[str]:
         """The terms that are part of an interaction."""
         return self.source.marginal_terms() if isinstance(self.source, FormulaColumns) else []
@@ -78,13 +99,10 @@ class Terms:
         among = Counter(owner for name, owner in zip(self.names, self.owners, strict=True) if name in given)
         return [level for term, level in self.references.items() if 1 < among[term] == self.owners.count(term)]
 
-    def read(self, X: Any, context: Mapping[str, Any]) -> Storage:
+    def read(self, X: Any) -> Storage:
         """All matrix columns of new rows. An unseen level is an error, since it would pass for the reference."""
         source = self.source
         with NamingColumns(source.given_names):
-            if isinstance(source, Schema):
-                storage = source.read(X, "infer", "error")
-            else:
-                storage = as_storage(source.matrix(X, context))
+            storage = source.read(X, "infer", "error") if isinstance(source, Schema) else as_storage(source.matrix(X))
             storage.check_finite()
         return storage

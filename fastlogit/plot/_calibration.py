@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastlogit._inference.confidence import normal_quantiles
+from fastlogit._inference import delta
+from fastlogit._inference.observations import check_weight_type
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_weights
 from fastlogit._types import Floats
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
-from fastlogit.plot._models import as_classifier, class_matches
+from fastlogit.plot._models import as_classifier, class_matches, probabilities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +27,7 @@ def calibration(
     *,
     n_bins: int = 10,
     sample_weight: ArrayLike | None = None,
+    weight_type: str | None = None,
     offset: ArrayLike | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -42,7 +45,8 @@ def calibration(
     n_bins : int, default=10
         The rows are grouped by quantiles of the probability. Equal probabilities share a bin, so there may be fewer.
     sample_weight : array-like, default=None
-        Frequencies.
+    weight_type : {"frequency", "sampling"}, default=None
+        As in `infer`. It may be left out for whole frequencies.
     offset : array-like, default=None
         For a model that was fitted with one.
     ax : matplotlib.axes.Axes, default=None
@@ -62,17 +66,20 @@ def calibration(
     if is_dask(X):
         raise TypeError("A plot needs X in memory: pass a computed sample of the Dask collection.")
     model = as_classifier(model)
-    proba = model.predict_proba(X) if offset is None else model.predict_proba(X, offset=offset)
+    check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+    if not np.isfinite(proba := probabilities(model, X, offset)).all():
+        raise ValueError(f"The model gives no probability for row {np.isnan(proba).any(axis=1).argmax()}.")
     matches = class_matches(model, X, y, len(proba))
     weights = np.ones(len(proba)) if (given := as_weights(sample_weight, len(proba))) is None else given
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
+    check_weight_type(weight_type, bool((weights % 1).any()))
     shown = range(1 if len(matches) == 2 else 0, len(matches))
 
     ax = axes_or_new(ax, 5.2, 4.8)
     handles = []
     for k in shown:
-        predicted, observed, counts = _binned(proba[:, k], matches[k], weights, n_bins)
+        predicted, observed, counts = _binned(proba[:, k], matches[k], weights, n_bins, weight_type == "sampling")
         handles += ax.plot(predicted, observed, "o-", color=f"C{k}", markersize=4, linewidth=1)
         ax.vlines(predicted, *_wilson_limits(observed, counts), color=f"C{k}", alpha=0.5)
     highest = min(1.05 * max(ax.dataLim.x1, ax.dataLim.y1), 1)  # a rare class would be lost in a corner
@@ -84,17 +91,20 @@ def calibration(
     return ax
 
 
-def _binned(chances: Floats, outcomes: np.ndarray, weights: Floats, n_bins: int) -> tuple[Floats, Floats, Floats]:
-    """The mean probability, the mean outcome and the weight of each bin that has any."""
+def _binned(
+    chances: Floats, outcomes: np.ndarray, weights: Floats, n_bins: int, are_sampled: bool
+) -> tuple[Floats, Floats, Floats]:
+    """The mean probability, the mean outcome and the effective number of rows of each bin that has any."""
     distinct = np.unique(chances, return_inverse=True)[1]
     totals = np.bincount(distinct, weights)
     bins = np.unique(np.floor((totals.cumsum() - totals / 2) / totals.sum() * n_bins), return_inverse=True)[1][distinct]
     counts, predicted, observed = (np.bincount(bins, weights * values) for values in (1, chances, outcomes))
     used = counts > 0
-    return predicted[used] / counts[used], observed[used] / counts[used], counts[used].astype(float)
+    sizes = counts[used] ** 2 / np.bincount(bins, weights**2)[used] if are_sampled else counts[used]  # Kish's
+    return predicted[used] / counts[used], observed[used] / counts[used], sizes.astype(float)
 
 
 def _wilson_limits(shares: Floats, counts: Floats) -> Floats:
-    quantiles = normal_quantiles(0.95)[:, None]
+    quantiles = delta.quantiles(0.95)[:, None]
     added = quantiles**2 / counts
     return (shares + added / 2 + quantiles * np.sqrt((shares * (1 - shares) + added / 4) / counts)) / (1 + added)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
-from fastlogit.plot._models import as_classifier, class_matches
+from fastlogit.plot._models import as_classifier, class_matches, probabilities
 from fastlogit.plot._typical import TypicalRows
 
 if TYPE_CHECKING:
@@ -21,7 +22,13 @@ _MOST_POINTS = 2_000  # more would only hide each other
 
 
 def probability_curve(
-    model: Any, X: Any, y: ArrayLike | None = None, feature: str | int = 0, *, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    feature: str | int = 0,
+    *,
+    offset: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot each class's probability along one feature, with the data and the points where the prediction changes.
 
@@ -34,6 +41,8 @@ def probability_curve(
         The rows' classes. If given, up to 2,000 rows are drawn: at height 0 or 1, or in a strip for each class.
     feature : str or int, default=0
         The name or position of a numeric column.
+    offset : float, default=None
+        The one to draw at, for a model that was fitted with an offset.
     ax : matplotlib.axes.Axes, default=None
 
     Returns
@@ -50,8 +59,7 @@ def probability_curve(
     data = TypicalRows(X)
     at = data.position(feature)
     values = data.numbers(at)
-    grid = _span(values, data.names[at], _CURVE_POINTS)
-    proba = _predict(model, data, {at: grid})
+    [grid], proba = _over_grid(model, data, {at: values}, _CURVE_POINTS, offset)
     members = _rows_by_class(model, X, y, len(values))
     binary = len(model.classes_) == 2
 
@@ -70,7 +78,13 @@ def probability_curve(
 
 
 def decision_boundary(
-    model: Any, X: Any, y: ArrayLike | None = None, features: Sequence[str | int] = (0, 1), *, ax: Axes | None = None
+    model: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    features: Sequence[str | int] = (0, 1),
+    *,
+    offset: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Plot the predicted class over two features, with labelled contours of probability.
 
@@ -85,6 +99,8 @@ def decision_boundary(
         The rows' classes. If given, up to 2,000 rows are drawn.
     features : pair of str or int, default=(0, 1)
         The names or positions of two numeric columns.
+    offset : float, default=None
+        The one to draw at, for a model that was fitted with an offset.
     ax : matplotlib.axes.Axes, default=None
 
     Returns
@@ -103,8 +119,7 @@ def decision_boundary(
     if len(positions) != 2 or positions[0] == positions[1]:
         raise ValueError(f"features must be two different columns, got {features!r:.80}.")
     values = [data.numbers(at) for at in positions]
-    grid = np.meshgrid(*(_span(v, data.names[at], _GRID_SIDE) for v, at in zip(values, positions, strict=True)))
-    proba = _predict(model, data, {at: side.ravel() for at, side in zip(positions, grid, strict=True)})
+    grid, proba = _over_grid(model, data, dict(zip(positions, values, strict=True)), _GRID_SIDE, offset)
     proba = proba.T.reshape(-1, _GRID_SIDE, _GRID_SIDE)
     members = _rows_by_class(model, X, y, data.shape[0])
     binary = len(proba) == 2
@@ -134,21 +149,39 @@ def decision_boundary(
     return ax
 
 
-def _span(values: NDArray[np.float64], name: str, n_points: int) -> NDArray[np.float64]:
+def _over_grid(
+    model: Any, data: TypicalRows, columns: dict[int, NDArray[np.float64]], n_points: int, offset: float | None
+) -> tuple[Sequence[NDArray[np.float64]], NDArray[np.float64]]:
+    """A grid with a margin round the data, or without one if the model is not defined there, and the probabilities."""
+    if offset is not None and np.ndim(offset):
+        raise ValueError("offset must be one number here, as the other columns are held at one value each.")
+
+    def predicted(margin: float) -> tuple[Sequence[NDArray[np.float64]], NDArray[np.float64]]:
+        grid = np.meshgrid(*(_span(values, data.names[at], n_points, margin) for at, values in columns.items()))
+        return grid, _predict(model, data, {at: side.ravel() for at, side in zip(columns, grid, strict=True)}, offset)
+
+    with suppress(Exception), np.errstate(invalid="ignore", divide="ignore"):  # a formula's or a pipeline's own code
+        return predicted(0.05)
+    return predicted(0)
+
+
+def _span(values: NDArray[np.float64], name: str, n_points: int, share: float) -> NDArray[np.float64]:
     finite = values[np.isfinite(values)]
     if not len(finite):
         raise ValueError(f"Column {name!r} has no finite numbers to plot.")
     low, high = finite.min(), finite.max()
-    margin = 0.05 * (high - low or abs(high) or 1)
+    margin = share * (high - low or abs(high) or 1)
     # Data of one sign stays so, since a pipeline may take its logarithm or root.
     start = low - margin if low < 0 or low == high == 0 else max(low - margin, low / 2)
     return np.linspace(start, high + margin, n_points)
 
 
-def _predict(model: Any, data: TypicalRows, columns: dict[int, NDArray[np.float64]]) -> NDArray[np.float64]:
+def _predict(
+    model: Any, data: TypicalRows, columns: dict[int, NDArray[np.float64]], offset: Any
+) -> NDArray[np.float64]:
     n_rows, step = len(next(iter(columns.values()))), max(_MOST_CELLS // data.shape[1], 1)
     batches = ({at: v[start : start + step] for at, v in columns.items()} for start in range(0, n_rows, step))
-    return np.vstack([model.predict_proba(data.varying(batch)) for batch in batches])
+    return np.vstack([probabilities(model, data.varying(batch), offset) for batch in batches])
 
 
 def _crossings(grid: NDArray[np.float64], proba: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fastlogit._inference.result import InferenceResult
-from fastlogit._inputs.suspicions import reordered, warn_of
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Mask
 
@@ -37,9 +37,13 @@ def as_classifier(model: Any) -> Any:
     return model
 
 
+def probabilities(model: Any, X: Any, offset: Any) -> np.ndarray:
+    return model.predict_proba(X) if offset is None else model.predict_proba(X, offset=offset)
+
+
 def class_matches(model: Any, X: Any, y: ArrayLike, n_rows: int) -> Mask:
     """Classes x rows: whether y has that class."""
-    warn_of(reordered({"X": X, "y": y}))
+    check_row_order({"X": X, "y": y})
     labels = column_or_1d(as_array("y", y))
     if len(labels) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(labels)}.")

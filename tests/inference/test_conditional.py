@@ -61,7 +61,7 @@ def test_robust_errors_add_the_scores_of_strata():
     sums = pulls.reshape(12, 4, 2).sum(axis=1)
     assert_allclose(infer(X, y, strata=STRATA, groups=STRATA // 4).cov, sums.T @ sums * 12 / 11 * 47 / 46)
     twice = infer(np.r_[X, X], np.r_[y, y], strata=np.r_[STRATA, STRATA + 48], cov_type="HC1")
-    assert_allclose(infer(X, y, strata=STRATA, sample_weight=2, cov_type="HC1").cov, twice.cov)
+    assert_allclose(infer(X, y, strata=STRATA, sample_weight=2, weight_type="frequency", cov_type="HC1").cov, twice.cov)
 
 
 def test_what_is_constant_in_strata_changes_nothing():

@@ -60,7 +60,10 @@ def test_residuals_and_influence_of_counts_are_r_s():
 def test_a_weighted_row_has_the_influence_of_one_copy():
     copies = STUDY.copies.to_numpy() - 1
     rows = np.arange(240).repeat(copies)
-    result, expected = infer(X, y, sample_weight=copies, cov_type="HC0"), infer(X[rows], y[rows])
+    result, expected = (
+        infer(X, y, sample_weight=copies, weight_type="frequency", cov_type="HC0"),
+        infer(X[rows], y[rows]),
+    )
     assert_allclose(result.residuals()[rows], expected.residuals())
     assert_allclose(result.influence().to_frame().iloc[rows], expected.influence().to_frame())
     assert np.isnan(result.residuals()[copies == 0]).all()
@@ -84,18 +87,23 @@ def test_effects_by_variable_pass_through_interactions_and_transforms():
     def effects(coef):
         b = dict(zip(["one", "log", "a", "c", "age", "old", "log:a", "log:c"], coef, strict=True))
 
-        def model(arm):
+        def model(arm, is_old=age > cut):
             slope = b["log"] + b["log:a"] * (arm == "a") + b["log:c"] * (arm == "c")
-            rest = b["one"] + b["a"] * (arm == "a") + b["c"] * (arm == "c") + b["old"] * (age > cut) + shift
+            rest = b["one"] + b["a"] * (arm == "a") + b["c"] * (arm == "c") + b["old"] * is_old + shift
             return expit(slope * np.log(dose) + b["age"] * age**2 / 100 + rest), slope
 
         p, slope = model(arm)
         changes = [model(level)[0] - model("b")[0] for level in "ac"]
-        by_row = [p * (1 - p) * slope / dose, *changes, p * (1 - p) * b["age"] * age / 50]
+        by_row = [
+            p * (1 - p) * slope / dose,
+            *changes,
+            p * (1 - p) * b["age"] * age / 50,
+            model(arm, 1)[0] - model(arm, 0)[0],
+        ]
         return np.average(by_row, axis=1, weights=data.copies)
 
     found, slopes = result.marginal_effects(by="variable"), approx_fprime(result.coef, effects, centered=True)
-    assert found.names == ["dose", "arm[a]", "arm[c]", "age"]
+    assert found.names == ["dose", "arm[a]", "arm[c]", "age", "I(age > cut)"]
     assert_allclose(found.effect, effects(result.coef), rtol=1e-6)
     assert_allclose(found.std_err**2, np.diag(slopes @ result.cov @ slopes.T), rtol=1e-5)
     assert "Reference levels: 'arm[b]'" in repr(found)
@@ -118,6 +126,36 @@ def test_effects_by_variable_stay_within_a_spline_s_range():
     spline = infer("ill ~ bs(age, df=2, degree=2) + C(copies)", data=STUDY).marginal_effects(by="variable")
     assert linear.names == ["age", "copies[2]", "copies[3]"]
     pd.testing.assert_frame_equal(spline.to_frame(), linear.to_frame(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("term", "slope", "x"),
+    [
+        ("np.log(x)", lambda x: 1 / x, [1, 2, 3, 4, 1e9, 1e9]),
+        ("np.log1p(x)", lambda x: 1 / (1 + x), [0, 2, 3, 4, 1e12, 1e12]),
+        ("I(1 / x)", lambda x: -1 / x**2, [1e-9, 3e-9, 2e-9, 1, 5, 1e4]),
+        ("I(x**3)", lambda x: 3 * x**2, [-1, 0, 1e-17, 1, 2, 3]),
+        ("I((x - 1e9)**2)", lambda x: 2 * (x - 1e9), 1e9 + np.arange(6)),
+        ("np.maximum(x - 2, 0)", lambda x: np.heaviside(x - 2, 0.5), np.arange(6)),
+        ("I(x * (x > 2))", lambda x: 1.0 * (x > 2), np.arange(6)),
+        ("np.sqrt(x)", lambda x: np.nan, np.arange(6)),
+    ],
+)
+def test_a_slope_through_any_transform_on_any_scale(term, slope, x):
+    data = pd.DataFrame({"x": x, "y": [0, 0, 1, 0, 1, 0]})
+    result = infer(f"y ~ {term}", data=data)
+    p = result.predict(data).probability
+    expected = np.mean(p * (1 - p) * result.coef[1] * slope(data.x))
+    assert_allclose(result.marginal_effects(by="variable").effect, [expected], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "term", ["I(age > 55)", "C(age > 55)", "np.where(age > 55, 1.0, 0.0)", "I(age > 55 + 0 * dose)"]
+)
+def test_a_step_s_effect_is_the_change_across_it(term):
+    found, rates = infer(f"ill ~ {term}", data=STUDY).marginal_effects(by="variable"), STUDY.ill.groupby(STUDY.age > 55)
+    assert_allclose(found.effect, rates.mean().diff()[1:])
+    assert_allclose(found.std_err**2, [(rates.var(ddof=0) / rates.size()).sum()])
 
 
 NEED_ROWS = [
@@ -147,3 +185,25 @@ def test_large_data_is_not_copied_and_a_change_to_it_is_noticed(monkeypatch):
     own[0, 0] += 1e-3
     with pytest.raises(ValueError, match="changed since"):
         result.residuals()
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "0 + arm:dose + bs(age, df=4, include_intercept=True) + 2:shift",
+        "C(arm, contr.poly) * poly(age, 2) * C(copies, contr.sum) + I(age * dose) + cr(dose, df=3)",
+        "hashed(arm, levels=5) + age:np.log(age) + I(dose * (arm == 'b'))",
+    ],
+)
+def test_effects_by_variable_are_the_changes_of_predictions(terms):
+    result = infer(f"ill ~ {terms}", data=STUDY)
+    found = result.marginal_effects(by="variable").to_frame().effect
+
+    def mean(**columns):
+        return result.predict(STUDY.assign(**columns)).probability.mean()
+
+    assert_allclose(found["arm[c]"], mean(arm="c") - mean(arm="a"), atol=1e-12)
+    for name in "age", "dose":
+        assert_allclose(
+            found[name], (mean(**{name: STUDY[name] + 1e-5}) - mean(**{name: STUDY[name] - 1e-5})) / 2e-5, 1e-5
+        )

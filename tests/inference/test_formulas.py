@@ -1,5 +1,8 @@
 """What a formula's two sides mean, and the outcome's reference class, against closed forms and statsmodels."""
 
+import pickle
+from types import SimpleNamespace
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ import pytest
 import statsmodels.api as sm
 from formulaic.errors import FormulaicError
 from numpy.testing import assert_allclose
+from scipy.stats import zscore  # noqa: F401
 
 from fastlogit import infer
 
@@ -73,15 +77,15 @@ def test_the_order_of_three_classes():
         assert_allclose(result.predict(TABLE).probability, expected.predict(), rtol=1e-6)
 
 
-def test_a_declared_order_stays_sorted_with_a_warning():
+def test_a_declared_order_chooses_the_reference():
     ordered = STUDY.astype({"s": pd.CategoricalDtype(["control", "case"], ordered=True)})
     enum, lazy = pl.from_pandas(STUDY).cast({"s": pl.Enum(["control", "case"])}), dd.from_pandas(ordered, npartitions=2)
     formulas = [((f"{left} ~ x",), ordered) for left in ("s", "C(s)", "I(s)")] + [(("s ~ x",), enum)]
     for arguments, data in formulas + [((each[["x"]], each["s"]), None) for each in (ordered, enum, lazy)]:
-        with pytest.warns(UserWarning, match="baseline='control'"):
-            assert_allclose(infer(*arguments, data=data).coef, -CASE_ODDS)
+        assert_allclose(infer(*arguments, data=data).coef, CASE_ODDS)
         assert_allclose(infer(*arguments, data=data, baseline="case").coef, -CASE_ODDS)
-    infer("s ~ x", data=STUDY.astype({"s": "category"}))
+    lazy = dd.from_pandas(STUDY, npartitions=2)
+    assert_allclose(infer(lazy[["x"]], lazy.s.astype("category")).coef, -CASE_ODDS)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -104,25 +108,84 @@ def test_only_what_a_formula_reads_must_be_complete():
 @pytest.mark.parametrize(
     "term",
     [
-        "I(x - x.mean())",
-        "I(x / x.std())",
-        "I(x > x.median())",
-        "I(x.clip(upper=x.quantile(0.99)))",
-        "C(pd.qcut(x, 3, labels=False))",
-        "I(x.groupby(g).transform('mean'))",
-        "g:I(x.cumsum())",
+        "I((x - x.mean()) / np.std(x))",
+        "I(x > x.median()):g",
+        "I(x.clip(upper=x.quantile(0.9)))",
+        "I(`x 2` / len(x) - np.max(Q('x 2')))",
+        "I(g.map(x.groupby(g).mean()))",
+        "bs(x, knots=np.quantile(x, [0.3, 0.6]))",
+        "C(pd.cut(x, [-np.inf, x.mean(), np.inf], labels=False))",
+        "center(x) + scale(log(x + 9)) + poly(exp(-x), 2) + I(x - TABLE.x.mean()):I(g == 'a')",
     ],
 )
-def test_a_term_that_depends_on_other_rows_warns(term):
-    with pytest.warns(UserWarning, match=r"depends on the other rows.*center") as caught:
-        result = infer(f"y ~ {term}", data=TABLE)
-    assert [warning.filename for warning in caught] == [__file__]
-    with pytest.warns(UserWarning, match="depends on the other rows"):
+def test_what_a_term_works_out_from_all_rows_is_kept(term):
+    table = TABLE.assign(**{"x 2": TABLE.x**2})
+    result = infer(f"y ~ {term}", data=table)
+    fitted = table.y - result.residuals("response")
+    for each in result, pickle.loads(pickle.dumps(result)):
+        assert_allclose(each.predict(table[3:5]).probability, fitted[3:5])
+
+
+def test_the_caller_s_variables_are_those_of_the_fit():
+    cuts, settings, extra = [4, 6], SimpleNamespace(power=2), RNG.normal(size=200)
+
+    def shifted(values):
+        return np.abs(values - cuts[1])
+
+    result = infer("y ~ I(x > cuts[0]) + I(x**settings.power) + shifted(x) + extra", data=TABLE)
+    expected = (TABLE.y - result.residuals("response"))[:5], result.marginal_effects(by="variable").effect
+    new = TABLE[:5].assign(extra=extra[:5].copy())
+    cuts[0], settings.power, extra[:] = 0, 3, 0
+    for each in result, pickle.loads(pickle.dumps(result)):
+        assert_allclose(each.predict(new).probability, expected[0])
+    assert_allclose(result.marginal_effects(by="variable").effect, expected[1])
+    with pytest.raises(ValueError, match=r"lacks the formula's columns \['extra'\]"):
         result.predict(TABLE)
+    cuts[1] = 5
+    with pytest.raises(ValueError, match="a function that it calls has changed"):
+        result.predict(new)
 
 
-def test_terms_of_one_row_do_not_warn():
-    terms = "center(x) + scale(log(x + 9)) + poly(exp(-x), 2) + bs(x, df=4) + C(g) + I(x - TABLE.x.mean()):I(g == 'a')"
-    result = infer(f"y ~ {terms}", data=TABLE)
-    assert_allclose(result.predict(TABLE[:3]).probability, result.predict(TABLE).probability[:3])
-    infer("I(x > x.median()) ~ I(y * TABLE.y.to_numpy())", data=TABLE)  # predict never works out the left side
+@pytest.mark.parametrize(
+    "term", ["C(pd.qcut(x, 3))", "I(x.groupby(g).transform('mean'))", "g:I(x.rank())", "zscore(x)", "I(TABLE.x * x)"]
+)
+def test_a_term_that_needs_the_other_rows_fits_but_does_not_predict(term):
+    result = infer(f"y ~ {term}", data=TABLE)
+    for call in lambda: result.predict(TABLE), lambda: result.marginal_effects(by="variable"):
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ I(n^2)", "exclusive or"),
+        ("y ~ np.log(1 + x^2)", "exclusive or"),
+        ("y ~ x + x^2", r"Write I\(x\*\*2\)"),
+        ("y ~ I((x > 5) + (g == 'a'))", "two booleans"),
+        ("y / n ~ x", "trials='n'"),
+        ("y + (n - y) ~ x", "left side"),
+        ("1 - y ~ x", "left side"),
+        ("y ~ C(g, levels=['a', 'b'])", r"holds 'c', which is not among levels"),
+    ],
+)
+def test_what_python_or_the_grammar_would_misread_is_refused(formula, message):
+    with pytest.raises(ValueError, match=message):
+        infer(formula, data=TABLE.assign(n=TABLE.index % 5 + 1))
+
+
+def test_arithmetic_that_is_meant():
+    table = TABLE.assign(n=(1e5 * TABLE.x).astype(int), either=(TABLE.x > 5) != (TABLE.g == "a"))
+    for formula, same in [
+        ("y ~ I((x > 5) ^ (g == 'a'))", "y ~ either"),
+        ("y ~ (x + g)^2", "y ~ x * g"),
+        ("y ~ I(n**4)", "y ~ I((n / 1)**4)"),
+        ("y + I(3 - y) ~ x", "I(y) + I(3.0 - y) ~ x"),
+    ]:
+        assert_allclose(infer(formula, data=table).coef, infer(same, data=table).coef)
+
+
+def test_a_spline_goes_on_beyond_its_range():
+    beyond = pd.DataFrame({"x": [-3, 14]})
+    cubic = infer("y ~ x + I(x**2) + I(x**3)", data=TABLE)
+    assert_allclose(infer("y ~ bs(x, df=3)", data=TABLE).predict(beyond), cubic.predict(beyond), rtol=1e-6)

@@ -136,7 +136,10 @@ def test_a_weight_is_a_number_of_copies(option, n_classes):
         options = {"cluster": {"groups": rows // 2}, "firth": {"firth": True}}.get(option, {"cov_type": option})
         return infer(X[rows], y[rows], offset=offset[rows], **options, **more)
 
-    weighted, copied = run(np.arange(90), sample_weight=weights), run(np.repeat(np.arange(90), weights))
+    weighted, copied = (
+        run(np.arange(90), sample_weight=weights, weight_type="frequency"),
+        run(np.repeat(np.arange(90), weights)),
+    )
     close(weighted.to_frame(), copied.to_frame())
     close(weighted.marginal_effects().to_frame(), copied.marginal_effects().to_frame())
     close([weighted.bic, *weighted.lr_test], [copied.bic, *copied.lr_test])
@@ -264,8 +267,8 @@ def test_a_formula_s_left_side_and_named_columns(fair):
         (infer("s + f ~ age", data=frame), infer(X, frame.s, trials=frame.s + frame.f)),
         (infer("s ~ age", data=frame, trials="n"), infer(X, frame.s, trials=10)),
         (
-            infer("y ~ age", data=frame, sample_weight="w", offset="o", groups="job"),
-            infer(X, frame.y, sample_weight=frame.w, offset=frame.o, groups=frame.job),
+            infer("y ~ age", data=frame, sample_weight="w", weight_type="sampling", offset="o", groups="job"),
+            infer(X, frame.y, sample_weight=frame.w, weight_type="sampling", offset=frame.o, groups=frame.job),
         ),
     ]:
         assert result.names == expected.names

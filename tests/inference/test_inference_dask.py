@@ -35,6 +35,7 @@ def test_arrays_with_awkward_columns(options, n_classes):
     a, b, c = X.T
     awkward, y = np.c_[a, a + 1e-6 * b, 2 * a, 1e9 + 1e3 * c], labels(n_classes)
     vectors = {"sample_weight": np.arange(600) % 3, "offset": np.sin(c if n_classes == 2 else X)}
+    options = options | {"weight_type": "frequency"}
     result = infer(split(awkward), split(y), **{name: split(value) for name, value in vectors.items()}, **options)
     assert result.aliased == ["x2"]
     assert_same(result, infer(awkward, y, **vectors, **options))

@@ -244,12 +244,17 @@ def test_firth_s_limit_is_that_of_the_best_local_maximum():
     assert rises.max() > rises.min() + 0.1  # so there are others to stop at
 
 
-def test_firth_says_when_it_is_too_large_to_profile(monkeypatch):
+def test_firth_gives_wald_s_intervals_only_when_asked(monkeypatch):
+    expected = infer(*problem(), firth=True)
     monkeypatch.setattr(firth, "MOST_PROFILE_WORK", 100)
-    with pytest.warns(UserWarning, match="too large for profile"):
-        result = infer(*problem(), firth=True)
-    assert_allclose(result.conf_int().mean(axis=1), result.coef)
-    assert "Wald intervals" in repr(result)
+    result = infer(*problem(), firth=True)
+    for call in result.conf_int, result.odds_ratios:
+        with pytest.raises(ValueError, match="too large for Firth's profile"):
+            call()
+    assert result.to_frame().isna().all().tolist() == [False] * 3 + [True] * 3
+    assert "too large for Firth's profile" in repr(result)
+    for method in "wald", "profile":
+        assert_allclose(result.conf_int(method=method), expected.conf_int(method=method))
 
 
 def test_a_separated_reference_level_is_named():

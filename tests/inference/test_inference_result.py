@@ -82,7 +82,7 @@ def test_rows_without_weight_bring_no_class_or_level():
 
 def test_a_model_too_large_for_its_covariance_is_refused():
     n = 30_000
-    labels, ids = np.arange(n) % 2, pd.DataFrame({"id": np.arange(n).astype(str), "y": np.arange(n) % 2})
+    labels, ids = np.arange(n) % 2, pd.DataFrame({"id": pd.Categorical(np.arange(n)), "y": np.arange(n) % 2})
     with pytest.raises(ValueError, match=r"1,000,001 coefficients.*GB.*limit is 8,000"):
         infer(sp.eye_array(n, 1_000_000, format="csr"), labels)
     with pytest.raises(ValueError, match=r"30,000 classes.*limit"):
@@ -109,7 +109,7 @@ def test_a_model_too_large_for_its_covariance_is_refused():
         ((X, y), {"cov_type": "cluster"}, "go together"),
         ((X, y), {"cov_type": "HC0", "groups": y}, "go together"),
         ((X, y), {"cov_type": "HC0", "firth": True}, "no robust covariance"),
-        ((X, y), {"cov_type": "HC1", "sample_weight": 1 / 80}, "more observations"),
+        ((X, y), {"cov_type": "HC1", "sample_weight": 1 / 80, "weight_type": "frequency"}, "more observations"),
         ((X, y), {"firth": "no"}, "True or False"),
         ((X, y), {"groups": np.zeros(80)}, "at least 2 groups"),
         ((X, y), {"groups": y[1:]}, "groups has 79"),

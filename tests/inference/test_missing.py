@@ -24,7 +24,7 @@ def test_a_formula_drops_only_for_what_it_reads(hold):
         hold(each.assign(grade=each.grade.cat.codes.where(each.grade.notna())))
         for each in (HOLED, WHOLE.iloc[COMPLETE])
     )
-    options = {"sample_weight": "copies", "groups": "stratum"}
+    options = {"sample_weight": "copies", "weight_type": "sampling", "groups": "stratum"}
     formula = "I(grade > 1) ~ center(age) + arm"
     result = infer(formula, data=holed, missing="drop", **options)
     pd.testing.assert_frame_equal(result.to_frame(), infer(formula, data=whole, **options).to_frame())
@@ -35,6 +35,7 @@ def test_a_formula_drops_only_for_what_it_reads(hold):
 def test_a_table_keeps_its_outcome_s_order():
     def fit(data, **options):
         options |= {"sample_weight": data.copies, "groups": data.stratum.tolist(), "ordinal": True}
+        options["weight_type"] = "frequency"
         return infer(data[["age", "arm"]], data.grade, **options).to_frame()
 
     pd.testing.assert_frame_equal(fit(HOLED, missing="drop"), fit(WHOLE.iloc[COMPLETE]))
@@ -58,7 +59,7 @@ def test_the_caller_s_variables_lose_the_same_rows():
     expected = infer("ill ~ age + dose", data=STUDY.drop([1, 2, 3]))
     assert result.classes.tolist() == [False, True]
     assert_allclose(result.coef, expected.coef)
-    assert_allclose(result.marginal_effects(by="variable").effect, expected.marginal_effects().effect[0], rtol=1e-6)
+    assert_allclose(result.marginal_effects(by="variable").effect, expected.marginal_effects().effect, rtol=1e-6)
 
 
 @pytest.mark.parametrize("hold", [np.asarray, sp.csc_array, np.ma.masked_invalid, np.ndarray.tolist])

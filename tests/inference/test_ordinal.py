@@ -74,7 +74,7 @@ def test_intervals_effects_and_robust_errors_follow_from_the_probabilities():
 
 def test_weights_are_frequencies_and_a_class_without_any_is_gone():
     copies = np.where(y == 1, 0, STUDY.copies)
-    weighted = infer(X, y, sample_weight=copies, ordinal=True, cov_type="HC1")
+    weighted = infer(X, y, sample_weight=copies, weight_type="frequency", ordinal=True, cov_type="HC1")
     repeated = infer(X.repeat(copies, axis=0), y.repeat(copies), ordinal=True, cov_type="HC1")
     pd.testing.assert_frame_equal(weighted.to_frame(), repeated.to_frame())
 
@@ -107,7 +107,7 @@ def test_the_order_is_the_declared_one():
     assert_allclose(infer(X, declared, ordinal=True).coef, expected)
     backwards = infer("C(y, levels=[3, 2, 1, 0]) ~ dose + I(age / 10)", data=STUDY.assign(y=y), ordinal=True)
     assert_allclose(backwards.coef, -expected[[0, 1, 4, 3, 2]])
-    with pytest.warns(UserWarning, match=r"alphabetical: \['bad', 'mild'"):
+    with pytest.raises(ValueError, match=r"alphabet's: \['bad', 'mild'"):
         infer(X, labels, ordinal=True)
 
 
@@ -118,7 +118,7 @@ def test_a_rare_class_has_profile_limits_that_keep_the_thresholds_in_order():
 
 
 def test_separation_names_its_column():
-    with pytest.warns(SeparationWarning, match=r"Complete.*columns 'x2' predict.*nothing\.$"):
+    with pytest.warns(SeparationWarning, match=r"Complete.*columns 'x2' predict.*errors\.$"):
         infer(np.c_[X, y + X[:, 1] / 100], y, ordinal=True)
     with pytest.warns(SeparationWarning, match="Quasi-complete.*columns 'x2' predict"):
         infer(np.c_[X, (y == 3) & (X[:, 1] > 5)], y, ordinal=True)

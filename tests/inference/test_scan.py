@@ -1,5 +1,8 @@
 """A scan gives what a loop of fits would."""
 
+from types import SimpleNamespace
+
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,9 +36,9 @@ def figures(found):
     "options",
     [
         {},
-        {"sample_weight": WEIGHTS, "offset": X[:, 1] ** 2, "cov_type": "HC1"},
+        {"sample_weight": WEIGHTS, "offset": X[:, 1] ** 2, "weight_type": "frequency", "cov_type": "HC1"},
         {"fit_intercept": False, "groups": np.arange(301) // 4},
-        {"y": y * TRIALS // 2, "trials": TRIALS, "sample_weight": WEIGHTS, "cov_type": "HC0"},
+        {"y": y * TRIALS // 2, "trials": TRIALS, "sample_weight": WEIGHTS, "weight_type": "sampling"},
     ],
 )
 def test_wald_tests(options, monkeypatch):
@@ -107,6 +110,49 @@ def test_any_form_and_thread_count_gives_the_same_bits(tmp_path, capsys):
     assert "75/75" in capsys.readouterr().err
 
 
+HOLED = np.where(np.random.default_rng(1).random((301, 3)) < [0.02, 0.5, 0], np.nan, G[:, :3])
+HOLED[0, :2] = np.nan
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+@pytest.mark.parametrize("options", [{}, {"firth": True}, {"groups": np.arange(301) // 2}, {"cov_type": "HC1"}])
+def test_a_column_is_tested_on_the_rows_that_have_it(options, is_compiled, monkeypatch):
+    if is_compiled:
+        monkeypatch.delattr(scan._Scanner, "_fit_in_general")
+    else:
+        monkeypatch.setattr(scan._native, "Scan", lambda *_: SimpleNamespace(run=lambda *given: given[2].fill(1)))
+    result = infer(X, y, **options)
+    found = result.scan(HOLED)
+    assert_allclose(figures(found), looped(HOLED, missing="drop", **options), rtol=2e-5)
+    assert_array_equal(found.n_obs, np.isfinite(HOLED).sum(axis=0))
+    for form in np.ma.masked_invalid(HOLED), pd.DataFrame(HOLED).astype("Int8"):
+        assert_array_equal(figures(result.scan(form)), figures(found))
+    if "firth" not in options:
+        rows, scores = np.isfinite(HOLED[:, 1]), figures(result.scan(HOLED, "score"))
+        monkeypatch.undo()
+        own = {name: value[rows] if name == "groups" else value for name, value in options.items()}
+        assert_allclose(scores[1:2], figures(infer(X[rows], y[rows], **own).scan(HOLED[rows, 1:2], "score")), rtol=2e-5)
+
+
+@pytest.mark.parametrize("test", ["wald", "score"])
+def test_missing_entries_that_leave_nothing_to_test(test):
+    columns = np.where(np.c_[y | True, G[:, 0] != 1, y, G[:, 0] != 2 * y], np.nan, G[:, :1])
+    assert infer(X, y).scan(columns, test).reason.tolist() == ["constant", "constant", "separating", "separating"]
+
+
+@pytest.mark.parametrize("n_groups", [None, 3000])
+def test_the_logarithm_of_a_p_value_that_underflows(n_groups):
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(30_000, 2))
+    groups = n_groups and np.arange(30_000) % n_groups
+    found = infer(columns[:, :1] ** 2, rng.logistic(size=30_000) < 2 * columns[:, 1], groups=groups).scan(columns)
+    assert found.p_value[1] == 0
+    for z, logarithm in zip(found.z, found.log_p_value, strict=True):
+        df = n_groups and n_groups - 1
+        p = mpmath.betainc(df / 2, 0.5, 0, df / (df + z**2), True) if df else mpmath.erfc(abs(z) / mpmath.sqrt(2))
+        assert_allclose(logarithm, float(mpmath.log(p)), rtol=1e-6)
+
+
 def test_dropped_rows_are_dropped_from_the_candidates():
     holed, columns = np.where(np.arange(301)[:, None] == 4, np.nan, [X, G[:, :3]])
     result, expected = infer(holed, y, missing="drop"), infer(np.delete(X, 4, 0), np.delete(y, 4))
@@ -117,8 +163,6 @@ def test_dropped_rows_are_dropped_from_the_candidates():
 @pytest.mark.parametrize(
     ("options", "arguments", "message"),
     [
-        ({}, (pd.DataFrame(G).astype("Int8").add_prefix("g").mask(G == 2),), r"missing value in row \d+, column 'g"),
-        ({}, (np.ma.masked_equal(G[:, :1], 1),), "missing value in row .*'x0'"),
         ({}, (sp.csc_array(np.c_[X, np.full(301, np.inf)]),), "infinity in row 0, column 'x3'"),
         ({}, (G[1:],), "301 rows, but candidates has 300"),
         ({}, (G[:, 0],), "must be a matrix"),

@@ -293,3 +293,27 @@ def test_ordinal_and_conditional_results(ax):
     assert_allclose(sum(line.get_ydata() for line in ax.lines[:3]), 1)
     with pytest.raises(ValueError, match="only within strata"):
         plot.probability_curve(matched, sepals)
+
+
+@pytest.mark.parametrize("term", ["bs(x, df=4)", "bs(x, df=4, extrapolation='raise')", "np.sqrt(x - 2)"])
+def test_a_curve_is_drawn_where_its_formula_is_defined(ax, term):
+    data = pd.DataFrame({"x": IRIS.iloc[:, 1], "y": VIRGINICA})
+    result = infer(f"y ~ {term}", data=data, offset=-2)
+    with pytest.raises(ValueError, match="offset=0"):
+        plot.probability_curve(result, data, ax=ax)
+    x, chances = plot.probability_curve(result, data, offset=-2, ax=ax).lines[1].get_data()
+    assert x.min() <= 2 < 4.4 <= x.max()
+    assert_allclose(chances, result.predict(pd.DataFrame({"x": x}), -2).probability)
+
+
+def test_calibration_under_sampling_weights_ignores_their_scale(ax):
+    model = LogisticRegression().fit(IRIS, VERSICOLOR)
+    plot.calibration(model, IRIS, VERSICOLOR, ax=ax)
+    weighted = plot.calibration(
+        model, IRIS, VERSICOLOR, sample_weight=64.0, weight_type="sampling", ax=Figure().subplots()
+    )
+    assert_allclose(weighted.collections[0].get_segments(), ax.collections[0].get_segments(), atol=1e-12)
+    with pytest.raises(ValueError, match="weight_type"):
+        plot.calibration(model, IRIS, VERSICOLOR, sample_weight=0.5)
+    with pytest.raises(ValueError, match="different orders"):
+        plot.calibration(model, IRIS, VERSICOLOR, sample_weight=SPECIES[::-1])
