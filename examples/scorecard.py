@@ -36,7 +36,7 @@ def simulated_loans(n: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 past, new, outcome, new_outcome = train_test_split(*simulated_loans(30_000), random_state=0)
 bins = Discretizer(6, strategy="optimal", monotone="auto", special={"late payments": [NO_RECORD, NOT_ASKED]})
-card = Scorecard(bins, points=600, odds=50, double_every=20).fit(past, outcome)
+card = Scorecard(bins, points=600, odds=50, double_every=20, event="default").fit(past, outcome)
 print(card.table())
 print(f"\nAUC on new loans  {roc_auc_score(new_outcome == 'cleared', card.points(new)):.3f}")
 

@@ -19,7 +19,7 @@ from fastlogit._saving import discretizer as bins
 from fastlogit._saving import models
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_known, check_size, newer
-from fastlogit._saving.pickles import default_parameters
+from fastlogit._saving.pickles import default_parameters, renamed
 from fastlogit._saving.scorecard import characteristic_from_state, characteristic_to_state
 from fastlogit._saving.values import from_json, to_json
 from fastlogit._scorecard import Scorecard
@@ -112,7 +112,7 @@ def _from_json(item: dict[str, Any], reader: Reader) -> Any:
         check_known("parameter", model.parameters, default_parameters(estimator))
         if taken := [name for name in model.attributes if hasattr(estimator, name)]:
             raise ValueError(f"{taken[0]!r} is not a fitted attribute")
-        return estimator(**model.parameters)._adopt(model)
+        return estimator(**renamed(model.parameters))._adopt(model)
     if kind == "Discretizer":
         check_known("field", item, ["kind", "state", "output", *bins.LATER_FIELDS])
         state = item["state"]

@@ -110,6 +110,7 @@ class CallingBack(CallbackSupportMixin, Estimator):
             return None  # only some of the columns are being fitted
         model = LogisticModel()
         model._set_model(coef, data.classes, data.schema)
+        model._has_offset = data.design.has_offset
         return ({"feature_names_in_": None} if "feature_names_in_" in vars(self) else {}) | vars(model)
 
     def _solve_whole(self, data: Data, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:

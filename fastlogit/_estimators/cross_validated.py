@@ -8,16 +8,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.model_selection import GroupKFold
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit import _threads
 from fastlogit._designs.device.arrays import is_foreign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
+from fastlogit._estimators.accuracy import scored_labels
 from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.grid import strength_range
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
-from fastlogit._estimators.splits import RowDesign, Split, make_splits
+from fastlogit._estimators.splits import RowDesign, Split, is_count, make_splits
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
@@ -44,17 +47,17 @@ class LogisticRegressionCV(Estimator):
     Parameters
     ----------
     Cs : int or array-like, optional
-        1 / alphas. An int asks for that many from 1e-4 to 1e4. Give `Cs` or `alphas`, not both.
+        1 / alphas, or their number. Give `Cs` or `alphas`, not both.
     alphas : int or array-like, default=10
-        The strengths to try. An int asks for that many from 1e4 to 1e-4, evenly spaced in logarithm.
+        The strengths to try. An int asks for that many, evenly spaced in logarithm over the range that matters for X.
     l1_ratios : array-like, default=(0.0,)
         The shares of the L1 norm to try.
     penalty : {"auto", "l2", "l1", "elasticnet"}, default="auto"
         "auto" and "elasticnet" follow `l1_ratios`.
     cv : int, splitter or iterable of (train, test), optional
-        An int asks for that many stratified folds; the default is 5.
+        An int asks for that many stratified folds; the default is 5. They keep each of `fit`'s `groups` whole.
     scoring : str or callable, optional
-        A scikit-learn scorer or its name; the default is accuracy. "neg_log_loss" is less noisy.
+        A scikit-learn scorer or its name; by default log loss chooses, and `score` gives the accuracy.
         Of penalties with equal scores, the one with the least held-out log loss is chosen.
     refit : bool, default=True
         Fit all rows at the best mean score. If False, average each fold's own best coefficients and penalties.
@@ -94,9 +97,9 @@ class LogisticRegressionCV(Estimator):
     >>> from sklearn.datasets import load_breast_cancer
     >>> from fastlogit import LogisticRegressionCV
     >>> X, y = load_breast_cancer(return_X_y=True)
-    >>> model = LogisticRegressionCV(scoring="neg_log_loss", standardize=True).fit(X, y)
+    >>> model = LogisticRegressionCV(standardize=True).fit(X, y)
     >>> round(model.alpha_, 2), model.scores_.shape
-    (2.78, (5, 1, 10))
+    (3.09, (5, 1, 10))
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED, "offset": True}  # the scorer asks for weights
@@ -178,18 +181,20 @@ class LogisticRegressionCV(Estimator):
         X, y, sample_weight, offset
             As in `LogisticRegression.fit`. The weights and the offset count in the held-out scores too.
         **params
-            `groups` for the splitter. With metadata routing, whatever the splitter and the scorer request.
+            `groups`, whose rows stay in one fold. With metadata routing, whatever the splitter and the scorer request.
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
         self._check_solver()
         check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, **params})
-        (alphas, Cs), ratios = self._strengths(), self._l1_ratios()
+        ratios = self._l1_ratios()
+        self._check_groups(ratios.max())
         how: dict[str, Any] = {"reading": Reading(self.handle_missing, device=self.device), "labels": self.labels}
         with _threads.using(self.n_jobs):
             data = read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how)
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
+                alphas, Cs = self._strengths(data, shape, ratios)
                 splits, fold_scorer = self._splits_and_scoring(X, data, sample_weight, params)
                 search = Search(self, fold_scorer, splits, alphas, ratios)
                 chosen = search.choose(not self.refit, self.one_standard_error)
@@ -207,7 +212,6 @@ class LogisticRegressionCV(Estimator):
         self.alphas_, self.Cs_, self.l1_ratios_, self.l1_ratio_ = alphas, Cs, ratios, ratio
         self.scores_, self.n_iter_ = search.scores, search.n_iter
         self.coefs_paths_ = search.coefs[..., : data.design.n_columns + self.fit_intercept, :].swapaxes(3, 4)
-        self._has_offset = offset is not None
         self.converged_ &= search.failure is None
         if self.use_legacy_attributes not in (False, *UNSET):
             self._use_legacy_layout()
@@ -221,7 +225,7 @@ class LogisticRegressionCV(Estimator):
     def _cv(self) -> Any:
         return self.cv if _is_set(self.cv) else None
 
-    def _strengths(self) -> tuple[Floats, Floats]:
+    def _strengths(self, data: Data, shape: penalties.PenaltyShape, ratios: Floats) -> tuple[Floats, Floats]:
         """The alphas and the Cs."""
         name, given = ("Cs", self.Cs) if self._has_Cs else ("alphas", self.alphas)
         if self._has_Cs and not (self.alphas is None or (isinstance(self.alphas, int) and self.alphas == 10)):
@@ -229,7 +233,9 @@ class LogisticRegressionCV(Estimator):
         if isinstance(given, int | np.integer):
             parameters.check_parameters(type(self).__name__, {name: given}, {name: integer(1)})
             parameters.check_path_size(given, 1, 1)
-            given = np.logspace(-4, 4, given) if self._has_Cs else np.logspace(4, -4, given)
+            ends = strength_range(data.design, shape, ratios) or (1e4, 1e-4)
+            alphas = np.geomspace(*ends, given) if given > 1 else np.sqrt(ends).prod(keepdims=True)
+            return alphas, 1 / alphas
         if self._has_Cs:
             Cs = numbers(name, given, number(0, ends="(]"))
             penalties.strength("auto", Cs.min(), None)  # refuses a C whose reciprocal overflows
@@ -278,14 +284,16 @@ class LogisticRegressionCV(Estimator):
         self.alpha_, self.C_, self.l1_ratio_ = np.outer([self.alpha_, self.C_, self.l1_ratio_], np.ones(len(labels)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, **score_params: Any) -> float:
-        """The score that `scoring` names. `score_params` reach the scorer by metadata routing."""
+        """The score that `scoring` names, or else the accuracy. `score_params` reach the scorer by metadata routing."""
         arguments = self._route("score", sample_weight, score_params)[1]
         self._check_fitted()
         check_row_order({"X": X, "y": y, "sample_weight": sample_weight, **score_params})
-        if self._scorer_name == "accuracy":
+        if not _is_set(self.scoring) or self.scoring == "accuracy":
             return super().score(X, y, arguments.get("sample_weight"), offset)
-        self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
+        batch = Batch(X, y, sample_weight, self._checked_offset(offset))
         check_same_order(X, "y", None)  # the scorer computes the predictions by themselves
+        if self.labels == "class":
+            scored_labels(batch, self.classes_)
         model: Any = self
         if offset is not None or is_foreign(X):
             model = scoring.model_to_score(self._stacked_coef(), self, X, offset, handle_unknown=self.handle_unknown)
@@ -299,7 +307,7 @@ class LogisticRegressionCV(Estimator):
     def _scorer_name(self) -> str | None:
         if callable(self.scoring):
             return None
-        return "accuracy" if self.scoring is None or self.scoring in UNSET else self.scoring
+        return self.scoring if _is_set(self.scoring) else "neg_log_loss"
 
     def _scorer(self) -> Any:
         scorer = get_scorer(self._scorer_name or self.scoring)
@@ -330,7 +338,10 @@ class LogisticRegressionCV(Estimator):
         return (
             MetadataRouter(owner=type(self).__name__)
             .add_self_request(self)
-            .add(splitter=self._cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(
+                splitter=GroupKFold() if is_count(self._cv) else self._cv,
+                method_mapping=MethodMapping().add(caller="fit", callee="split"),
+            )
             .add(scorer=self._scorer(), method_mapping=scoring_calls)
         )
 

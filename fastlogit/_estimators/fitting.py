@@ -23,6 +23,8 @@ from fastlogit._solvers.multilabel import solve_labels
 from fastlogit._solvers.one_versus_rest import fit_each_class
 from fastlogit._solvers.online import sgd
 from fastlogit._solvers.online.descent import Settings
+from fastlogit._solvers.online.memory import Memory
+from fastlogit._solvers.online.proof import Proof
 from fastlogit._solvers.paths.extrapolation import Fit
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.solve import solve
@@ -30,6 +32,7 @@ from fastlogit._types import Floats
 
 
 class FittingModel(LogisticModel):
+    penalty: str | None
     tol: float
     max_iter: int
     solver: str
@@ -50,6 +53,14 @@ class FittingModel(LogisticModel):
     def _check_solver(self) -> None:
         if self.solver in ("sgd", "ftrl"):
             self._check_stochastic(f"solver={self.solver!r}")
+
+    def _check_groups(self, largest_l1_ratio: float) -> None:
+        if self.penalty_groups is not None and not largest_l1_ratio and self.penalty not in ("l2", None, "none"):
+            name = "l1_ratios=[1]" if hasattr(self, "l1_ratios") else "l1_ratio=1"
+            raise ParameterError(
+                f"penalty_groups shapes the L1 term, but the l1_ratio is 0. Set {name} for a group lasso, or "
+                "penalty='l2' for a ridge, which has no groups."
+            )
 
     def _check_stochastic(self, subject: str) -> None:
         """Refuse what only Newton's method can fit."""
@@ -77,7 +88,7 @@ class FittingModel(LogisticModel):
 
     def _sgd_settings(self) -> Settings:
         return Settings(
-            None if isinstance(self.batch_size, str) else self.batch_size,
+            self.batch_size,
             None if isinstance(self.learning_rate, str) else self.learning_rate,
             int(check_random_state(self.random_state).randint(2**31)) << 31,
         )
@@ -86,7 +97,7 @@ class FittingModel(LogisticModel):
         if self.solver == "sgd":
             if design.on_device:
                 design.on_device.storage.refuse()
-            return sgd.fit(design, penalty, progress, self._sgd_settings(), start)
+            return sgd.fit(design, penalty, progress, self._sgd_settings(), start, Proof(design, penalty, solve))
         return solve(design, penalty, progress, start)
 
     def _solve_whole(self, data: Data, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
@@ -125,11 +136,11 @@ class FittingModel(LogisticModel):
             reporting.warn_unless_converged(solution, data, self.max_iter, stacklevel=5)
         means = self._means_of(data, solution.coef)
         self._set_model(solution.coef, data.classes, data.schema, one_versus_rest)
-        self._means = means
+        self._means, self._has_offset = means, data.design.has_offset
         self.solver_ = "sgd" if self.solver == "sgd" else "newton"
         self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
         n_iters = [progress.n_iter for progress in progresses]
         self.n_iter_ = np.array(n_iters if one_versus_rest else [max(n_iters, default=0)], np.int32)
         whole = reduce(add, progresses or [Progress()])
         self.history_, self.route_ = whole.history(), str(whole.work)
-        self._memory = sgd.Memory(sum(data.design.class_totals.tolist()))
+        self._memory = Memory(sum(data.design.class_totals.tolist()))

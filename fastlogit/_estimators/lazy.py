@@ -53,7 +53,7 @@ class Predictor:
         return cls(*fitted, *labels, model.kind, unseen, None if output is None else output.name)
 
     def count_right(self, batch: Batch) -> Floats:
-        return count_right(self(batch), batch, self.classes if self.is_soft else None)
+        return count_right(self(batch), batch, self.classes, self.is_soft)
 
     @property
     def row_shape(self) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from fastlogit import _threads
 from fastlogit._designs.stream import StreamParts
-from fastlogit._errors import NamingColumns, ParameterError, warn
+from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.callbacks import CallingBack
 from fastlogit._estimators.online_state import State
@@ -20,6 +20,7 @@ from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
+from fastlogit._inputs.label_order import StreamOrder
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._model import coef_rows
@@ -55,7 +56,7 @@ class LogisticRegression(CallingBack):
         Accepted for scikit-learn's sake. It names the same optimum, so it changes nothing.
     tol : float, default=1e-4
         Newton stops when its estimate of (objective - optimum) / objective is under `tol`². SGD stops when the
-        objective's relative change is under `tol`; with 0 it runs `max_iter` epochs.
+        objective's relative change is under `tol`, and it is proven within 1%; with 0 it runs `max_iter` epochs.
     fit_intercept : bool, default=True
         Whether the margin has a constant term.
     intercept_scaling : float, default=1.0
@@ -63,9 +64,9 @@ class LogisticRegression(CallingBack):
     class_weight : dict or "balanced", optional
         Factors on each class's sample weights. "balanced" gives all classes the same total weight.
     random_state : int or RandomState, optional
-        Seeds SGD's shuffling. Newton always gives the same result.
+        Seeds the shuffling of SGD and FTRL. Newton always gives the same result.
     solver : {"auto", "newton", "sgd", "ftrl"}, default="auto"
-        Auto takes Newton whenever the data can be read again. scikit-learn's solver names mean auto, except that
+        Auto is Newton. scikit-learn's solver names mean auto, except that
         "liblinear" also penalises the intercept and goes one-versus-rest. "ftrl" makes one pass of FTRL-Proximal.
     max_iter : int, default=100
         The most Newton iterations (models of the Hessian, or working sets) or SGD epochs.
@@ -83,7 +84,7 @@ class LogisticRegression(CallingBack):
         "auto" gives each column its own decaying step. A number is a constant step on the mean objective, in X's units.
         For FTRL, a number is the α of McMahan and others, with their β at 1.
     penalty_factor : array-like or dict, optional
-        A factor on each column's penalty; 0 leaves it free. A dict goes by column or coefficient name.
+        A factor on each column's penalty; 0 frees it, and inf leaves it out. A dict goes by column or coefficient name.
     lower_bounds, upper_bounds : float, array-like or dict, optional
         Bounds on the coefficients: for all, for each column (as `penalty_factor`), or in the shape of `coef_`.
     standardize : bool, default=False
@@ -91,8 +92,8 @@ class LogisticRegression(CallingBack):
     handle_unknown : {"ignore", "error"}, default="ignore"
         At prediction, whether a level that `fit` did not see adds nothing to the margin, or raises an error.
     handle_missing : {"error", "indicator"}, default="error"
-        With "indicator", a missing number counts as 0, and each column that has any gets a coefficient for them, at
-        the end of `coef_`. One in a column that had none in `fit` follows `handle_unknown`.
+        With "indicator", a missing number counts as its column's mean, and each column that has any gets a coefficient
+        for them, at the end of `coef_`. One in a column that had none in `fit` raises under `handle_unknown="error"`.
     hash_bits : int, optional
         Hash a table's columns and levels to 2 ** `hash_bits` coefficients, and keep no list of the levels.
     crosses : list of tuples of column names, optional
@@ -103,6 +104,7 @@ class LogisticRegression(CallingBack):
     penalty_groups : "columns", array-like or dict, optional
         Makes the L1 term a group lasso: the sum of each group's norm times the root of its size. "columns" groups each
         input column's coefficients; or give each column's group, as for `penalty_factor`. A group spans all classes.
+        It needs an `l1_ratio` above 0.
     device : str, optional
         Where to fit, by PyTorch's name, such as "cuda". By default the fit runs where X lies.
 
@@ -215,7 +217,7 @@ class LogisticRegression(CallingBack):
         sample_weight : array-like of shape (n_rows,), optional
             A weight of k counts as k copies of the row.
         offset : array-like of shape (n_rows,), or (n_rows, n_classes) for three or more classes, or labels, optional
-            A known term of the margin. Pass it again when predicting.
+            A known term of the margin. The model then needs one to predict, where 0 means none.
         **params
             With metadata routing, whatever the callbacks request.
         """
@@ -226,7 +228,6 @@ class LogisticRegression(CallingBack):
             else:
                 how: dict[str, Any] = {"reading": self._reading(), "labels": self.labels}
                 self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how))
-            self._has_offset = offset is not None
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -266,7 +267,6 @@ class LogisticRegression(CallingBack):
         else:
             learner.text.check(learner.state.schema)
             self._set_state(learner.state, is_continued=True)
-            self._has_offset = offset is not None
         return self
 
     def fit_batches(self, batches: Any, classes: Any = None) -> Self:
@@ -275,9 +275,9 @@ class LogisticRegression(CallingBack):
         Parameters
         ----------
         batches : iterable, or a function that returns one
-            It yields `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, offset)`, each as in `fit`. A
-            collection or a function may be read several times, must yield the same rows each time, and gives the
-            optimum that `fit` would. An iterator gives one pass of SGD, and `solver="ftrl"` one pass over any source.
+            It yields `(X, y)`, `(X, y, sample_weight)` or `(X, y, sample_weight, offset)`, each as in `fit`, and gives
+            the optimum that `fit` would. A collection or a function must yield the same rows each time that it is read.
+            An iterator is kept in a temporary file, unless `solver` is "sgd" or "ftrl", which make one pass over it.
         classes : array-like, optional
             Every label that y can hold; by default, those that occur.
 
@@ -296,29 +296,24 @@ class LogisticRegression(CallingBack):
         check_classes_only(self.labels, "fit_batches")
         stream = Stream(batches, bool(self.verbose))
         with _threads.using(self.n_jobs), self._fit_task(None, None, None, {}):
-            if stream.is_one_shot or self.solver == "ftrl":
+            if self.solver == "ftrl" or (self.solver == "sgd" and stream.is_one_shot):
                 self._set_state(self._learn_once(stream, classes))
             else:
                 listed = None if classes is None else as_classes(classes)
                 self._fit_data(read_batches(stream.parts(), listed, allow_one_class=True, reading=self._reading()))
-            self._has_offset = bool(stream.has_offset)
         return self
 
     def _learn_once(self, stream: Stream, classes: Any) -> State:
-        if self.solver == "newton":
-            raise ParameterError(
-                "solver='newton' reads the data several times, but batches is an iterator, which can be read once. "
-                "Give a function that returns a new iterator."
-            )
-        self._check_stochastic("An iterator of batches")
-        learner = self._single_pass(classes)
+        learner, order = self._single_pass(classes), StreamOrder()
 
         def learn(batch: Batch) -> None:
             learner.learn(batch)
+            order.add(batch)
             if learner.state is not None:
                 stream.remark = f"progressive loss {learner.state.memory.mean_loss:.5g}"
 
         StreamParts(stream).total(learn, lambda *_: None)
+        order.check()
         if self.verbose:  # the bar has ended before the last batch was learnt
             tqdm.write(f"fastlogit: {stream.n_rows:,} rows, {stream.remark}", file=sys.stderr)
         return self._outcome(learner)
@@ -335,8 +330,6 @@ class LogisticRegression(CallingBack):
         if not len(classes):
             raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
         vectors.check_classes(classes, batch.n_rows)
-        if len(numbers) > 10 * len(classes) and np.count_nonzero(np.diff(numbers)) < len(classes):
-            warn("The rows are sorted by label, but solver='ftrl' learns them once, in order. Shuffle them.")
         learner = self._single_pass(classes)
         if isinstance(self.class_weight, str):
             totals = np.bincount(numbers.astype(np.intp), batch.weights()).astype(float)
@@ -380,7 +373,15 @@ class LogisticRegression(CallingBack):
         memory = self._memory
         if memory is None or (memory.records and memory.records.shape != rows.shape):  # it was set by hand
             memory = Memory()
-        return State(rows, intercept, np.asarray(self.classes_), schema, self._one_versus_rest, memory)
+        return State(
+            rows,
+            intercept,
+            np.asarray(self.classes_),
+            schema,
+            self._one_versus_rest,
+            memory,
+            has_offset=self._has_offset,
+        )
 
     def _set_state(self, state: State, is_continued: bool = False) -> None:
         memory = state.memory
@@ -389,7 +390,7 @@ class LogisticRegression(CallingBack):
             self.converged_, self.history_ = False, Progress().history()
             self.n_iter_ = np.ones(len(state.classes) if state.one_versus_rest else 1, np.int32)
         self.intercept_, self.classes_, self._memory = state.intercept, state.classes, memory
-        self.solver_, self.progressive_loss_ = memory.method, memory.mean_loss
+        self.solver_, self.progressive_loss_, self._has_offset = memory.method, memory.mean_loss, state.has_offset
         self.route_ = f"{memory.method.upper()}: 1 pass"
         if state.vocabulary is None:
             self.coef_ = state.rows
@@ -405,6 +406,7 @@ class LogisticRegression(CallingBack):
         given = {name: value for name, value in vars(self).items() if value is not defaults.get(name, value)}
         check_parameters(type(self).__name__, given)
         self._check_solver()
+        self._check_groups(penalties.l1_share(self.penalty, self.l1_ratio))
         if self.hash_bits is None and self.crosses:
             raise ParameterError("crosses are hashed, so they need hash_bits. Discretizer crosses columns by name.")
         if self.hash_bits is not None and self.penalty_groups is not None:

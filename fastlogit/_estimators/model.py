@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -16,8 +17,8 @@ from fastlogit import _native, _saving, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.device.arrays import is_foreign, is_on_host, like, to_host
 from fastlogit._designs.prediction import Output
-from fastlogit._errors import NamingColumns, warn
-from fastlogit._estimators.accuracy import count_right
+from fastlogit._errors import NamingColumns
+from fastlogit._estimators.accuracy import count_right, share_right
 from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
 from fastlogit._estimators.online_state import State
 from fastlogit._frames import is_frame
@@ -25,7 +26,7 @@ from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Schema
-from fastlogit._inputs.vectors import as_array, as_offset
+from fastlogit._inputs.vectors import as_array, as_offset, is_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
 from fastlogit._saving import models, pickles
 from fastlogit._saving.container import Writer
@@ -39,14 +40,27 @@ _PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", 
 _predict_few = _native.predict_few
 
 
-class _SortedOnDemand:
-    """Stands for `coef_` while `partial_fit` keeps new levels in their order of arrival."""
+class _Coefficients:
+    """`coef_`, which lies in the model's `__dict__`, unless `partial_fit` keeps new levels in order of arrival."""
 
     def __get__(self, model: LogisticModel | None, owner: type) -> Any:
-        if model is None or model._unsorted is None:
+        if model is None or not model.__sklearn_is_fitted__():
             raise AttributeError(f"{owner.__name__!r} object has no attribute 'coef_'")
         model._sort_levels()
-        return model.coef_
+        # scikit-learn's selectors take coef_ to have a column for each of X's, and ask for nothing else by default.
+        if sys._getframe(1).f_globals.get("__name__") == "sklearn.feature_selection._base":
+            schema = model._current_schema()
+            if schema.hashing is not None:
+                raise ValueError("A hashed model cannot select columns: they share their coefficients.")
+            if schema.indicated or (schema.encoding and schema.encoding.has_categories):
+                return model.column_importances_
+        return model.__dict__["coef_"]
+
+    def __set__(self, model: LogisticModel, value: Any) -> None:
+        model.__dict__["coef_"] = value
+
+    def __delete__(self, model: LogisticModel) -> None:
+        del model.__dict__["coef_"]
 
 
 class LogisticModel(ClassifierMixin, BaseEstimator):
@@ -54,7 +68,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     __metadata_request__score: ClassVar = {"offset": True}  # a score without it is wrong
 
-    coef_: Any = _SortedOnDemand()
+    coef_: Any = _Coefficients()
     intercept_: Any
     classes_: np.ndarray
     n_jobs: int | None
@@ -160,7 +174,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _current_schema(self) -> Schema:
         self._check_fitted()
         self._sort_levels()
-        n_columns = (np.shape(self.coef_) or (1,))[-1]
+        n_columns = (np.shape(vars(self)["coef_"]) or (1,))[-1]
         schema = self._schema if self._schema and self._schema.n_columns == n_columns else Schema(n_columns)
         names = vars(self).get("feature_names_in_")
         return schema if names is None else schema.named(names)
@@ -183,16 +197,26 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
                 sizes[at] = np.ptp(rows[:, slice(*encoding.starts[at : at + 2])], axis=1).sum()
         return sizes
 
+    def _checked_offset(self, offset: Any) -> Any:
+        if offset is None and self._has_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs one here too: pass offset, or offset=0 for none. "
+                "scikit-learn's searches pass it to score only with set_config(enable_metadata_routing=True)."
+            )
+        return offset if is_offset(offset) else None
+
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
+        if offset is not None or self._has_offset:
+            offset = self._checked_offset(offset)
         one_versus_rest = self._one_versus_rest
         if self._is_plain and offset is None:
-            out = _predict_few(X, self.coef_, self.intercept_, output, _SPARSE_TYPES, one_versus_rest)
+            out = _predict_few(X, self.__dict__.get("coef_"), self.intercept_, output, _SPARSE_TYPES, one_versus_rest)
             if out is not None:
                 return out
         if is_dask(X):
             return predict_lazily(self._as_data(), X, offset, output)
         if is_foreign(X) and is_on_host(X):
-            return like(X, LogisticModel._predict(self, to_host(X), offset, output))
+            return like(X, LogisticModel._predict(self, to_host(X), 0 if offset is None else offset, output))
         if offset is not None:
             check_row_order({"X": X, "offset": offset})
         if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
@@ -203,7 +227,9 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         with _threads.using(self.n_jobs):
             X = schema.encode(X, owner, self.handle_unknown)
             if may_be_few:
-                out = _predict_few(X, self.coef_, self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table)
+                out = _predict_few(
+                    X, vars(self)["coef_"], self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table
+                )
                 if out is not None:
                     return out
             rows, intercept = self._coef_rows()
@@ -218,7 +244,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _predict_labels(self, X: Any, offset: Any, output: Output | None) -> Any:
         if is_dask(X):
-            return predict_lazily(self._as_data(), X, offset, output)
+            return predict_lazily(self._as_data(), X, self._checked_offset(offset), output)
         with _threads.using(self.n_jobs):
             return prediction.for_each_label(self._predict(X, offset, _MARGINS), output)
 
@@ -239,7 +265,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if self._is_multilabel:
             return self._predict_labels(X, offset, None)
         if type(X) is not np.ndarray and is_dask(X):
-            return predict_lazily(self._as_data(), X, offset, None)
+            return predict_lazily(self._as_data(), X, self._checked_offset(offset), None)
         return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
@@ -247,22 +273,12 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
         Soft labels count as repeated, weighted rows. A row of several labels is right only if all are.
         """
-        self._check_scored_rows(batch := Batch(X, y, sample_weight, offset))
+        batch = Batch(X, y, sample_weight, self._checked_offset(offset))
         if is_dask(X):
-            right, total = count_right_in_place(self._as_data(), batch)
-        else:  # a subclass's `predict` need not take an offset
-            predicted = as_array("y", self.predict(X) if offset is None else self.predict(X, offset))
-            right, total = count_right(predicted, batch, self.classes_ if self.labels == "soft" else None)
-        if not total:
-            raise ValueError("There is no row with weight to score.")
-        return float(right / total)
-
-    def _check_scored_rows(self, batch: Batch) -> None:
-        if self._has_offset and batch.offset is None:
-            warn(
-                "The model was fitted with an offset, but is scored without one. Pass offset, or 0 if that is meant. "
-                "scikit-learn's searches pass it on only with set_config(enable_metadata_routing=True)."
-            )
+            return share_right(count_right_in_place(self._as_data(), batch))
+        # A subclass's `predict` need not take an offset.
+        predicted = as_array("y", self.predict(X) if offset is None else self.predict(X, offset))
+        return share_right(count_right(predicted, batch, self.classes_, self.labels == "soft"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, atomically and without pickle, for `fastlogit.load`.

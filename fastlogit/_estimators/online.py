@@ -27,15 +27,17 @@ from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, merged_classes
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
+from fastlogit._inputs.fills import Fills
+from fastlogit._inputs.label_order import are_ordered
 from fastlogit._inputs.merging import merged_schema, positions_in
-from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._inputs.vocabulary import Key, Vocabulary
 from fastlogit._losses import ABSENT_MARGIN, loss_for
 from fastlogit._solvers.online import steps
 from fastlogit._solvers.online.descent import Settings, check_stable
 from fastlogit._solvers.online.memory import N_SUMS, NONZERO, SQUARES, SUM, Records, with_room
-from fastlogit._types import Floats, Mask
+from fastlogit._types import Floats, Indices
 
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic import LogisticRegression
@@ -50,9 +52,9 @@ class Learner:
         self.model, self.state, self.classes = model, state, classes
         self.method = "ftrl" if model.solver == "ftrl" else "sgd"
         self.settings = Settings(
-            None if isinstance(model.batch_size, str) else model.batch_size,
+            model.batch_size,
             None if isinstance(model.learning_rate, str) else model.learning_rate,
-            0 if self.method == "ftrl" else _seed(model.random_state),
+            _seed((model.random_state or 0) if self.method == "ftrl" else model.random_state),
         )
         self.by_column = model.penalty_factor, model.lower_bounds, model.upper_bounds
         self.is_uniform = _SCALARS.issuperset(map(type, self.by_column))
@@ -67,7 +69,8 @@ class Learner:
         if before != (model.hash_bits and (model.hash_bits, [list(each) for each in model.crosses or ()])):
             raise ParameterError("hash_bits and crosses must stay as they were while a model goes on learning.")
         if model.handle_missing == "indicator" and state.schema.indicated is None:
-            return replace(state := state.sorted(), schema=replace(state.schema, indicated=()))
+            fills = Fills(*np.zeros((2, state.schema.n_features)))
+            return replace(state := state.sorted(), schema=replace(state.schema, indicated=(), fills=fills))
         return state
 
     def learn(self, batch: Batch) -> None:
@@ -78,12 +81,16 @@ class Learner:
                 "class_weight 'balanced' is not supported for partial_fit or a single pass, which cannot count the "
                 "classes in advance. Give a dict, such as sklearn.utils.class_weight.compute_class_weight finds."
             )
+        if batch.offset is None and batch.n_rows and self.state and self.state.has_offset:
+            raise ValueError(
+                "The model was fitted with an offset, so it needs one to go on: pass offset, or 0 for none."
+            )
         weights = batch.weights()
         if self.state is None and not (batch.n_rows and (weights is None or weights.any())):
             batch.labels()
             return
         classes = self._found_classes(batch) if self.classes is None else self.classes
-        state, storage, new = self._read(batch, classes, None if weights is None else weights > 0)
+        state, storage, new = self._read(batch, classes, weights)
         vectors.check_model_size(len(classes), storage.shape[1])
         if len(classes) > len(state.classes):
             state = state.with_classes(classes, self.model._goes_one_versus_rest(len(classes)))
@@ -99,6 +106,7 @@ class Learner:
         if new and state.memory.n_rows > n_learnt:  # a batch without weight adds nothing
             state.vocabulary = state.vocabulary or Vocabulary(state.schema)
             state.vocabulary.added.update(new)
+        state.has_offset |= vectors.is_offset(batch.offset)
         self.state = state
 
     def _found_classes(self, batch: Batch) -> np.ndarray:
@@ -109,11 +117,11 @@ class Learner:
         vectors.check_rows_per_class(len(classes), self._n_rows)
         return classes
 
-    def _read(self, batch: Batch, classes: np.ndarray, rows: Mask | None) -> tuple[State, Storage, dict[Key, int]]:
+    def _read(self, batch: Batch, classes: np.ndarray, weights: Floats | None) -> tuple[State, Storage, dict[Key, int]]:
         """A state with the columns of X, but for the new levels; X; and those levels."""
         state, X, owner = self.state, batch.X, type(self.model).__name__
         if state is None:
-            schema, storage = Schema.learn(X, rows, reading=self.model._reading())
+            schema, storage = Schema.learn(X, weights, reading=self.model._reading())
             self.text = TextTally.of(X, schema)
             vectors.check_model_size(len(classes), schema.n_columns)
             state = State.blank(schema, classes, self.model._goes_one_versus_rest(len(classes)))
@@ -122,18 +130,22 @@ class Learner:
                 state.rows.clip(*np.split(bounds, 2), out=state.rows)
             return state, storage, {}
         schema = state.schema
-        if schema.encoding is not None and schema.encoding.has_categories and is_frame(X):
-            vocabulary = state.vocabulary or Vocabulary(schema)
-            storage, new = vocabulary.read(X, rows)
+        has_levels = schema.encoding is not None and schema.encoding.has_categories
+        if schema.fills is not None and (has_levels or schema.hashing) and is_frame(X):
+            state = state.with_fills(schema.fills + schema.fills_of(X, weights))
+        if has_levels and is_frame(X):
+            vocabulary = state.vocabulary or Vocabulary(state.schema)
+            storage, new = vocabulary.read(X, None if weights is None else weights > 0)
             if self.is_uniform or not (new or vocabulary.added):
                 return state, storage, new
             # Penalties that go by column need every name.
-            state = state.moved(*Vocabulary(schema, vocabulary.added | new).sorted())
+            state = state.moved(*Vocabulary(state.schema, vocabulary.added | new).sorted())
         elif schema.indicated is not None and schema.hashing is None and batch.n_rows:
-            own = Schema.learn(schema.encode(X, owner), reading=replace(self.model._reading(), hash_bits=None))[0]
-            wider = merged_schema([replace(schema, encoding=None), replace(own, indicated=own.indicated or ())])
+            own = Schema.learn(schema.encode(X, owner), weights, reading=Reading("indicator"))[0]
+            wider = replace(merged_schema([replace(schema, encoding=None), own]), encoding=schema.encoding)
             if wider.n_columns > schema.n_columns:
-                state = state.moved(wider := replace(wider, encoding=schema.encoding), positions_in(wider, schema))
+                state = state.moved(wider, positions_in(wider, schema))
+            state = state.with_fills(wider.fills)
         return state, state.schema.read(X, owner, allow_empty=True), {}
 
     def _weighted(self, y: Floats, weights: Floats | None, classes: np.ndarray) -> Floats | None:
@@ -149,12 +161,18 @@ class Learner:
         matrix, memory, n_margins = _native.Touched(storage.matrix, weights), state.memory, len(state.rows)
         if not matrix.is_finite:
             raise _fault_of(storage, matrix)
+        if self.method == "ftrl" and are_ordered(y):
+            order = np.random.default_rng(self.settings.seed).permutation(len(y))
+            weights, offset = (None if each is None else each.take(order, axis=-1) for each in (weights, offset))
+            y, matrix = y[order], _native.Touched(storage.rows(order).matrix, weights)
         if not (n_rows := len(y) if weights is None else int(np.count_nonzero(weights))):
             return
         columns, n_columns = matrix.columns, storage.shape[1]
         rows, store = with_room(state.rows, n_columns, axis=1), memory.records or Records.empty(n_columns, n_margins)
         store.reserve(n_columns)
         places, records = store.take(columns)
+        if self.state is not None and self.state.schema.fills is not None:
+            _fill_earlier_rows(records, columns, self.state.schema, state.schema)
         coef = np.empty((len(places), n_margins))
         _native.copy_rows(rows.T, columns, coef, True)
         coef[-1] = state.intercept
@@ -163,7 +181,9 @@ class Learner:
         totals = own_totals + (0.0 if memory.class_totals is None else memory.class_totals)
         if max(map(abs, state.intercept.tolist())) > -0.9 * ABSENT_MARGIN:
             known_weight = memory.fitted_weight + records[-1, NONZERO]
-            _admit_absent_classes(coef[-1], own_totals, known_weight, self.model.fit_intercept)
+            _admit_absent_classes(
+                coef, matrix.sums[:, SUM] / matrix.sums[-1, SUM], own_totals, known_weight, self.model.fit_intercept
+            )
         lesson = steps.Lesson(
             *(matrix, y, weights, offset, coef, records, *self._terms(state, matrix, records)),
             *(self.model.fit_intercept, memory.n_rows + n_rows, totals.tolist(), memory.fitted_weight),
@@ -230,6 +250,16 @@ def _all_terms(
 _uniform_terms = functools.lru_cache(maxsize=16)(functools.partial(_all_terms, Schema(1)))
 
 
+def _fill_earlier_rows(records: Floats, columns: Indices, before: Schema, now: Schema) -> None:
+    """Rows before a column's first number read as 0, which would swamp its variance. Count them at its mean."""
+    assert before.fills is not None
+    assert now.fills is not None
+    for at in np.flatnonzero((before.fills.weights == 0) & (now.fills.weights > 0)) if now.hashing is None else ():
+        own, mean = np.flatnonzero(columns == (now.encoding.starts[at] if now.encoding else at)), now.fills.means[at]
+        if not records[own, NONZERO].any():
+            records[own, :N_SUMS] = records[-1, NONZERO] * np.array([mean, mean**2, mean != 0])
+
+
 def _seed(random_state: Any) -> int:
     # Seeding a RandomState takes several times as long as learning a row.
     is_number = isinstance(random_state, int | np.integer)
@@ -244,10 +274,13 @@ def _fault_of(storage: Storage, matrix: _native.Touched) -> ValueError:
     return ColumnError("The values in column {column} are too large to square in float64. Rescale it.", int(column))
 
 
-def _admit_absent_classes(intercept: Floats, arrived: Floats, known_weight: float, fit_intercept: bool) -> None:
-    """No step could climb back from probability zero. Uncentred columns can need as large a binary intercept."""
-    if len(intercept) > 1:
-        admitted = (intercept < 0.9 * ABSENT_MARGIN) & (arrived > 0)
-        intercept[admitted] = fit_intercept * (intercept.max() - np.log1p(known_weight))
+def _admit_absent_classes(
+    coef: Floats, mean: Floats, arrived: Floats, known_weight: float, fit_intercept: bool
+) -> None:
+    """No step could climb back from probability zero. Columns far from zero can need as large an intercept."""
+    if len(intercept := coef[-1]) > 1:
+        margins = mean @ coef
+        admitted = (np.maximum(intercept, margins) < 0.9 * ABSENT_MARGIN) & (arrived > 0)
+        intercept[admitted] = fit_intercept * (margins.max() - np.log1p(known_weight) - margins + intercept)[admitted]
     elif abs(intercept[0]) == -ABSENT_MARGIN and arrived[int(intercept[0] < 0)]:
         intercept[0] = np.sign(intercept[0]) * np.log1p(known_weight)

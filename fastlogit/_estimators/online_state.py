@@ -9,6 +9,7 @@ import numpy as np
 
 from fastlogit._designs import prediction
 from fastlogit._inputs.batch import class_positions
+from fastlogit._inputs.fills import Fills
 from fastlogit._inputs.matrix import check_shape
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_offset
@@ -30,6 +31,7 @@ class State:
     one_versus_rest: bool
     memory: Memory
     vocabulary: Vocabulary | None = None  # if `schema` lacks some levels
+    has_offset: bool = False
 
     @classmethod
     def blank(cls, schema: Schema, classes: np.ndarray, one_versus_rest: bool) -> State:
@@ -66,7 +68,11 @@ class State:
         if self.memory.records is not None:
             columns, values = self.memory.records.listed()
             memory.records = Records(wider.n_columns, positions[columns], values)
-        return State(rows, self.intercept, self.classes, wider, self.one_versus_rest, memory)
+        return replace(self, rows=rows, schema=wider, memory=memory, vocabulary=None)
+
+    def with_fills(self, fills: Fills | None) -> State:
+        schema = replace(self.schema, fills=fills)
+        return replace(self, schema=schema, vocabulary=self.vocabulary and Vocabulary(schema, self.vocabulary.added))
 
     def with_method(self, method: str) -> State:
         """With the sums alone in its records, for a method to start on."""

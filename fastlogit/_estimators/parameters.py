@@ -84,7 +84,7 @@ RULES: dict[str, Rule] = {
     "verbose": Rule(lambda value: isinstance(value, int | np.integer | np.bool_) and bool(value >= 0), "an int >= 0"),
     "warm_start": BOOLEAN,
     "n_jobs": choice(None, otherwise=Rule(lambda value: isinstance(value, _INTEGERS) and bool(value), "an int but 0")),
-    "batch_size": choice(None, hidden=("full",), otherwise=integer(1)),
+    "batch_size": choice(None, otherwise=integer(1)),
     "learning_rate": choice("auto", otherwise=number(0, ends="()")),
     "standardize": BOOLEAN,
     "labels": choice("class", "soft", "multilabel"),

@@ -16,7 +16,9 @@ from fastlogit._penalties.elastic_net import ElasticNet
 from fastlogit._penalties.group_lasso import GroupLasso
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats, Indices, Mask
+
+BARRING = 1e100  # a group's L1 strength that no gradient overcomes
 
 
 def strength(penalty: str | None, C: Any, alpha: float | None) -> float:
@@ -46,6 +48,7 @@ class PenaltyShape:
     l1_factors: Floats
     bounds: tuple[Floats, Floats] | None
     fit_intercept: bool
+    excluded: Mask  # the columns whose factor is infinite; here they have the factor 1, and the bounds 0
     groups: Indices | None = None  # a number for each row, if the L1 term is that of `GroupLasso`
 
     @classmethod
@@ -65,15 +68,17 @@ class PenaltyShape:
         l1 = np.ones((data.design.n_columns + 1, 1))
         if penalty_factor is not None:
             l1[:-1] = _by_column("penalty_factor", penalty_factor, data.schema, 1, 1.0)
-            if (bad := ~np.isfinite(l1) | (l1 < 0)).any():
+            if (bad := ~(l1 >= 0)).any():
                 name = data.schema.coef_names()[bad.argmax()]
-                raise ParameterError(f"penalty_factor must be finite and not negative, but is not for {name!r}.")
-        l1[-1] = 0
+                raise ParameterError(f"penalty_factor must be 0 or more, but is not for {name!r}.")
+        excluded = np.isinf(l1[:-1, 0])
+        l1[:-1][excluded], l1[-1] = 1, 0
         l2 = l1
         if standardize or (intercept_scaling and fit_intercept):
             scales = np.ones_like(l1)
             if standardize:
-                scales[:-1] = _deviations(data.design)
+                deviations = np.sqrt(spreads(data.design) / data.design.moments.total)
+                scales[:-1] = np.where(deviations > 0, deviations, 1)
             if intercept_scaling and fit_intercept:
                 l1[-1], scales[-1] = 1, 1 / intercept_scaling
             l1, l2 = l1 * scales, l1 * scales**2
@@ -81,24 +86,36 @@ class PenaltyShape:
         if penalty_groups is not None:
             if bounds is not None:
                 raise ParameterError("penalty_groups cannot be combined with lower_bounds or upper_bounds.")
-            groups = group_numbers(penalty_groups, data.schema, l1[:-1, 0] > 0)
+            groups = group_numbers(penalty_groups, data.schema, (l1[:-1, 0] > 0) & ~excluded)
             l1 = l1 * np.sqrt(np.bincount(groups))[groups, None]
-        return cls(l2, l1, bounds, bool(fit_intercept), groups)
+        if excluded.any():
+            bounds = _at_zero(excluded, bounds, data)
+        return cls(l2, l1, bounds, bool(fit_intercept), excluded, groups)
 
     def at(self, alpha: float, l1_ratio: float) -> Penalty:
         l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
         l2 = (alpha * (1 - l1_ratio)) * self.l2_factors
         if l1 is None or self.groups is None:
             return ElasticNet(l2, l1, self.bounds, self.fit_intercept)
+        l1[:-1][self.excluded] = BARRING  # a group lasso takes no bounds
         return GroupLasso(l2, l1, self.groups, self.fit_intercept)
 
 
-def _deviations(design: Design) -> Floats:
-    """Weighted standard deviations, with 1 for a constant column."""
+def spreads(design: Design, is_centred: bool = True) -> Floats:
+    """Each column's weighted sum of squares, about its mean or else about 0."""
     with np.errstate(all="ignore"):
         moments = conditioning.conditioned(design, ElasticNet.none(design.n_columns))[0].moments
-    deviations = np.sqrt(moments.spread / moments.total)
-    return np.where(deviations > 0, deviations, 1)
+    return moments.spread if is_centred else design.moments.squares
+
+
+def _at_zero(columns: Mask, bounds: tuple[Floats, Floats] | None, data: Data) -> tuple[Floats, Floats]:
+    lower = np.full((data.design.n_columns + 1, data.design.n_margins), -np.inf)
+    lower, upper = bounds or (lower, -lower)
+    if (bad := columns & ((lower > 0) | (upper < 0))[:-1].any(axis=1)).any():
+        name = data.schema.coef_names()[bad.argmax()]
+        raise ParameterError(f"An infinite penalty_factor holds {name!r} at 0, which its bounds exclude.")
+    lower[:-1][columns] = upper[:-1][columns] = 0
+    return lower, upper
 
 
 def _bounds(lower_bounds: Any, upper_bounds: Any, data: Data) -> tuple[Floats, Floats] | None:

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from fastlogit._designs.device.design import DeviceDesign
 from fastlogit._designs.local import LocalDesign
+from fastlogit._inputs.vectors import as_groups
 from fastlogit._types import Floats, Indices
 
 RowDesign = LocalDesign | DeviceDesign  # which can weigh and give single rows
 Split = tuple[Indices, Indices]  # the training rows and the held-out ones
+MOST_STRATIFIED_GROUPS = 2000  # more balance the classes by themselves, and are slow to place one by one
 
 
 def make_splits(cv: Any, X: Any, design: RowDesign, arguments: dict[str, Any]) -> list[Split]:
@@ -21,13 +23,30 @@ def make_splits(cv: Any, X: Any, design: RowDesign, arguments: dict[str, Any]) -
     rows = X if design.on_device or (hasattr(X, "shape") and not sp.issparse(X)) else design.storage.to_array()
     # A soft label's likeliest class may have too few rows for each fold to get one.
     is_stratified = labels.ndim == 1 and design.y.ndim == 1 and np.array_equal(labels, design.y)
+    groups = None if arguments.get("groups") is None else as_groups(arguments["groups"], design.n_rows)
+    if groups is not None and is_count(cv):
+        is_few = is_stratified and groups.max() < MOST_STRATIFIED_GROUPS
+        cv = (StratifiedGroupKFold if is_few else GroupKFold)(min(5, max(groups.max() + 1, 2)) if cv is None else cv)
+        arguments = {"groups": groups}
+    splitter = check_cv(cv, labels, classifier=is_stratified)
     splits = [
         (_as_rows(train, design.n_rows), _as_rows(test, design.n_rows))
-        for train, test in check_cv(cv, labels, classifier=is_stratified).split(rows, labels, **arguments)
+        for train, test in splitter.split(rows, labels, **arguments)
     ]
     if not splits:
         raise ValueError("cv gave no splits. A generator of splits can be used only once.")
+    # A splitter of the user's own may mean something else by groups.
+    for fold, (train, test) in enumerate(splits if type(splitter).__module__.startswith("sklearn.") else ()):
+        if groups is not None and (leaks := np.isin(groups[test], groups[train])).any():
+            raise ValueError(
+                f"cv ignores groups: fold {fold} holds out row {test[leaks.argmax()]}, but trains on its group. "
+                "Give a number of folds, or a splitter such as GroupKFold, or leave groups out."
+            )
     return splits
+
+
+def is_count(cv: Any) -> bool:
+    return cv is None or isinstance(cv, int | np.integer)
 
 
 def _as_rows(given: Any, n_rows: int) -> Indices:

@@ -128,8 +128,9 @@ def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
     if_missing = {}
     if (indicated := model.schema.indicated) is not None:
         indicators, nothing = dict(zip(indicated, rows.T[model.schema.n_given :], strict=True)), np.zeros(len(rows))
+        fills = model.schema.fill_values
         if_missing = {
-            at: indicators.get(slope, nothing)
+            at: indicators.get(slope, nothing) + rows[:, slope] * fills[slope]
             for at, slope in zip(numeric, slopes, strict=True)
             if slope in indicators or not refuses_unseen
         }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlogit._frames.column import Column, translate
+from fastlogit._frames.column import Column
 from fastlogit._frames.frame import Coded, Frame
 from fastlogit._frames.levels import MISSING_LABEL, Level, label_levels, plain, sort_levels
 from fastlogit._types import Floats
@@ -142,7 +142,7 @@ class Categories:
         self.labels.append(UNSEEN_LABEL)
 
     def match(self, frame: Frame, position: int) -> Coded:
-        codes = level_codes(frame.coded(position), self.column)
+        codes = level_codes(frame.names[position], frame.coded(position), self.column)
         return Coded(codes % len(self.labels), self.labels)  # NO_ENTRY wraps round to the last label
 
 
@@ -163,7 +163,7 @@ class Groups:
         self.labels = [*(_group_label(group, label_of) for group in members), MISSING_LABEL, UNSEEN_LABEL]
 
     def match(self, frame: Frame, position: int) -> Coded:
-        return Coded(self.group_of[level_codes(frame.coded(position), self.column)], self.labels)
+        return Coded(self.group_of[level_codes(frame.names[position], frame.coded(position), self.column)], self.labels)
 
 
 def _group_label(levels: Sequence[Level], label_of: Mapping[Level, str]) -> str:
@@ -172,10 +172,10 @@ def _group_label(levels: Sequence[Level], label_of: Mapping[Level, str]) -> str:
     return ", ".join(named[:_MOST_NAMED_LEVELS] + more + [RARE_LABEL] * (len(named) < len(levels)))
 
 
-def level_codes(coded: Coded, column: Column) -> NDArray[np.int32]:
+def level_codes(name: object, coded: Coded, column: Column) -> NDArray[np.int32]:
     """Each row's position among a column's levels, or NO_ENTRY."""
     codes = np.empty(len(coded.codes), np.int32)
-    translate(coded.codes, [*coded.values, None], column.code_of, codes)
+    column.write_codes(name, coded, codes)
     return codes
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlogit._frames.frame import Frame
-from fastlogit._frames.levels import Level, level_from_json, level_to_json, other_spellings, sort_levels
+from fastlogit._frames.frame import Coded, Frame
+from fastlogit._frames.levels import (
+    Level,
+    family,
+    is_integer_text,
+    level_from_json,
+    level_to_json,
+    other_spellings,
+    sort_levels,
+)
 from fastlogit._table import NO_ENTRY
 
 
@@ -58,6 +67,34 @@ class Column:
         levels = self.levels or ()
         codes = {spelling: code for code, level in enumerate(levels) for spelling in other_spellings(level)}
         return codes | {level: code for code, level in enumerate(levels)}
+
+    @cached_property
+    def _families(self) -> tuple[set[str], set[str]]:
+        """Those of the levels, and those in which every level has a spelling."""
+        levels = [level for level in self.levels or () if level is not None]
+        own, spellings = set(map(family, levels)), [{*map(family, other_spellings(level))} for level in levels]
+        return own, set.intersection(*spellings) if spellings else set()
+
+    def check_types(self, name: Hashable, values: Iterable[Level]) -> None:
+        """Refuse a value that is no level because of its type, such as 3 for "03", or True for "True"."""
+        for value in values:
+            if value is None or value in self.code_of:
+                continue
+            own, spelled = self._families
+            is_spelled = family(value) in spelled and (not isinstance(value, str) or is_integer_text(value))
+            if own and family(value) not in own and not is_spelled:
+                level = (self.levels or ())[0]
+                raise ValueError(
+                    f"Column {name!r} holds {value!r:.80}, which is {family(value)}, but in fit it held levels such as "
+                    f"{level!r:.80}, which is {family(level)}. Give it the type that it had in fit."
+                )
+
+    def write_codes(self, name: Hashable, coded: Coded, out: NDArray[np.integer]) -> None:
+        """Each row's position among the levels, or NO_ENTRY."""
+        if (translate(coded.codes, values := [*coded.values, None], self.code_of, out) == NO_ENTRY)[:-1].any():
+            used = np.zeros(len(values), bool)
+            used[coded.codes] = True
+            self.check_types(name, itertools.compress(values, used))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, (self.levels, self.order, self.blank)  # without the cache
@@ -108,10 +145,11 @@ def learn_levels(
 
 def translate(
     codes: NDArray[np.integer], values: list[Level], code_of: dict[Level, int], out: NDArray[np.integer]
-) -> None:
-    """Write the code of `values[code]` for each row; the last value serves the missing rows."""
+) -> NDArray[np.integer]:
+    """Write the code of `values[code]` for each row, and return each value's. The last serves the missing rows."""
     lookup = np.array([code_of.get(value, NO_ENTRY) for value in values], out.dtype)
     lookup.take(codes, out=out, mode="wrap")
+    return lookup
 
 
 def _written(levels: tuple[Level, ...] | None, write: Callable[[Level], Any]) -> list[Any] | None:

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
-from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels, translate
+from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.frame import Frame, Kind, Numbers
 from fastlogit._frames.levels import Level, label_levels, level_from_json, level_to_json, plain
@@ -94,11 +94,9 @@ class Encoding:
                 check_no_nulls(self.column_names[index], column)
 
         def encode_levels(index: int, out: NDArray[np.int32]) -> None:
-            own_codes, values = source.coded(positions[index])
-            values = [*values, None]
-            translate(own_codes, values, self._columns[index].code_of, out)
+            self._columns[index].write_codes(self.column_names[index], coded := source.coded(positions[index]), out)
             if unseen == "error" and len(out) and out[row := out.argmin()] == NO_ENTRY:
-                level = values[own_codes[row]]
+                level = [*coded.values, None][coded.codes[row]]
                 found = "a missing value" if level is None else f"the level {level!r:.80}"
                 raise ValueError(f"Column {self.column_names[index]!r} has {found} in row {row}, unseen in fit.")
 
@@ -121,8 +119,11 @@ class Encoding:
             ]
         except (TypeError, OverflowError):
             return None
-        if unseen == "error" and NO_ENTRY in codes:
-            return None
+        if NO_ENTRY in codes:
+            if unseen == "error":
+                return None
+            for index in self._categorical:
+                self._columns[index].check_types(self.column_names[index], map(plain, cells[positions[index]]))
         shape = (-1, source.n_rows)
         return Table(values.reshape(shape).T, np.array(codes, np.int32).reshape(shape).T, self.level_counts)
 

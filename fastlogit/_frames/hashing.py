@@ -18,8 +18,9 @@ from fastlogit._frames.column import changed_kind
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.encoding import check_no_nulls
 from fastlogit._frames.frame import Frame, Kind, Numbers
-from fastlogit._frames.levels import Level
+from fastlogit._frames.levels import Level, is_integer_text
 from fastlogit._frames.names import Names, check_unique, match_columns
+from fastlogit._frames.text import head
 from fastlogit._types import Floats
 
 MOST_BITS = 28
@@ -35,6 +36,7 @@ class Hashing:
     is_numeric: tuple[bool | None, ...]  # None for a column that has shown no value, and so goes by its dtype
     crosses: tuple[tuple[int, ...], ...]  # by position
     bits: int
+    wants_text: tuple[int, ...] = ()  # the columns that showed text which no number is hashed as
 
     @classmethod
     def learn(cls, frame: Any, bits: int, crosses: Sequence[Sequence[Any]] | None) -> Hashing:
@@ -43,7 +45,11 @@ class Hashing:
         if unknown := [name for cross in crosses or () for name in cross if name not in source.names]:
             raise ParameterError(f"crosses names {unknown[0]!r}, which is no column of X.")
         positions = tuple(tuple(map(source.names.index, cross)) for cross in crosses or ())
-        return cls(source.names, tuple(_is_numeric(source, at) for at in range(len(source.names))), positions, bits)
+        kinds, first = tuple(_is_numeric(source, at) for at in range(len(source.names))), head(source)
+        wants_text = (
+            at for at, kind in enumerate(kinds) if kind is False and any(map(_is_word, first.coded(at).values))
+        )
+        return cls(source.names, kinds, positions, bits, tuple(wants_text))
 
     def merged(self, other: Hashing) -> Hashing:
         """The hashing of the concatenation of two parts."""
@@ -52,28 +58,43 @@ class Hashing:
             if {own, other.is_numeric[at]} == {True, False}:
                 raise changed_kind(name)
             kinds.append(other.is_numeric[at] if own is None else own)
-        return replace(self, is_numeric=tuple(kinds))
+        wants_text = (at for at, own in enumerate(positions) if at in self.wants_text or own in other.wants_text)
+        return replace(self, is_numeric=tuple(kinds), wants_text=tuple(wants_text))
 
-    def encode(self, frame: Any, allows_missing: bool) -> sp.csr_array:
+    def numeric_columns(self, source: Frame, positions: Sequence[int]) -> list[int]:
+        kinds = zip(self.is_numeric, positions, strict=True)
+        return [at for at, (kind, own) in enumerate(kinds) if (_is_numeric(source, own) if kind is None else kind)]
+
+    def encode(self, frame: Any, allows_missing: bool, fills: Floats | None = None) -> sp.csr_array:
         source, names = open_frame(frame), self.column_names
         positions = match_columns(names, source.names, any_order=True)
-        kinds = zip(self.is_numeric, positions, strict=True)
-        numeric = [at for at, (kind, own) in enumerate(kinds) if (_is_numeric(source, own) if kind is None else kind)]
+        numeric = self.numeric_columns(source, positions)
         categorical = sorted(set(range(len(names))) - set(numeric))
         seeds = [_native.hash_bytes(level_text(str(name))) for name in names]
-        hashes = np.empty((len(names) + len(self.crosses), source.n_rows), np.uint32)
+        for at in self.wants_text:
+            if source.kind(positions[at]) is not Kind.CATEGORY and not source.is_blank(positions[at]):
+                raise ValueError(
+                    f"Column {names[at]!r} held text in fit, but now has {source.describe_dtype(positions[at])}, "
+                    "so its values would match no level. Give it the type that it had in fit."
+                )
 
-        numbers = np.empty((len(numeric), source.n_rows))
-        for at, out, values in zip(numeric, hashes, numbers, strict=False):
-            out[:], values[:] = seeds[at], source.numbers(positions[at]).values
+        terms: list[tuple[int, Any]] = []  # the hash and values of each number, and of each indicator
+        for at in numeric:
+            values = source.numbers(positions[at]).values
             if not np.isfinite(values).all():
                 missing = _missing_rows(names[at], values, allows_missing)
-                out[missing], values[missing] = _native.hash_bytes(MISSING_TEXT, seeds[at]), 1
+                terms.append((_native.hash_bytes(MISSING_TEXT, seeds[at]), missing))
+                values = np.where(missing, np.float64(0) if fills is None else fills[at], values)
+            terms.append((seeds[at], values))
+        hashes = np.empty((len(terms) + len(categorical) + len(self.crosses), source.n_rows), np.uint32)
+        numbers = np.empty((len(terms), source.n_rows))
+        for at, term in enumerate(terms):
+            hashes[at], numbers[at] = term
 
-        cells = dict(zip(categorical, hashes[len(numeric) :], strict=False))
+        cells = dict(zip(categorical, hashes[len(terms) :], strict=False))
         cells |= {at: np.empty_like(hashes[0]) for cross in self.crosses for at in cross if at not in cells}
         _for_each(lambda at: _hash_cells(source, positions[at], seeds[at], cells[at]), list(cells), source.n_rows)
-        for cross, out in zip(self.crosses, hashes[len(names) :], strict=True):
+        for cross, out in zip(self.crosses, hashes[len(terms) + len(categorical) :], strict=True):
             _native.hash_cross([cells[at] for at in cross], out)
         return _matrix(hashes, numbers, self.bits)
 
@@ -89,6 +110,13 @@ def level_text(level: Level) -> bytes:
     number = level.total_seconds() if isinstance(level, timedelta) else level
     is_whole = isinstance(number, int) or (Decimal(number).is_finite() and number == int(number))
     return repr(int(number) if is_whole else float(number)).encode()
+
+
+def _is_word(level: Level) -> bool:
+    try:
+        return isinstance(level, str) and level_text(float(level)) != level_text(level) and not is_integer_text(level)
+    except ValueError:
+        return True
 
 
 def _is_numeric(frame: Frame, position: int) -> bool | None:

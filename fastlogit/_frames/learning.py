@@ -58,8 +58,10 @@ class Learner:
         return dict(zip(positions, learnt, strict=True))
 
     def _cut(self, position: int, rule: Rule) -> Bins:
-        values = np.ascontiguousarray(self.frame.numbers(position).values, np.float64)
-        special = list(dict.fromkeys(float(code) for code in rule.special if not isinstance(code, str)))
+        values = np.ascontiguousarray(given := self.frame.numbers(position).values, np.float64)
+        # A float32 column holds 999.9 as another number.
+        held = np.float32 if given.dtype == np.float32 else float
+        special = list(dict.fromkeys(float(held(code)) for code in rule.special if not isinstance(code, str)))
         if rule.edges is not None:
             return Bins(rule.edges, special)
         ordinary = ~np.isnan(values) if self.rows is None else ~np.isnan(values) & self.rows

@@ -82,7 +82,7 @@ def other_spellings(level: Level) -> Iterator[Level]:
     if type(level) is int:
         yield str(level)  # polars has categoricals of strings only
     elif type(level) is str:
-        if len(level) < 20 and level.removeprefix("-").isdecimal() and str(int(level)) == level:
+        if is_integer_text(level):
             yield int(level)
     elif type(level) is Decimal:
         yield float(level)
@@ -90,6 +90,19 @@ def other_spellings(level: Level) -> Iterator[Level]:
         yield datetime.combine(level, time())
     elif type(level) is datetime and level.timetz() == time():
         yield level.date()
+
+
+def is_integer_text(text: str) -> bool:
+    return len(text) < 20 and text.removeprefix("-").isdecimal() and str(int(text)) == text
+
+
+def family(level: Level) -> str:
+    """Levels of different families are never equal."""
+    if isinstance(level, int | float | Decimal):
+        return "a number or boolean"
+    if isinstance(level, date):
+        return "a date" if getattr(level, "tzinfo", None) is None else "a date with a time zone"
+    return "text" if isinstance(level, str) else f"of type {type(level).__name__}"
 
 
 def label_levels(levels: Sequence[Level]) -> list[str]:

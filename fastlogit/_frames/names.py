@@ -22,11 +22,11 @@ def check_unique(names: Names) -> None:
 
 
 def match_columns(fitted: Names, given: Names, *, any_order: bool) -> Sequence[int]:
-    """The position among `given` of each fitted column: by name if both sides have string names, else as they come."""
+    """The position among `given` of each fitted column: by name, unless names that are not strings differ."""
     if given == fitted:
         return range(len(fitted))
     check_unique(given)
-    if not (all_strings(fitted) and all_strings(given)):
+    if not (all_strings(fitted) and all_strings(given)) and set(given) != set(fitted):
         if len(given) != len(fitted):
             raise ValueError(
                 f"X has {len(given)} features, but the model is expecting {len(fitted)} features as input."

@@ -145,7 +145,9 @@ class PandasFrame(Frame):
         column = self.column(position)
         if column.dtype != object:
             return super().describe_dtype(position)
-        return f"objects of type {' and '.join(sorted(cls.__name__ for cls in _types_in(column)))}"
+        types = f"objects of type {' and '.join(sorted(cls.__name__ for cls in _types_in(column)))}"
+        texts = ((row, cell) for row, cell in enumerate(column) if isinstance(cell, str))
+        return next((f"{types} (such as {cell!r:.80} in row {row})" for row, cell in texts), types)
 
     @staticmethod
     def assemble(columns: dict[str, Any], source: Frame) -> pd.DataFrame:

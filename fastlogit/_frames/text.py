@@ -40,7 +40,7 @@ def check_text(frame: Frame, position: int, levels: Sequence[Level] | None = Non
 def check_not_numbers(frame: Frame, position: int, levels: Sequence[Level] | None = None) -> None:
     """Refuse undeclared text that holds quantities, and name the cell that made it text."""
     if levels is None:
-        levels = _head(frame).coded(position).values if is_undeclared(frame, position) else ()
+        levels = head(frame).coded(position).values if is_undeclared(frame, position) else ()
     if not are_quantities(levels) or not is_undeclared(frame, position):
         return
     codes, values = frame.coded(position)
@@ -79,7 +79,7 @@ def count_unique_rows(frame: Frame, position: int) -> int | None:
     """The rows with a value, if a column is undeclared text that hardly ever repeats one."""
     if not is_undeclared(frame, position):
         return None
-    for part in [_head(frame), frame] if frame.n_rows > SAMPLED_ROWS else [frame]:
+    for part in [head(frame), frame] if frame.n_rows > SAMPLED_ROWS else [frame]:
         codes, values = part.coded(position)
         counts = np.bincount(codes + 1, minlength=len(values) + 1)[1:]
         gaps = [at for at in np.flatnonzero(counts > 1)[:SAMPLED_ROWS] if _GAP.fullmatch(str(values[at]))]
@@ -106,5 +106,5 @@ def _is_odd(level: Level) -> bool:
     return isinstance(level, str) and not _NUMBER.fullmatch(level)
 
 
-def _head(frame: Frame) -> Frame:
+def head(frame: Frame) -> Frame:
     return frame if frame.n_rows <= SAMPLED_ROWS else open_frame(frame.native[:SAMPLED_ROWS])

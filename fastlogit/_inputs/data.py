@@ -14,7 +14,6 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.parts import Parts
 from fastlogit._designs.storage import Storage
 from fastlogit._errors import ParameterError
-from fastlogit._frames import is_frame
 from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
@@ -57,17 +56,16 @@ def read_data(
     `allow_device` says that only a solver will read X, which may then stay on its device, or in float16.
     """
     check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+    offset = offset if vectors.is_offset(offset) else None
     if is_dask(X):
         check_classes_only(labels, "A Dask collection")
         return read_batches(
             _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
         )
-    weights = vectors.as_weights(sample_weight, len(X)) if sample_weight is not None and is_frame(X) else None
-    rows = None if weights is None else weights > 0
-    schema, storage = Schema.learn(X, rows, keep_half=allow_device, reading=reading)
+    schema, storage = Schema.learn(X, sample_weight, keep_half=allow_device, reading=reading)
     n_rows = storage.shape[0]
     classes, targets, loss = read_targets(y, n_rows, storage.shape[1], labels)
-    weights = vectors.as_weights(sample_weight, n_rows) if weights is None else weights
+    weights = vectors.as_weights(sample_weight, n_rows)
     offsets = vectors.as_offset(offset, n_rows, loss.n_margins)
     storage = placed(X, storage, reading.device)
     design = (_design if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)

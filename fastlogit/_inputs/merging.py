@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -10,12 +11,27 @@ import numpy as np
 
 from fastlogit._frames import Encoding
 from fastlogit._frames.hashing import Hashing
+from fastlogit._frames.names import match_columns
 from fastlogit._inputs.schema import Schema
 from fastlogit._types import Indices
 
 
 def merged_schema(schemas: Sequence[Schema]) -> Schema:
     """The columns of all, with the levels and indicators of any."""
+    merged = _merged_columns(schemas)
+    if schemas[0].fills is None:
+        return merged
+    fills = [
+        each.fills[list(match_columns(names, each.column_names or (), any_order=True))]
+        if (names := merged.column_names)
+        else each.fills
+        for each in schemas
+        if each.fills is not None
+    ]
+    return replace(merged, fills=reduce(operator.add, fills))
+
+
+def _merged_columns(schemas: Sequence[Schema]) -> Schema:
     first = schemas[0]
     if all(schema == first for schema in schemas[1:]):
         return first

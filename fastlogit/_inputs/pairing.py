@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._frames.detect import is_pandas
-from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.dask_detect import check_same_order, is_dask
 
 
 def check_row_order(arguments: Mapping[str, Any]) -> None:
@@ -18,6 +18,8 @@ def check_row_order(arguments: Mapping[str, Any]) -> None:
         if values is None or type(values) is np.ndarray:
             continue
         if is_pandas(values) or (is_dask(values) and hasattr(values, "index") and not is_dask(arguments.get("X"))):
+            if is_dask(values):
+                check_same_order(None, name, values)
             indexes[name] = values.index
     if len(indexes) < 2:
         return

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
 from fastlogit import _threads
-from fastlogit._designs.filled import FilledStorage, columns_with_nan
+from fastlogit._designs.filled import FilledStorage, Gaps, columns_with_nan
 from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._errors import ColumnError, NamingColumns
 from fastlogit._frames import Encoding, is_frame
@@ -20,9 +20,12 @@ from fastlogit._frames.detect import open_frame
 from fastlogit._frames.encoding import FEW_ROWS
 from fastlogit._frames.hashing import Hashing
 from fastlogit._frames.levels import MISSING_LABEL
-from fastlogit._frames.names import all_strings
+from fastlogit._frames.names import all_strings, match_columns
+from fastlogit._inputs.fills import Fills
 from fastlogit._inputs.matrix import as_storage, check_shape, real_matrix
-from fastlogit._types import Indices, Mask
+from fastlogit._inputs.vectors import as_weights
+from fastlogit._table import NUMERIC
+from fastlogit._types import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,19 @@ class Schema:
     # The matrix columns that have an indicator of NaN; those come last, in this order. None if NaN is an error.
     indicated: tuple[int, ...] | None = None
     hashing: Hashing | None = None
+    fills: Fills | None = field(default=None, compare=False)  # None in a stored model that fills with 0
 
     @classmethod
     def learn(
         cls,
         X: Any,
-        rows: Mask | None = None,
+        sample_weight: Any = None,
         *,
         allow_empty: bool = False,
         keep_half: bool = False,
         reading: Reading = AS_IT_IS,
     ) -> tuple[Schema, Storage]:
-        """Read X. A table's levels are those that occur in `rows`."""
+        """Read X. Only rows with weight bring a table's levels, and the weights count in the columns' means."""
         encoding, allows_missing = None, reading.handle_missing == "indicator"
         if reading.hash_bits is not None:
             if not is_frame(X):
@@ -64,15 +68,40 @@ class Schema:
             check_shape(((frame := open_frame(X)).n_rows, len(frame.names)), allow_empty)
             hashing = Hashing.learn(X, int(reading.hash_bits), reading.crosses)
             schema = cls(1 << hashing.bits, None, () if allows_missing else None, hashing)
+            if allows_missing:
+                schema = replace(schema, fills=schema.fills_of(X, as_weights(sample_weight, frame.n_rows)))
             return schema, schema.read(X, "", allow_empty=allow_empty)
         if is_frame(X):
+            weights = None if sample_weight is None else as_weights(sample_weight, open_frame(X).n_rows)
+            rows = None if weights is None else weights > 0
             encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count(), allows_missing=allows_missing)
         storage = as_storage(X, allow_empty=allow_empty, keep_half=keep_half)
         if not allows_missing:
             return cls(storage.shape[1], encoding), storage
-        if len(indicated := columns_with_nan(storage)):
-            storage = FilledStorage(storage, indicated)
-        return cls(storage.shape[1], encoding, tuple(indicated.tolist())), storage
+        indicated = columns_with_nan(storage)
+        fills = Fills.of_matrix(storage, indicated, as_weights(sample_weight, storage.shape[0]))
+        if encoding is not None:
+            is_numeric, fills = encoding.level_counts == NUMERIC, Fills(*(np.append(a, 0) for a in astuple(fills)))
+            fills = fills[np.where(is_numeric, encoding.starts[:-1], -1)]
+        schema = cls(storage.shape[1] + len(indicated), encoding, tuple(indicated.tolist()), None, fills)
+        return schema, FilledStorage(storage, Gaps(indicated, schema.fill_values)) if len(indicated) else storage
+
+    def fills_of(self, X: Any, weights: Floats | None) -> Fills:
+        """Those of a table with these columns."""
+        frame, names = open_frame(X), self.column_names or ()
+        positions = match_columns(names, frame.names, any_order=True)
+        if self.hashing is not None:
+            numeric = self.hashing.numeric_columns(frame, positions)
+        else:
+            numeric = self.encoding._numeric if self.encoding else []
+        return Fills.of_frame(frame, [own if at in numeric else None for at, own in enumerate(positions)], weights)
+
+    @property
+    def fill_values(self) -> Floats:
+        """What NaN reads as in each of the `n_given` matrix columns."""
+        if self.fills is None:
+            return np.zeros(self.n_given)
+        return self.fills.means.repeat(np.diff(self.encoding.starts)) if self.encoding else self.fills.means
 
     def read(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
         """Read more rows with these columns. `owner` names the estimator in messages."""
@@ -83,7 +112,7 @@ class Schema:
         allows_missing = self.indicated is not None
         if is_frame(X):
             if self.hashing is not None:
-                return self.hashing.encode(X, allows_missing)
+                return self.hashing.encode(X, allows_missing, self.fills.means if self.fills else None)
             if self.encoding is not None:
                 if not self.encoding.has_categories and (few := _few_numbers(X, self.encoding)) is not None:
                     return few
@@ -110,7 +139,7 @@ class Schema:
         """The second half of `read`: check what `encode` gave."""
         if self.hashing is not None:  # the kernel's own matrix, whose check would cost as much as making it
             check_shape(X.shape, allow_empty)
-            return SparseStorage(X, len(self.hashing.column_names) + len(self.hashing.crosses))
+            return SparseStorage(X, 2 * len(self.hashing.column_names) + len(self.hashing.crosses))
         storage = as_storage(X, allow_empty=allow_empty)
         if storage.shape[1] != self.n_given:
             raise ValueError(
@@ -123,7 +152,7 @@ class Schema:
             with NamingColumns(self.given_names):
                 message = f"Column {{column}} has a missing value in row {found and found[0]}, unseen in fit."
                 raise ColumnError(message, min(new))
-        return FilledStorage(storage, np.array(self.indicated, np.intp))
+        return FilledStorage(storage, Gaps(np.array(self.indicated, np.intp), self.fill_values))
 
     @property
     def n_given(self) -> int:

@@ -25,7 +25,7 @@ TOLERANCE = 1e-10  # relative; adding the same rows in another order changes a s
 
 _ADVICE = (
     "The source must yield the same rows each time that it is read. A function has to return a new iterator; "
-    "to learn in a single pass, give fit_batches the iterator itself."
+    "if the rows can be read only once, give fit_batches the iterator itself."
 )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -57,19 +58,25 @@ class Stream:
 
     def parts(self) -> StreamParts:
         """For several passes."""
-        is_parsed = isinstance(self.source, ParsedSource)
+        is_parsed = isinstance(self.source, ParsedSource) or self.is_one_shot
         return StreamParts(self._parsed_once if is_parsed else self, is_parsed=is_parsed)
 
     def _parsed_once(self) -> Iterator[Batch]:
         if self._spool is not None:
             yield from self._spool if self._spool.is_whole else self()
-            self._spool = None  # the encoded rows take its place
+            if not self.is_one_shot:
+                self._spool = None  # the encoded rows take its place
         elif self.n_passes:
             yield from self()
         else:
             spool = Spool()
             for batch in self():
                 spool.append(batch)
+                if self.is_one_shot and not spool.is_whole:
+                    raise OSError(
+                        f"batches can be read only once, and {tempfile.gettempdir()} has no room to keep them. Set "
+                        "TMPDIR, give a function that returns a new iterator, or make one pass with solver='sgd'."
+                    )
                 yield batch
             self._spool = spool
 

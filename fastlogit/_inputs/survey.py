@@ -30,7 +30,7 @@ FEW_COLUMNS = 1000
 @dataclass(frozen=True)
 class Columns:
     schema: Schema
-    moments: Moments | None  # None if a column of nothing but nulls has left its type open
+    moments: Moments | None  # None if a column of nothing but nulls has left its type open, or has gaps to fill
     marked: Moments | None  # as `Record` has them
 
     @classmethod
@@ -85,9 +85,7 @@ class Survey:
         if not len(numbers):
             return None
         counts = weights is None or bool(weights.any())
-        schema, storage = Schema.learn(
-            batch.X, weights > 0 if weights is not None and counts else None, reading=reading
-        )
+        schema, storage = Schema.learn(batch.X, weights if counts else None, reading=reading)
         if classes is not None:
             own, numbers = classes, batch.class_numbers(classes)
         design = LocalDesign(storage, numbers, loss_for(len(own)), weights)
@@ -98,6 +96,8 @@ class Survey:
                 with NamingColumns(schema.given_names):
                     storage.check_finite()
             moments = None
+        if schema.indicated or (schema.hashing and schema.fills):
+            moments = None  # the whole will fill with other means
         totals = np.bincount(numbers.astype(np.intp), weights, len(own)).astype(float)
         facts = design.n_entries, design.is_sparse, batch.offset is not None, design.least_weight
         columns = (Columns(schema, moments, moments and marked_moments(design, class_marks(own))),) if counts else ()
@@ -105,6 +105,7 @@ class Survey:
 
     def __add__(self, other: Survey) -> Survey:
         classes = merged_classes(self.classes, other.classes)
+        vectors.check_rows_per_class(len(classes), self.n_rows + other.n_rows)  # an iterator may never end
         totals = np.zeros(len(classes))
         for survey in (self, other):
             totals[class_positions(survey.classes, classes)] += survey.class_totals

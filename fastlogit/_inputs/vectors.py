@@ -14,7 +14,7 @@ from fastlogit._designs.device.arrays import is_foreign, to_host
 from fastlogit._errors import warn
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._inputs.dask_detect import check_same_order, is_dask
-from fastlogit._types import Floats
+from fastlogit._types import Floats, Indices
 
 MOST_CLASSES = 100_000
 MOST_MARGINS = 2**31  # rows x classes: a fit keeps a few float64 arrays of this size
@@ -200,12 +200,32 @@ def as_offset(offset: Any, n_rows: int, n_margins: int) -> Floats | None:
     values = as_finite("offset", offset)
     if values.ndim:
         check_length("offset", len(values), n_rows)
+    else:
+        return np.full((n_margins, n_rows), values)
     if n_margins == 1 and values.shape[1:] in ((), (1,)):
-        return values.reshape(1, n_rows) if values.ndim else np.full((1, n_rows), values)
+        return values.reshape(1, n_rows)
     if values.shape != (n_rows, n_margins):
         wanted = f"({n_rows},)" if n_margins == 1 else f"({n_rows}, {n_margins}), one column for each class"
         raise ValueError(f"offset must have shape {wanted}; got {values.shape}.")
     return np.ascontiguousarray(values.T)
+
+
+def as_groups(groups: Any, n_rows: int) -> Indices:
+    """A number for each row's group, in order of appearance."""
+    labels = as_array("groups", groups)
+    check_length("groups", len(labels) if labels.ndim else 1, n_rows)
+    if labels.size != n_rows:
+        raise ValueError(f"groups must have one label for each row, but has shape {labels.shape}.")
+    numbers: dict[Any, int] = {}
+    codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.ravel().tolist()], np.intp)
+    if missing := [number for label, number in numbers.items() if not _is_label(label)]:
+        raise ValueError(f"groups has a missing value in row {(codes == missing[0]).argmax()}.")
+    return codes
+
+
+def is_offset(offset: Any) -> bool:
+    """Whether one is given: the number 0 asks for none."""
+    return offset is not None and not (isinstance(offset, int | float | np.number) and offset == 0)
 
 
 def class_factors(class_weight: Any, classes: np.ndarray, totals: Floats) -> Floats:

@@ -46,7 +46,7 @@ class Vocabulary:
         source, encoding, new = open_frame(X), self.encoding, dict[Key, int]()
         positions = match_columns(encoding.column_names, source.names, any_order=True)
         columns = np.empty((len(positions), source.n_rows), np.int32)
-        values = np.ones(columns.shape)
+        values, gaps = np.ones(columns.shape), []
         for at, start in enumerate(encoding.starts[:-1].tolist()):
             if encoding.levels[at] is not None:
                 columns[at] = self._levels(source, positions[at], at, start, rows, new)
@@ -56,7 +56,10 @@ class Vocabulary:
             if self.schema.indicated is None:
                 check_no_nulls(encoding.column_names[at], numbers)
             elif (missing := np.isnan(values[at])).any():
-                columns[at, missing], values[at, missing] = self._indicator(at, start, new), 1
+                values[at, missing] = 0 if self.schema.fills is None else self.schema.fills.means[at]
+                gaps.append(np.where(missing, self._indicator(at, start, new), NO_ENTRY))
+        if gaps:
+            columns, values = np.vstack([columns, *gaps], dtype=np.int32), np.vstack([values, np.ones(np.shape(gaps))])
         present = (columns != NO_ENTRY).T
         starts = np.append(0, present.sum(axis=1).cumsum())
         shape = source.n_rows, self.n_columns + len(new)
@@ -84,6 +87,7 @@ class Vocabulary:
             elif (column := added.get((at, level))) is not None:
                 lookup[own] = column
             elif level is None or (is_text := is_text or source.kind(position) is Kind.CATEGORY):
+                self.encoding._columns[at].check_types(source.names[position], [level])
                 lookup[own] = new.setdefault((at, level), n_known + len(new))
             else:
                 raise changed_kind(source.names[position])
@@ -109,7 +113,7 @@ class Vocabulary:
             had = {at for at, start in enumerate(old.starts.tolist()) if start in self.schema.indicated}
             numeric = [at for at, column in enumerate(columns) if column.levels is None]
             indicated = tuple(starts[at] for at in numeric if at in had or levels[at])
-        schema = Schema(starts[-1] + len(indicated or ()), encoding, indicated)
+        schema = Schema(starts[-1] + len(indicated or ()), encoding, indicated, None, self.schema.fills)
         indicators = {start: schema.n_given + rank for rank, start in enumerate(indicated or ())}
         added = [
             indicators[starts[at]] if columns[at].levels is None else starts[at] + columns[at].code_of[level]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from fastlogit._frames import Encoding
 from fastlogit._frames.encoding import name_from_json, name_to_json
 from fastlogit._frames.hashing import MOST_BITS, Hashing
+from fastlogit._inputs.fills import Fills
 from fastlogit._inputs.schema import Schema
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
@@ -20,7 +22,7 @@ from fastlogit._saving.memory import memory_from_state, memory_to_state
 from fastlogit._saving.values import from_json, is_mostly_zero, nonzeros_to_json, to_json
 
 _FIELDS = ("kind", "parameters", "attributes", "one_versus_rest", "table", "online")
-_LATER_FIELDS = ("offset", "indicated", "hashed", "multilabel", "means")  # which only some models have
+_LATER_FIELDS = ("offset", "indicated", "hashed", "multilabel", "means", "fills")  # which only some models have
 
 
 def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
@@ -39,7 +41,7 @@ def model_to_json(model: FittedModel, writer: Writer) -> dict[str, Any]:
         "one_versus_rest": model.one_versus_rest,
         "table": model.schema.encoding and model.schema.encoding.to_state(),
         "online": model.memory and memory_to_state(model.memory, writer.add),
-        **schema_to_state(model.schema, name_to_json),
+        **schema_to_state(model.schema, name_to_json, writer.add),
         **means_to_state(model.means, writer.add),
     } | {name: True for name, is_set in [("offset", model.has_offset), ("multilabel", model.is_multilabel)] if is_set}
 
@@ -60,7 +62,7 @@ def model_from_json(item: dict[str, Any], reader: Reader) -> FittedModel:
     n_margins, n_columns = _checked_shape(*arrays, least_classes=1 if is_multilabel else 2)
 
     encoding = None if item["table"] is None else Encoding.from_state(item["table"])
-    schema = schema_from_state(n_columns, encoding, item, name_from_json)
+    schema = schema_from_state(n_columns, encoding, item, name_from_json, reader.array)
     if not isinstance(item["one_versus_rest"], bool):
         raise ValueError("one_versus_rest must be true or false")
     online = item["online"]
@@ -86,32 +88,41 @@ def _checked_shape(coef: Any, intercept: Any, classes: Any, least_classes: int) 
     return coef.shape
 
 
-def schema_to_state(schema: Schema, write_name: Callable[[Any], Any]) -> dict[str, Any]:
+def schema_to_state(
+    schema: Schema, write_name: Callable[[Any], Any], add: Callable[[np.ndarray], Any]
+) -> dict[str, Any]:
     """The fields that only some models have."""
     state: dict[str, Any] = {} if schema.indicated is None else {"indicated": list(schema.indicated)}
+    if schema.fills is not None:
+        state["fills"] = add(np.array([schema.fills.means, schema.fills.weights]))
     if (hashing := schema.hashing) is not None:
         state["hashed"] = {
             "names": list(map(write_name, hashing.column_names)),
             "numeric": list(hashing.is_numeric),
             "crosses": list(map(list, hashing.crosses)),
             "bits": hashing.bits,
+            "text": list(hashing.wants_text),
         }
     return state
 
 
 def schema_from_state(
-    n_columns: int, encoding: Encoding | None, item: dict[str, Any], read_name: Callable[[Any], Any]
+    n_columns: int,
+    encoding: Encoding | None,
+    item: dict[str, Any],
+    read_name: Callable[[Any], Any],
+    read: Callable[[Any], np.ndarray],
 ) -> Schema:
     hashing = None
     if (hashed := item.get("hashed")) is not None:
-        check_known("field", hashed, ["names", "numeric", "crosses", "bits"])
+        check_known("field", hashed, ["names", "numeric", "crosses", "bits", "text"])
         names, crosses = tuple(map(read_name, hashed["names"])), tuple(map(tuple, hashed["crosses"]))
-        hashing = Hashing(names, tuple(hashed["numeric"]), crosses, hashed["bits"])
+        hashing = Hashing(names, tuple(hashed["numeric"]), crosses, hashed["bits"], tuple(hashed.get("text", ())))
         if encoding or item.get("indicated") or not _are_among([hashing.bits], MOST_BITS + 1):
             raise ValueError("the hashing is invalid")
         if n_columns != 1 << hashing.bits or not len(set(names)) == len(hashing.is_numeric) == len(names) > 0:
             raise ValueError("coef_ does not match the hashed columns")
-        if not all(_are_among(cross, len(names)) for cross in crosses):
+        if not all(_are_among(cross, len(names)) for cross in (*crosses, hashing.wants_text)):
             raise ValueError("a cross names no column")
     schema = Schema(n_columns, encoding, tuple(item["indicated"]) if "indicated" in item else None, hashing)
     indicated = list(schema.indicated or ())
@@ -119,7 +130,12 @@ def schema_from_state(
         raise ValueError("coef_ does not match the indicators of missing numbers")
     if encoding is not None and schema.n_given != encoding.starts[-1]:
         raise ValueError("coef_ does not match the table's columns and levels")
-    return schema
+    if "fills" not in item:
+        return schema
+    fills = read(item["fills"])
+    if fills.shape != (2, schema.n_features) or fills.dtype != np.float64 or not np.isfinite(fills).all():
+        raise ValueError("the means that fill missing numbers do not match the columns")
+    return replace(schema, fills=Fills(*fills))
 
 
 def _are_among(numbers: Iterable[Any], stop: int) -> bool:

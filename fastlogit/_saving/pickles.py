@@ -38,10 +38,15 @@ def without_stand_ins(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
+def renamed(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Stored parameters in today's spelling."""
+    return parameters | {"batch_size": None} if isinstance(parameters.get("batch_size"), str) else parameters
+
+
 def completed(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """A copy of a pickled state, with its stand-ins, and the defaults of parameters that its release lacked."""
     public = next(filter(is_public, cls.__mro__), None)
-    state = (default_parameters(public) if public else {}) | state
+    state = (default_parameters(public) if public else {}) | renamed(state)
     state.update({name: NotSaved(name, was) for name, was in state.pop(_STAND_INS, {}).items()})
     return state
 
@@ -57,7 +62,7 @@ def model_to_state(model: FittedModel) -> dict[str, Any]:
         "offset": model.has_offset,
         "multilabel": model.is_multilabel,
         "online": model.memory and memory_to_state(model.memory, _as_it_is),
-        **schema_to_state(model.schema, _as_it_is),
+        **schema_to_state(model.schema, _as_it_is, _as_it_is),
         **means_to_state(model.means, _as_it_is),
     }
 
@@ -66,7 +71,7 @@ def model_from_state(state: dict[str, Any]) -> FittedModel:
     encoding = None
     if table := state["table"]:
         encoding = Encoding(table["names"], tuple(Column.from_state(each, _as_it_is) for each in table["columns"]))
-    schema, memory = schema_from_state(state["n_columns"], encoding, state, _as_it_is), None
+    schema, memory = schema_from_state(state["n_columns"], encoding, state, _as_it_is, _as_it_is), None
     if online := state["online"]:
         n_classes = len((online["seen"] or online.get("listed") or {}).get("class_weights", ()))
         memory = memory_from_state(online, _as_it_is, schema.n_columns, n_classes if n_classes > 2 else 1)

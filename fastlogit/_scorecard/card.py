@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastlogit import _threads
 from fastlogit._discretizer import Discretizer, find_columns, open_table, read_events, read_weights
 from fastlogit._errors import ParameterError
+from fastlogit._estimators.accuracy import count_right, share_right
 from fastlogit._estimators.base import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.parameters import check_parameters
@@ -32,6 +33,7 @@ from fastlogit._frames.learning import class_totals
 from fastlogit._frames.levels import label_levels
 from fastlogit._frames.plan import Plan
 from fastlogit._frames.text import check_text
+from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Schema
 from fastlogit._model import FittedModel
@@ -55,7 +57,7 @@ class _MethodAndParameter:
 
 
 class Scorecard(ClassifierMixin, BaseEstimator):
-    """A classifier of two classes that gives points for each column's bin. More points make `classes_[1]` less likely.
+    """A classifier of two classes that gives points for each column's bin. More points make the event less likely.
 
     It bins each column, replaces each bin by its weight of evidence, and fits a logistic regression whose bounds keep
     any column from counting against its own evidence.
@@ -69,16 +71,19 @@ class Scorecard(ClassifierMixin, BaseEstimator):
     points : float, default=600
         The score at `odds`. Read it with `get_params`, as ``card.points`` is the method.
     odds : float, default=50
-        To one against `classes_[1]`.
+        To one against the event.
     double_every : float, default=20
         The points for each doubling of those odds.
+    event : label, optional
+        The label that loses points. It is needed unless the labels are 0 and 1, -1 and 1, or booleans.
 
     Attributes
     ----------
     discretizer_ : Discretizer
     estimator_ : LogisticRegression or LogisticRegressionCV
-        Fitted on the weights of evidence, so no coefficient is positive.
+        Fitted on the weights of evidence against `classes_[1]`, so no coefficient is positive.
     classes_ : ndarray of shape (2,)
+    event_ : label
     information_values_ : dict of str to float
         For each column.
     n_features_in_ : int
@@ -102,12 +107,14 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         points: float = 600,
         odds: float = 50,
         double_every: float = 20,
+        event: Any = None,
     ) -> None:
         self.discretizer = discretizer
         self.estimator = estimator
         self.points = points
         self.odds = odds
         self.double_every = double_every
+        self.event = event
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the bins and their points. If this raises an error, the card stays as it was.
@@ -128,9 +135,10 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         weights = read_weights(sample_weight, frame.n_rows)
         classes, events = read_events(y, weights, frame.n_rows)
         check_row_order({"X": X, "y": y, "sample_weight": sample_weight})
+        is_second = _event_position(self.event, classes) == 1
         check_parameters(type(estimator).__name__, {"n_jobs": estimator.n_jobs})
         with _threads.using(estimator.n_jobs):
-            plan = discretizer.fit(X, events, weights)._plan
+            plan = discretizer.fit(X, events if is_second else 1 - events, weights)._plan
 
         rows = None if weights is None else weights > 0
         row_weight = 1.0 if weights is None else min(1.0, float(weights[rows].mean()))
@@ -147,7 +155,12 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         estimator.fit(BinnedArray(evidence, frame.n_rows), classes[events.astype(np.intp)], sample_weight=weights)
         factor = float(self.double_every) / math.log(2)
         at_even_odds = float(vars(self)["points"]) - factor * math.log(self.odds)
-        return self._adopt(discretizer, estimator, characteristics, (at_even_odds, factor))
+        return self._adopt(discretizer, estimator, characteristics, (at_even_odds, factor if is_second else -factor))
+
+    @property
+    def event_(self) -> Any:
+        """The label that loses points."""
+        return self.classes_[int(self._scale[1] > 0)]
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of `classes_[1]`."""
@@ -164,6 +177,11 @@ class Scorecard(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class of each row."""
         return self._predict("predict", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows, or of their weight, whose label `predict` gets right."""
+        batch = Batch(X, y, sample_weight)
+        return share_right(count_right(self.predict(X), batch, self.classes_))
 
     @_MethodAndParameter
     def points(self, X: Any) -> Floats:
@@ -198,27 +216,26 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         -------
         table
             With the arrays `column`, `bin`, `count`, `events`, `rate`, `weight_of_evidence`, `information_value` and
-            `points`. Counts are sums of weights, and an event is a row of `classes_[1]`.
+            `points`. Counts are sums of weights, and an event is a row of `event_`.
         """
-        plan, parts = self._plan, []
+        plan, parts, (at_even_odds, factor) = self._plan, [], self._scale
         for at, (name, each, points) in enumerate(
             zip(plan.output_names(), self._characteristics, self._bin_points(), strict=True)
         ):
             labels = label_levels(each.column.levels or ()) + [UNSEEN_LABEL] * (at not in plan.bins)
-            counts, events = each.totals.sum(axis=1), each.totals[:, 1]
+            counts, events = each.totals.sum(axis=1), each.totals[:, int(factor > 0)]
             part = {
                 "column": np.full(len(labels), name, object),
                 "bin": np.array(labels, object),
                 "count": counts,
                 "events": events,
                 "rate": np.divide(events, counts, out=np.full(len(counts), np.nan), where=counts > 0),
-                "weight_of_evidence": each.evidence,
+                "weight_of_evidence": each.evidence if factor > 0 else 0 - each.evidence,
                 "information_value": each.information,
                 "points": points,
             }
             parts.append({heading: values[: len(labels)] for heading, values in part.items()})
-        at_even_odds, factor = self._scale
-        title = f"Points = {at_even_odds:.2f} + {factor:.2f} × log(odds against {self.classes_[1]})"
+        title = f"Points = {at_even_odds:.2f} + {abs(factor):.2f} × log(odds against {self.event_})"
         return CardTable({heading: np.concatenate([part[heading] for part in parts]) for heading in parts[0]}, [title])
 
     def to_sql(self, dialect: str = "sqlite") -> str:
@@ -280,7 +297,7 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         characteristics: list[Characteristic],
         scale: tuple[float, float],
     ) -> Self:
-        """`scale` has the points at even odds, and for each unit of log odds."""
+        """`scale` has the points at even odds, and for each unit of log odds against `classes_[1]`."""
         self.discretizer_, self.estimator_, self.classes_ = discretizer, estimator, estimator.classes_
         self._characteristics, self._scale = characteristics, scale
         named = zip(self._plan.output_names(), characteristics, strict=True)
@@ -299,9 +316,9 @@ class Scorecard(ClassifierMixin, BaseEstimator):
     def _codes(self, X: Any) -> list[NDArray[np.int32]]:
         """Each row's bin in each column, where NO_ENTRY picks a characteristic's last row."""
         plan, frame = self._plan, open_table(X, self)
-        positions = find_columns(plan, frame, self)
+        positions, names = find_columns(plan, frame, self), plan.output_names()
         return [
-            level_codes(frame.coded(positions[at]) if coded is None else coded, self._characteristics[at].column)
+            level_codes(names[at], coded or frame.coded(positions[at]), self._characteristics[at].column)
             for at, coded in enumerate(plan.apply(frame, positions))
         ]
 
@@ -332,6 +349,20 @@ class Scorecard(ClassifierMixin, BaseEstimator):
         attributes = {"coef_": coef, "intercept_": self.estimator_.intercept_, "classes_": self.classes_}
         formula = formula_of(FittedModel(Schema(len(coef), encoding), attributes=attributes), plan)
         return replace(formula, scale=(self._neutral_points(), self._scale[1]))
+
+
+def _event_position(event: Any, classes: np.ndarray) -> int:
+    labels = classes.tolist()
+    if event is None:
+        if labels not in ([0, 1], [-1, 1]):
+            raise ParameterError(
+                f"The labels {labels!r:.160} do not tell which outcome loses points. Name it, as in "
+                f"Scorecard(event={labels[0]!r:.80})."
+            )
+        return 1
+    if np.ndim(event) or not (found := [at for at, label in enumerate(labels) if label == event]):
+        raise ParameterError(f"event must be one of y's labels, {labels!r:.160}. Got {event!r:.80}.")
+    return found[0]
 
 
 def _default_discretizer() -> Discretizer:

@@ -18,7 +18,7 @@ _LONGEST_LABEL = 24
 
 
 def bins(card: Scorecard, column: str | int, *, ax: Axes | None = None) -> Axes:
-    """Draw the bins of a card's column: each one's count as a bar, and its rate of `classes_[1]` with its points.
+    """Draw the bins of a card's column: each one's count as a bar, and its rate of `event_` with its points.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ def bins(card: Scorecard, column: str | int, *, ax: Axes | None = None) -> Axes:
     for place, rate, points in zip(places.tolist(), rates, table["points"][rows], strict=True):
         twin.annotate(f"{points:z.0f}", (place, rate), (0, 7), textcoords="offset points", ha="center")
     twin.set_ylim(0, 1.3 * rates.max())
-    twin.set_ylabel(f"rate of {card.classes_[1]}", **LITERAL)
+    twin.set_ylabel(f"rate of {card.event_}", **LITERAL)
     ax.set_ylim(0, 1.3 * table["count"][rows].max())
     add_legend(ax, [bars, dots], ["count", "rate, with points"], loc="upper center", ncols=2, frameon=False)
     return ax

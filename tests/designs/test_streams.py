@@ -5,6 +5,7 @@ import pickle
 import re
 import sqlite3
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -207,7 +208,7 @@ def test_a_batch_may_carry_an_offset(n_classes, convert):
     batches = [(convert(a), b, None, c) for a, b, c in split(X, y, offset)]
     model = LogisticRegression(tol=1e-8).fit_batches(batches)
     assert_same_model(model, LogisticRegression(tol=1e-8).fit(X, y, offset=offset))
-    with pytest.warns(UserWarning, match="scored without one"):
+    with pytest.raises(ValueError, match="fitted with an offset"):
         model.score(X, y)
     with pytest.raises(ValueError, match="In batch 5: Some batches have an offset"):
         model.fit_batches([*batches, (X, y)])
@@ -409,9 +410,26 @@ def test_streams_that_cannot_be_fitted_are_refused(wrap):
         LogisticRegression().fit_batches(wrap(split(X, y)), classes=[0, 1])
 
 
-def test_newton_refuses_an_iterator():
-    with pytest.raises(ValueError, match="read once"):
-        LogisticRegression(solver="newton").fit_batches(iter([problem()]))
+@pytest.mark.parametrize("most_held", [2**26, 0])
+def test_an_iterator_reaches_the_optimum(most_held, monkeypatch):
+    monkeypatch.setattr("fastlogit._designs.joining.MOST_HELD_BYTES", most_held)
+    X, y = problem(3)
+    model = LogisticRegression(tol=1e-8, class_weight="balanced").fit_batches(iter(split(X[y.argsort()], np.sort(y))))
+    assert_same_model(model, LogisticRegression(tol=1e-8, class_weight="balanced").fit(X, y))
+
+
+def test_an_iterator_without_room_on_disk_is_an_error(monkeypatch):
+    monkeypatch.setattr("fastlogit._designs.spool.MOST_IN_MEMORY", 1)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+    with pytest.raises(OSError, match="no room to keep them"):
+        LogisticRegression().fit_batches(iter(split(*problem())))
+
+
+@pytest.mark.parametrize("solver", ["sgd", "ftrl"])
+def test_one_pass_refuses_a_stream_that_is_sorted_by_label(solver):
+    X, y = problem()
+    with pytest.raises(ValueError, match="sorted by label"):
+        LogisticRegression(solver=solver).fit_batches(iter(split(X[y.argsort()], np.sort(y), size=100)))
 
 
 def test_verbose_shows_each_pass(capsys):
@@ -425,7 +443,7 @@ def test_verbose_shows_each_pass(capsys):
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_array])
 def test_one_pass_of_sgd_comes_close(n_classes, convert):
     X, y = problem(n_classes, 20_000)
-    model = LogisticRegression(random_state=0).fit_batches(iter(split(convert(X), y, size=1000)))
+    model = LogisticRegression(solver="sgd", random_state=0).fit_batches(iter(split(convert(X), y, size=1000)))
     assert (model.solver_, model.converged_) == ("sgd", False)
     assert gap(model, X, y) < 0.02
 
@@ -436,7 +454,7 @@ def test_one_pass_adds_classes_as_they_appear(n_classes, multi_class):
     X, y = problem(n_classes, 20_000)
     early = [(X[y == k][:5], y[y == k][:5]) for k in reversed(range(n_classes))]
     parameters = {"multi_class": multi_class, "class_weight": {0: 2}, "l1_ratio": 0.5, "random_state": 0}
-    model = LogisticRegression(**parameters).fit_batches(iter(early + split(X, y, size=1000)))
+    model = LogisticRegression(solver="sgd", **parameters).fit_batches(iter(early + split(X, y, size=1000)))
     expected = LogisticRegression(**parameters).fit(X, y)
     assert np.abs(model.predict_proba(X) - expected.predict_proba(X)).mean() < 0.04
 

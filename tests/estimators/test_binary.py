@@ -151,7 +151,25 @@ def test_an_offset_agrees_with_statsmodels():
     assert_allclose(stacked(model)[:, 0], truth.params, atol=1e-6)
     assert_allclose(model.predict_proba(X, offset)[:, 1], truth.fittedvalues, atol=1e-6)
     assert_array_equal(model.predict(X, offset), truth.fittedvalues > 0.5)
-    assert_allclose(model.predict_proba(X)[:, 1], expit(X @ model.coef_[0] + model.intercept_))
+    assert_allclose(model.predict_proba(X, offset=0)[:, 1], expit(X @ model.coef_[0] + model.intercept_))
+
+
+@pytest.mark.parametrize("shape", [(200,), (200, 3)])
+def test_a_model_fitted_with_an_offset_needs_one(shape):
+    (X, y), offset = make_data(n_classes=len(shape) + 1), np.random.default_rng(0).normal(size=shape)
+    for model in [
+        LogisticRegression().fit(X, y, offset=offset),
+        LogisticRegression(solver="ftrl").fit(X, y, offset=offset),
+        LogisticRegression().partial_fit(X, y, np.unique(y), offset=offset).partial_fit(X, y, offset=0),
+    ]:
+        for method in model.predict, model.predict_proba, model.predict_log_proba, model.decision_function:
+            for rows in X[:1], X, sp.csr_array(X):
+                with pytest.raises(ValueError, match="fitted with an offset"):
+                    method(rows)
+            assert_allclose(method(X, offset=0), method(X, offset=0 * offset))
+        with pytest.raises(ValueError, match="fitted with an offset"):
+            model.partial_fit(X, y)
+        assert model.fit(X, y, offset=0).predict(X).shape == y.shape
 
 
 @either_storage

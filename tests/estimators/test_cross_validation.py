@@ -212,7 +212,7 @@ def test_equal_scores_are_told_apart_by_log_loss(options):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (2000, 3))
     y = rng.random(2000) < expit(1.5 * X[:, 0] - 3.8)
-    model = LogisticRegressionCV(**options).fit(X, y)
+    model = LogisticRegressionCV(**{"scoring": "accuracy"} | options).fit(X, y)
     assert np.ptp(model.scores_, axis=(1, 2)).max() == 0
     by_loss = LogisticRegressionCV(**options | {"scoring": get_scorer("neg_log_loss")}).fit(X, y)
     assert (model.alpha_, model.l1_ratio_) == (by_loss.alpha_, by_loss.l1_ratio_)
@@ -296,6 +296,53 @@ def test_a_scorer_that_declines_weights_gets_none():
     )
 
 
+def test_log_loss_chooses_by_default_and_score_is_the_accuracy():
+    X, y = make_data()
+    model = LogisticRegressionCV().fit(X, y)
+    assert_array_equal(model.scores_, LogisticRegressionCV(scoring="neg_log_loss").fit(X, y).scores_)
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_grid_follows_the_units_of_the_columns_and_the_weights(l1_ratio):
+    X, y = make_data(150, 60)
+    model = LogisticRegressionCV(l1_ratios=[l1_ratio], tol=1e-6)
+    expected = model.fit(X, y).predict_proba(X)
+    assert model.alphas_.min() < model.alpha_ < model.alphas_.max()
+    for unit, weight in (1e4, None), (1e-4, None), (1, 1e6):
+        assert_allclose(model.fit(X * unit, y, weight).predict_proba(X * unit), expected, atol=1e-4)
+
+
+def test_the_grid_reaches_a_small_column_beside_large_ones():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    y = rng.logistic(size=500) < 2 * X[:, 0]
+    assert LogisticRegressionCV().fit(X * [1e-3, 1e4, 1e4, 1e4], y).coef_[0, 0] == pytest.approx(2000, rel=0.2)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("n_patients", [3, 40, 2100])
+def test_groups_stay_in_one_fold(routing, n_patients):
+    patient, held_out = np.tile(np.arange(n_patients), 4), []
+    X, y = patient[:, None] * 1.0, np.arange(len(patient)) // 3 % 2
+
+    def scorer(model, X, y):
+        held_out.extend(np.unique(X))
+        return 0
+
+    with config_context(enable_metadata_routing=routing):
+        LogisticRegressionCV(alphas=[1], scoring=scorer).fit(X, y, groups=[f"p{each}" for each in patient])
+    assert sorted(held_out) == list(range(n_patients))
+
+
+def test_groups_that_cannot_be_honoured_are_refused():
+    X, y = make_data()
+    with pytest.raises(ValueError, match="cv ignores groups: fold 0"):
+        LogisticRegressionCV(cv=list(KFold(2).split(X))).fit(X, y, groups=np.arange(200) % 7)
+    with pytest.raises(ValueError, match="groups has a missing value in row 199"):
+        LogisticRegressionCV().fit(X, y, groups=[*range(199), np.nan])
+
+
 def test_scorers_see_the_users_labels():
     X, y = make_data()
     labels = np.array(["ham", "spam"], object)[y]
@@ -305,7 +352,7 @@ def test_scorers_see_the_users_labels():
 
     assert_allclose(scores(labels, "f1"), scores(y, "f1"))
     assert_allclose(scores(labels, make_scorer(f1_score, pos_label="ham")), scores(1 - y, "f1"))
-    assert_allclose(scores(labels, lambda model, X, y: np.mean(model.predict(X) == y)), scores(y, None))
+    assert_allclose(scores(labels, lambda model, X, y: np.mean(model.predict(X) == y)), scores(y, "accuracy"))
 
 
 def test_a_metric_of_labels_leaves_out_an_absent_class():

@@ -228,6 +228,40 @@ def test_what_has_no_meaning_is_refused(options, message):
 def test_online_learning_refuses():
     X, y = make_data()
     model = LogisticRegression(l1_ratio=1, penalty_groups="columns")
-    for call in lambda: model.partial_fit(X, y, [0, 1]), lambda: model.fit_batches(iter([(X, y)])):
-        with pytest.raises(ValueError, match="needs Newton's method"):
-            call()
+    with pytest.raises(ValueError, match="needs Newton's method"):
+        model.partial_fit(X, y, [0, 1])
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression, LogisticRegressionCV])
+def test_groups_without_an_l1_term_are_refused(estimator):
+    with pytest.raises(ValueError, match="l1_ratio is 0"):
+        estimator(penalty_groups="columns").fit(*make_data())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"penalty": None}, {"l1_ratio": 1, "standardize": True}, {"l1_ratio": 0.5, "penalty_groups": "aabbc"}],
+)
+def test_an_infinite_factor_leaves_its_column_out(n_classes, options):
+    (X, y), kept, factors = make_data(n_classes=n_classes), [1, 2, 3, 4], [np.inf, 1, 1, 0, 1]
+
+    def fitted(columns):
+        groups = {"penalty_groups": np.array([*"aabbc"])[columns]} if "penalty_groups" in options else {}
+        return LogisticRegression(penalty_factor=np.take(factors, columns), tol=1e-8, **options | groups).fit(
+            X[:, columns], y
+        )
+
+    model = fitted([0, *kept])
+    assert model.converged_
+    assert not model.coef_[:, 0].any()
+    assert_allclose(model.predict_proba(X), fitted(kept).predict_proba(X[:, kept]), atol=1e-6)
+
+
+@pytest.mark.parametrize("groups", [None, "columns"])
+def test_an_infinite_factor_along_a_path(groups):
+    (X, y), options = make_data(), {"penalty_groups": groups, "penalty_factor": [np.inf, 1, 1, 1, 1], "tol": 1e-8}
+    path, expected = logistic_path(X, y, n_alphas=5, **options), logistic_path(X[:, 1:], y, n_alphas=5, tol=1e-8)
+    assert_allclose(path.coefs, np.insert(expected.coefs, 0, 0, axis=2), atol=1e-6)
+    search = LogisticRegressionCV(l1_ratios=[0, 1], **options).fit(X, y)
+    assert_allclose(search.scores_, LogisticRegressionCV(l1_ratios=[0, 1], tol=1e-8).fit(X[:, 1:], y).scores_, 1e-6)

@@ -56,7 +56,7 @@ def test_one_versus_rest_is_a_binary_fit_for_each_class(parameters, l1_ratio):
         assert problem.gap(stacked(model)[:, [k]]) < 1e-6
     chances = expit(X @ model.coef_.T + model.intercept_)
     for n_rows in (1, 200):
-        assert_allclose(model.predict_proba(X[:n_rows]), (chances / chances.sum(axis=1, keepdims=True))[:n_rows])
+        assert_allclose(model.predict_proba(X[:n_rows], 0), (chances / chances.sum(axis=1, keepdims=True))[:n_rows])
     assert model.n_iter_.shape == (4,)
 
 

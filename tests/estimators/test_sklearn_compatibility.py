@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from fastlogit import LogisticRegression, LogisticRegressionCV
+from fastlogit import LogisticRegression, LogisticRegressionCV, Scorecard
 
 strict = pytest.mark.filterwarnings("error")
 BOTH = [LogisticRegression(), LogisticRegressionCV(alphas=[10, 1], cv=2)]
@@ -91,7 +91,7 @@ def test_old_and_new_spellings(spelling, meaning):
         ({"Cs": 4, "cv": "warn", "multi_class": "warn", "l1_ratios": None}, {"alphas": 4}),
         ({"Cs": [0.5, 2], "penalty": "l1", "solver": "saga"}, {"alphas": [2, 0.5], "l1_ratios": [1]}),
         ({"penalty": "elasticnet", "l1_ratios": [0.2, 0.8]}, {"l1_ratios": [0.2, 0.8]}),
-        ({"Cs": [np.inf], "scoring": "warn"}, {"alphas": [0], "scoring": "accuracy"}),
+        ({"Cs": [np.inf], "scoring": "warn"}, {"alphas": [0]}),
     ],
 )
 def test_old_and_new_spellings_in_cross_validation(spelling, meaning):
@@ -168,8 +168,23 @@ def test_a_search_scores_with_the_offset():
     with config_context(enable_metadata_routing=True):
         search = GridSearchCV(LogisticRegression().set_fit_request(offset=True), {"C": [1]}, cv=cv)
         assert search.fit(X, y, offset=offset).best_score_ == with_offset > without
-    with pytest.warns(UserWarning, match="scored without one"):
-        assert search.fit(X, y, offset=offset).best_score_ == without
+    with pytest.raises(ValueError, match=r"fitted with an offset.*enable_metadata_routing"):
+        search.set_params(error_score="raise").fit(X, y, offset=offset)
+
+
+@pytest.mark.parametrize("names", [("no", "yes."), ("No", "Yes"), ("no", "maybe")])
+def test_score_refuses_other_names_for_the_classes(names):
+    X, y = make_data()
+    labels = np.array(["no", "yes"])[y]
+    for model in LogisticRegression(), LogisticRegressionCV(2, scoring="f1"), Scorecard(event="yes"):
+        with pytest.raises(ValueError, match="which the fit never saw"):
+            model.fit(X, labels).score(X, np.array(names)[y])
+
+
+def test_score_counts_a_rare_class_that_the_fit_missed_as_wrong():
+    X, y = make_data()
+    model, labels = LogisticRegression().fit(X, y), np.append(y[:-1], 2)
+    assert model.score(X, labels) == np.mean(model.predict(X) == labels)
 
 
 def test_score_refuses_labels_of_another_type():
@@ -213,7 +228,7 @@ def test_columns_are_selected_by_their_importances():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.choice(list("abc"), (900, 2)), columns=["noise", "city"]).assign(x=rng.normal(size=900))
     y = 2 * (table.city == "b") - table.x + rng.logistic(size=900) > 0
-    selector = SelectFromModel(LogisticRegression(), threshold=0.7, importance_getter="column_importances_")
+    selector = SelectFromModel(LogisticRegression(), threshold=0.7)
     assert list(selector.set_output(transform="pandas").fit_transform(table, y)) == ["city", "x"]
     assert_allclose(selector.estimator_.column_importances_, [0, 2, 1], atol=0.4)
     model = LogisticRegression().fit(*make_data(n_classes=3))

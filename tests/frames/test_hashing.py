@@ -105,7 +105,7 @@ def test_every_solver_learns_a_cross(solver):
 
 
 def test_a_missing_number_has_a_slot_of_its_own():
-    frame, y = pd.DataFrame({"price": [2.0, np.nan]}), [0, 1]
+    frame, y = pd.DataFrame({"price": [2.0, 1.0, np.nan]}), [0, 1, 1]
     model = LogisticRegression(hash_bits=20, handle_missing="indicator").fit(frame, y)
     slots = np.array([murmur("price"), murmur(b"\xff", murmur("price"))]) % 2**20
     assert model.coef_[0, slots[0]] < 0 < model.coef_[0, slots[1]]

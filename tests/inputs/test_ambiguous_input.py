@@ -86,7 +86,7 @@ def test_indexes_that_say_nothing_against_the_order():
 )
 def test_numbers_held_as_text(cells, cause):
     table = column(cells)
-    for each in pl.from_pandas(table), pa.table(table), dd.from_pandas(table, 2):
+    for each in pl.from_pandas(table), pa.table(table), dd.from_pandas(table, 1):
         with pytest.raises(ValueError, match=cause):
             LogisticRegression().fit(each, Y)
 
@@ -121,6 +121,38 @@ def test_blanks_are_no_repeats():
 )
 def test_codes_stay_levels(cells):
     assert LogisticRegression().fit(column(cells), Y).coef_.shape == (1, len(cells))
+
+
+@pytest.mark.parametrize("n_rows", [1, 240])
+@pytest.mark.parametrize(
+    ("fitted", "given"), [(["True", "False"], [True, False]), (["03", "10"], [3, 10]), (["1.50", "2.25"], [1.5, 2.25])]
+)
+def test_a_column_of_another_type_is_refused(fitted, given, n_rows):
+    table, other = column(fitted), column(given).infer_objects()[:n_rows]
+    online = LogisticRegression().partial_fit(table[:1], Y[:1], [0, 1]).partial_fit(table, Y)
+    for call in [
+        LogisticRegression().fit(table, Y).predict,
+        LogisticRegression(hash_bits=8).fit(table, Y).predict,
+        online.predict,
+        lambda rows: online.partial_fit(rows.astype("category"), Y[:n_rows]),
+        Discretizer(strategy="optimal").fit(table, Y).transform,
+        Scorecard(Discretizer()).fit(table, Y).points,
+    ]:
+        with pytest.raises(ValueError, match=r"'price'.*the type that it had in fit"):
+            call(other)
+    with pytest.raises(ValueError, match="the type that it had in fit"):
+        LogisticRegression().fit(column(given).astype("category"), Y).predict(table[:n_rows])
+
+
+def test_columns_with_numbers_for_names_must_keep_their_order():
+    table = pd.DataFrame(RNG.normal(size=(240, 2)))
+    with pytest.raises(ValueError, match="same order"):
+        LogisticRegression().fit(table, Y).predict(table[[1, 0]])
+
+
+def test_a_special_code_is_found_in_a_float32_column():
+    values = np.float32([[1], [2], [999.9]])
+    assert np.asarray(Discretizer(2, special=[999.9]).fit_transform(values))[2, 0].startswith("999.9")
 
 
 def test_declared_categories_stay_levels():

@@ -1,8 +1,10 @@
 """`handle_missing="indicator"`, against scikit-learn's imputer."""
 
+import itertools
 import pickle
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,6 +12,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression as Reference
 
@@ -26,7 +30,7 @@ def gappy(n_classes=2, n_rows=600, n_columns=4):
 
 
 def filled(X):
-    return SimpleImputer(strategy="constant", fill_value=0, add_indicator=True).fit_transform(X)
+    return SimpleImputer(add_indicator=True).fit_transform(X)
 
 
 def model(**parameters):
@@ -39,7 +43,7 @@ def table(X):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("convert", [np.array, np.asfortranarray, np.float32, sp.csr_array, pd.DataFrame])
-def test_it_is_the_fit_of_zeros_and_indicators(n_classes, convert):
+def test_it_is_the_fit_of_means_and_indicators(n_classes, convert):
     X, y = gappy(n_classes)
     ours, theirs = model().fit(convert(X), y), Reference(solver="newton-cg", tol=1e-10).fit(filled(X), y)
     assert (ours.n_features_in_, *ours.coef_names_[3:]) == (4, "x3", "x1[<missing>]", "x3[<missing>]")
@@ -76,7 +80,7 @@ def test_a_table_survives_save_and_pickle(convert, tmp_path):
 def test_a_gap_that_fit_never_saw_follows_handle_unknown():
     X, y = gappy()
     ours, rows = model().fit(table(X), y), table(X)[:2]
-    assert_array_equal(ours.predict_proba(rows.assign(a=[0, np.nan])), ours.predict_proba(rows.assign(a=0.0)))
+    assert_allclose(ours.predict_proba(rows.assign(a=np.nan)), ours.predict_proba(rows.assign(a=X[:, 0].mean())))
     with pytest.raises(ValueError, match="'a' has a missing value in row 1"):
         ours.set_params(handle_unknown="error").predict(rows.assign(a=[0, np.nan]))
 
@@ -108,10 +112,53 @@ def test_gaps_may_first_show_in_a_later_batch(make):
     X[:1000] = np.nan_to_num(X[:1000])
     X[3000::9, 0] = np.nan
     batches = [(make(X)[at : at + 500], y[at : at + 500]) for at in range(0, 6000, 500)]
-    whole, online = model().fit(make(X), y), model(random_state=0).fit_batches(iter(batches))
+    whole, online = model().fit(make(X), y), model(solver="sgd", random_state=0).fit_batches(iter(batches))
     assert_allclose(model().fit_batches(batches).coef_, whole.coef_, atol=1e-6)
     assert_array_equal(online.coef_names_, whole.coef_names_)
     assert np.abs(online.predict_proba(make(X)) - whole.predict_proba(make(X))).mean() < 0.04
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: model().fit(X, y),
+        lambda X, y: model().fit_batches((X[at : at + 150], y[at : at + 150]) for at in range(0, 600, 150)),
+        lambda X, y: model().fit(dd.from_pandas(X, 3), y),
+        lambda X, y: model(hash_bits=20).fit(X, y),
+        lambda X, y: model(hash_bits=20).fit_batches([(X[:200], y[:200]), (X[200:], y[200:])]),
+    ],
+    ids=["fit", "stream", "dask", "hashed", "hashed stream"],
+)
+def test_shifting_a_column_changes_nothing(fit, tmp_path):
+    X, y = gappy()
+    expected = model().fit(table(X), y).predict_proba(table(X).assign(a=np.nan))
+    fit(table(X + 2000), y).save(tmp_path / "model")
+    assert_allclose(fastlogit.load(tmp_path / "model").predict_proba(table(X + 2000).assign(a=np.nan)), expected, 1e-5)
+
+
+def test_a_weight_counts_as_copies_in_the_mean():
+    (X, y), weights = gappy(), np.arange(600) % 3
+    for make in np.array, table:
+        repeated = model().fit(make(X).take(np.arange(600).repeat(weights), axis=0), y.repeat(weights))
+        assert_allclose(model().fit(make(X), y, weights).predict_proba(make(X)), repeated.predict_proba(make(X)), 1e-6)
+
+
+@pytest.mark.parametrize("make", [np.array, table])
+def test_online_learning_fills_with_the_mean_so_far(make):
+    X, y = gappy(2, 6000)
+    X[:3, 1] = np.nan
+    X, online = make(X + 2000), model(random_state=0)
+    for start, stop in itertools.pairwise([0, 3, *range(200, 6001, 200)]):
+        online = pickle.loads(pickle.dumps(online.partial_fit(X[start:stop], y[start:stop], [0, 1])))
+    assert np.abs(online.predict_proba(X) - model().fit(X, y).predict_proba(X)).mean() < 0.03
+
+
+@pytest.mark.parametrize(
+    "selector", [RFE(model(), n_features_to_select=2), SelectFromModel(model(), threshold="median")]
+)
+def test_selectors_pick_input_columns(selector):
+    X, y = gappy()
+    assert clone(selector).fit(X, y).get_support().tolist() == [True, True, False, False]
 
 
 def test_there_is_no_dense_copy():

@@ -136,5 +136,5 @@ def test_what_only_a_pickle_can_hold(copied):
 def test_a_copy_remembers_that_the_fit_had_an_offset():
     model = LogisticRegression().fit(X, Y2, offset=X[:, 0])
     for each in reloaded(model), copy.deepcopy(model):
-        with pytest.warns(UserWarning, match="scored without one"):
+        with pytest.raises(ValueError, match="fitted with an offset"):
             each.score(X, Y2)

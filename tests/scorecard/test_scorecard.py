@@ -3,6 +3,9 @@
 import json
 import pickle
 import pickletools
+import sqlite3
+from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -33,8 +36,8 @@ def applicants(n=3000):
     return X, np.where(rng.logistic(size=n) < margins - 1.5, "defaulted", "cleared")
 
 
-X, Y = applicants()
-BAD = Y == "defaulted"
+X, LABELS = applicants()
+Y = LABELS == "defaulted"
 
 
 def bins(**parameters):
@@ -59,7 +62,15 @@ def expected_failures(_):
     return flaw if sklearn.__version__.startswith("1.6.") else {}
 
 
-@parametrize_with_checks([Scorecard()], expected_failed_checks=expected_failures)
+class AnyLabels(Scorecard):
+    """scikit-learn's checks fit one estimator to labels of many kinds, so no one event suits them."""
+
+    def fit(self, X, y, sample_weight=None):
+        with mock.patch("fastlogit._scorecard.card._event_position", return_value=1):
+            return super().fit(X, y, sample_weight)
+
+
+@parametrize_with_checks([AnyLabels()], expected_failed_checks=expected_failures)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -67,7 +78,7 @@ def test_scikit_learn_checks(estimator, check):
 def test_the_table_equals_counts_made_by_pandas(card):
     table, binned = card.table().to_frame(), card.discretizer_.transform(X)
     for name, rows in table[table["count"] > 0].groupby("column"):
-        counts = pd.crosstab(binned[name], BAD).loc[rows["bin"]].to_numpy()
+        counts = pd.crosstab(binned[name], Y).loc[rows["bin"]].to_numpy()
         good, bad = (counts / counts.sum(axis=0)).T
         assert_array_equal(rows[["count", "events"]], np.column_stack([counts.sum(axis=1), counts[:, 1]]))
         assert_allclose(rows["rate"], counts[:, 1] / counts.sum(axis=1))
@@ -83,7 +94,32 @@ def test_points_are_the_tables_and_follow_the_odds(discretizer):
     good, bad = card.predict_proba(X).T
     assert_allclose(card.points(X), 500 + 40 * np.log2(good / bad / 20))
     assert_allclose(card.points(X), by_row(card, X, "points").sum(axis=1))
-    assert_array_equal(card.predict(X), np.where(bad > 0.5, "defaulted", "cleared"))
+    assert_array_equal(card.predict(X), bad > 0.5)
+
+
+@pytest.mark.parametrize(("event", "other"), [("bad", "good"), ("late", "fine"), (0, 1), (2, 1)])
+def test_the_event_loses_points_wherever_it_sorts(event, other, tmp_path):
+    discretizer = Discretizer(strategy="optimal", monotone={"age": "decreasing"})
+    expected, labels = Scorecard(discretizer).fit(X, Y), np.where(Y, event, other)
+    save(Scorecard(discretizer, event=event).fit(X, labels), tmp_path / "card")
+    card = load(tmp_path / "card")
+    assert card.event_ == event
+    assert_allclose(card.points(X), expected.points(X))
+    assert_allclose(card.predict_proba(X)[:, int(event > other)], expected.predict_proba(X)[:, 1])
+    assert_array_equal(card.reasons(X), expected.reasons(X))
+    pd.testing.assert_frame_equal(card.table().to_frame(), expected.table().to_frame())
+    with closing(sqlite3.connect(":memory:")) as database:
+        X.to_sql("rows", database)
+        assert_allclose(np.ravel(database.execute(f"SELECT {card.to_sql()} FROM rows").fetchall()), card.points(X))
+
+
+def test_the_event_is_needed_unless_the_labels_tell_it():
+    for labels in LABELS, Y + 1, Y.astype(int).astype(str):
+        with pytest.raises(ValueError, match=r"Scorecard\(event="):
+            Scorecard().fit(X, labels)
+    with pytest.raises(ValueError, match="event must be one of y's labels"):
+        Scorecard(event="bad").fit(X, LABELS)
+    assert [Scorecard().fit(X, labels).event_ for labels in (Y, Y * 1.0, 2 * Y - 1)] == [1, 1, 1]
 
 
 def test_the_fit_is_the_optimum_at_which_no_sign_reverses():

@@ -66,10 +66,28 @@ def test_ftrl_needs_no_scaling_and_keeps_to_the_options(options):
     assert model.intercept_.any() == model.fit_intercept
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_ftrl_learns_from_sorted_rows_and_columns_far_from_zero(n_classes, store):
+    X, y = make_data(10_000, 5, n_classes)
+    X = store(X + np.array([50, 50, 2000, 0, 1.7e6]))
+    best, model = LogisticRegression().fit(X, y).predict_proba(X), LogisticRegression(solver="ftrl")
+    for rows in y.argsort(), np.arange(10_000):
+        assert np.abs(model.fit(X[rows], y[rows]).predict_proba(X) - best).mean() < 0.03
+    batches = [(X[at : at + 700], y[at : at + 700]) for at in range(0, 10_000, 700)]
+    assert_array_equal(copy.copy(model).fit_batches(batches).coef_, model.coef_)
+
+
+def test_a_timestamp_does_not_make_a_class_look_absent():
+    X, y = make_data(10_000, 5, 3)
+    X, model = X + np.array([1.7e6, 0, 0, 0, 0]), LogisticRegression(random_state=0)
+    for at in range(0, 10_000, 500):
+        model.partial_fit(X[at : at + 500], y[at : at + 500], [0, 1, 2])
+    assert np.abs(model.predict_proba(X) - LogisticRegression().fit(X, y).predict_proba(X)).mean() < 0.03
+
+
 def test_what_ftrl_cannot_do_is_said(capsys):
     X, y = make_data()
-    with pytest.warns(UserWarning, match="sorted by label"):
-        LogisticRegression(solver="ftrl").fit(X[y.argsort()], np.sort(y))
     with pytest.raises(ValueError, match="solver"):
         LogisticRegressionCV(solver="ftrl").fit(X, y)
     LogisticRegression(solver="ftrl", verbose=1).fit_batches([(X, y)] * 3)

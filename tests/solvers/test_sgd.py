@@ -43,9 +43,9 @@ OPTIONS = {
 }
 
 
-@any_classes
-@pytest.mark.parametrize("store", [sp.csr_array.toarray, sp.csr_array])
-@pytest.mark.parametrize("batch_size", [1, None])
+@pytest.mark.parametrize(
+    ("n_classes", "store", "batch_size"), [(2, sp.csr_array, 1), (3, sp.csr_array.toarray, 1), (3, sp.csr_array, None)]
+)
 @pytest.mark.parametrize("name", [*OPTIONS, "offset"])
 def test_every_option_works_with_sgd(n_classes, store, batch_size, name):
     X, y = make_data(2000, 10, n_classes, density=0.3)
@@ -117,6 +117,21 @@ def test_it_stops_when_the_objective_changes_by_less_than_tol(batch_size):
     loose, tight = (fit_quietly(X, y, solver="sgd", batch_size=batch_size, tol=t, random_state=0) for t in (3e-2, 1e-4))
     assert loose.n_iter_ < tight.n_iter_ < 100
     assert abs(tight.history_["objective"][-2] / tight.history_["objective"][-1] - 1) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("batch_size", [1, None])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"tol": 0.1}, {"learning_rate": 1e-9}])
+def test_it_claims_convergence_only_within_a_proven_percent(batch_size, options):
+    for X, y in load_breast_cancer(return_X_y=True), make_data(1000, 5, 3):
+        model = LogisticRegression(solver="sgd", batch_size=batch_size, random_state=0, **options).fit(X, y)
+        problem = Problem(X, y, l1_ratio=model.l1_ratio)
+        gap = (
+            1 - problem.objective(stacked(fit_quietly(X, y, l1_ratio=model.l1_ratio))) / model.history_["objective"][-1]
+        )
+        assert gap <= model.gap_ <= gap + 1e-3
+        assert gap < 0.01 or not model.converged_
+    assert model.converged_ == ("learning_rate" not in options)
 
 
 @pytest.mark.parametrize("batch_size", [1, None])

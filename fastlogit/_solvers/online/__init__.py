@@ -1,1 +1,1 @@
-"""First-order methods, which need no Hessian and prove nothing."""
+"""First-order methods, which need no Hessian."""

@@ -10,6 +10,7 @@ from fastlogit._designs.design import Design
 from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning, separation
 from fastlogit._solvers.objective import Iterate, Objective, null_coef
+from fastlogit._solvers.online.proof import Proof
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._types import Floats
 
@@ -30,7 +31,7 @@ def check_stable(value: float, total_weight: float = np.inf) -> None:
 
 
 def gradient_descent(
-    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None
+    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None, proof: Proof
 ) -> Solution:
     """The automatic rate works on standardised columns, and is as long as keeps the descent sure."""
     conditioning.check_range(design, penalty)
@@ -60,7 +61,7 @@ def gradient_descent(
             trial = stepped(length)
         check_stable(trial.value, moments.total[0])
         if abs(at.value - trial.value) < progress.tol * trial.value:
-            status = Status.CONVERGED
+            status = proof.status_at(trial.value)
         if separation.is_complete(design, penalty, trial.point.loss):
             status = Status.SEPARATED
         at, length = trial, min(1.5 * length, 1e12) if rate is None else 1.0
@@ -68,7 +69,7 @@ def gradient_descent(
     coef = conditioning.with_intercept_moved(at.coef, shift, -1)
     if status is Status.SEPARATED:
         return separation.completely_separated(design, penalty, coef, at.point.loss)
-    return Solution(coef, at.point.loss, status)
+    return proof.attached_to(Solution(coef, at.point.loss, status))
 
 
 def _is_sure(start: Iterate, trial: Iterate, stiffness: Floats) -> bool:

@@ -7,7 +7,6 @@ the second is a share of the curvature seen so far. Columns that are mostly not 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,8 +17,8 @@ from fastlogit._penalties.penalty import Penalty
 from fastlogit._solvers import conditioning, separation
 from fastlogit._solvers.objective import Objective, null_coef
 from fastlogit._solvers.online.descent import Settings, check_stable, gradient_descent
-from fastlogit._solvers.online.memory import Memory as Memory
 from fastlogit._solvers.online.memory import Seen
+from fastlogit._solvers.online.proof import Proof
 from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._types import Floats, Indices
 
@@ -114,11 +113,13 @@ class Stepper:
         self.penalty.write_shrinkage(rates, self._steps[1:])
 
 
-def fit(design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None) -> Solution:
-    """Run epochs until two in a row change the objective by less than `tol`, relatively."""
+def fit(
+    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None, proof: Proof
+) -> Solution:
+    """Run epochs until two in a row change the objective by less than `tol`, relatively, and it is proven near."""
     with np.errstate(all="ignore"):
         if not design.in_memory or (settings.batch_size or design.n_rows) >= design.n_rows:
-            return gradient_descent(design, penalty, progress, settings, start)
+            return gradient_descent(design, penalty, progress, settings, start, proof)
         design = design.in_memory
         progress.work.note("SGD")
         n_rows = design.n_rows if design.weights is None else int(np.count_nonzero(design.weights))
@@ -130,18 +131,19 @@ def fit(design: Design, penalty: Penalty, progress: Progress, settings: Settings
         coef = null_coef(design, penalty) if start is None else objective.start_at(start)[0].coef
         stepper.coef = coef * ~stepper.absent[:, None]
         credits, value, n_quiet = None if penalty.is_smooth else np.zeros(2 * coef.size), np.inf, 0
-        solution = None
-        while n_quiet < 2 and progress.next_iteration():
+        loss, status = None, Status.OUT_OF_ITERATIONS
+        while status is Status.OUT_OF_ITERATIONS and progress.next_iteration():
             epoch = progress.n_iter
             stepper.descend(credits, settings.seed + epoch, epoch, progress.max_iter)
             coef = stepper.coef
-            solution = Solution(coef, design.value(coef), Status.OUT_OF_ITERATIONS)
-            before, value = value, solution.loss + penalty.value(coef)
+            loss = design.value(coef)
+            before, value = value, loss + penalty.value(coef)
             check_stable(value, design.class_totals.sum())
             progress.record(value)
             objective.count_pass()
             n_quiet = n_quiet + 1 if abs(before - value) < progress.tol * value else 0
-            if separation.is_complete(design, penalty, solution.loss):
-                return separation.completely_separated(design, penalty, coef, solution.loss)
-        solution = solution or Solution(coef, design.value(coef), Status.OUT_OF_ITERATIONS)
-        return replace(solution, status=Status.CONVERGED) if n_quiet == 2 else solution
+            if separation.is_complete(design, penalty, loss):
+                return separation.completely_separated(design, penalty, coef, loss)
+            if n_quiet >= 2:
+                status = proof.status_at(value)
+        return proof.attached_to(Solution(coef, design.value(coef) if loss is None else loss, status))
