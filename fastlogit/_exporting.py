@@ -15,19 +15,8 @@ from fastlogit._export.formula import Formula, formula_of
 from fastlogit._scorecard import Scorecard
 
 
-def to_sql(model: Any, dialect: str = "sqlite") -> Any:
-    """A model's probabilities, or a card's points, as SQL over the input columns.
-
-    Parameters
-    ----------
-    model : LogisticRegression, LogisticRegressionCV, Scorecard, or a Pipeline of a Discretizer and an estimator
-    dialect : str, default="sqlite"
-        "sqlite", "duckdb", "postgres", "spark", or another that sqlglot writes.
-
-    Returns
-    -------
-    str or dict
-        One expression, or with more than two classes, one for each.
+def to_sql(model: Any, dialect: str = "sqlite", *, offset: Any = None) -> Any:
+    """As the method `to_sql` of an estimator or a Scorecard, but also for a Pipeline of a Discretizer and an estimator.
 
     Examples
     --------
@@ -37,20 +26,11 @@ def to_sql(model: Any, dialect: str = "sqlite") -> Any:
     >>> 'CAST("x0" AS DOUBLE) < 2e0' in fastlogit.to_sql(steps, "duckdb")
     True
     """
-    return as_sql(_formula(model), dialect)
+    return as_sql(_formula(model, offset), dialect)
 
 
-def to_onnx(model: Any) -> Any:
-    """A model's `predict_proba` as an ONNX model that computes in float64.
-
-    Parameters
-    ----------
-    model : LogisticRegression, LogisticRegressionCV, Scorecard, or a Pipeline of a Discretizer and an estimator
-
-    Returns
-    -------
-    onnx.ModelProto
-        Its output is "probabilities". Its input is "X", or for a table, one of shape [None, 1] for each column.
+def to_onnx(model: Any, *, offset: Any = None) -> Any:
+    """As the method `to_onnx` of an estimator or a Scorecard, but also for such a Pipeline.
 
     Examples
     --------
@@ -60,18 +40,20 @@ def to_onnx(model: Any) -> Any:
     >>> [each.name for each in fastlogit.to_onnx(steps).graph.input]
     ['X']
     """
-    return as_onnx(_formula(model))
+    return as_onnx(_formula(model, offset))
 
 
-def _formula(model: Any) -> Formula:
+def _formula(model: Any, offset: Any) -> Formula:
     match steps := list(_steps(model)):
         case [Scorecard() as card]:
+            if offset is not None:
+                raise ValueError("A Scorecard takes no offset.")
             return card._formula()
         case [Estimator() as estimator]:
-            return formula_of(estimator._as_data())
+            return formula_of(estimator._as_data(), None, offset)
         case [Discretizer() as discretizer, Estimator() as estimator]:
             check_is_fitted(discretizer)
-            return formula_of(estimator._as_data(), discretizer._plan)
+            return formula_of(estimator._as_data(), discretizer._plan, offset)
     found = ", then ".join(f"{type(step).__module__}.{type(step).__qualname__}" for step in steps) or "no step"
     raise TypeError(
         "Only a Scorecard, or fastlogit's LogisticRegression or LogisticRegressionCV after at most one Discretizer, "

@@ -1,29 +1,25 @@
 """Fitted models in other languages. `formula` says what a model computes, and each other module writes that down."""
 
-from __future__ import annotations
-
-import importlib
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from fastlogit._export.formula import Formula
 
 
-def as_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
-    _require("sqlglot", "sql")
-    from fastlogit._export.sql import write_sql
-
-    return write_sql(formula, dialect)
+def as_sql(formula: Formula, dialect: str) -> Any:
+    return _writer("sql", "sqlglot").write(formula, dialect)
 
 
 def as_onnx(formula: Formula) -> Any:
-    _require("onnx", "onnx")
-    from fastlogit._export.onnx import write_onnx
-
-    return write_onnx(formula)
+    return _writer("onnx", "onnx").write(formula)
 
 
-def _require(package: str, extra: str) -> None:
-    try:
-        importlib.import_module(package)
-    except ImportError as error:
-        raise ImportError(f"to_{extra} needs {package}: install it, or fastlogit's '{extra}' extra.") from error
+def as_sklearn(formula: Formula, settings: dict[str, Any]) -> Any:
+    return _writer("scikit_learn", "sklearn").write(formula, settings)
+
+
+def _writer(name: str, package: str) -> Any:
+    if not find_spec(package):
+        raise ImportError(f"to_{name} needs {package}: install it, or fastlogit's '{name}' extra.")
+    return import_module(f"{__name__}.{name}")

@@ -1,4 +1,4 @@
-"""What a model and its Discretizer compute from the raw columns: a sum of slopes and of looked-up values."""
+"""The one description that every export walks: margins as sums of slopes and looked-up values of the raw columns."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from fastlogit._errors import warn
 from fastlogit._frames.bins import Bins, Categories, Groups, uncross
 from fastlogit._frames.levels import Level
 from fastlogit._frames.names import all_strings
@@ -74,79 +74,81 @@ class Lookup:
 class Slopes:
     columns: list[int]
     values: Floats  # columns x margins
-    if_missing: dict[int, Floats]  # by column, what a missing number adds; without an entry, it has no prediction
+    fills: dict[int, float]  # by column, what stands for a missing number; without an entry, it has no prediction
+    indicators: dict[int, Floats]  # what it adds beside that
+
+    @cached_property
+    def if_missing(self) -> dict[int, Floats]:
+        rows = zip(self.columns, self.values, strict=True)
+        return {at: self.fills[at] * row + self.indicators.get(at, 0.0) for at, row in rows if at in self.fills}
 
 
 @dataclass(frozen=True)
 class Formula:
-    names: list[str]  # of the input columns
-    has_names: bool  # or else they are x0, x1, ...
+    names: list[str]  # of X's columns, and then of the offset's, which have slopes of 1
+    n_features: int
+    has_names: bool  # or else X's are x0, x1, ...
     intercept: Floats
     slopes: Slopes
     lookups: list[Lookup]
-    classes: list[Any]
-    one_versus_rest: bool = False
-    refuses_unseen: bool = False
+    classes: np.ndarray
+    one_versus_rest: bool
+    is_multilabel: bool  # whether each margin has a sigmoid of its own
+    refuses_unseen: bool
     scale: tuple[float, float] | None = None  # a card's points: for a term of 0, and lost for each unit of a term
-    is_multilabel: bool = False  # whether each margin has a sigmoid of its own
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for lookup in self.lookups for factor in lookup.factors]
 
 
-def formula_of(model: FittedModel, plan: Plan | None = None) -> Formula:
+def formula_of(model: FittedModel, plan: Plan | None = None, offset: Any = None) -> Formula:
     """Raises ValueError if the model cannot be exported."""
-    if model.schema.hashing is not None:
-        raise ValueError(
-            "A model with hash_bits cannot be exported: it keeps no levels, only their hashes, which neither SQL nor "
-            "ONNX can compute. Fit it without hash_bits."
-        )
-    rows, intercept = model.coef_rows()
+    schema, (rows, intercept) = model.schema, model.coef_rows()
+    if schema.hashing is not None:
+        raise ValueError("A model with hash_bits cannot be exported: it keeps only the hashes of its levels.")
     if len(rows) != (1 if len(model.classes) == 2 and not model.is_multilabel else len(model.classes)):
         raise ValueError(f"coef_ has {len(rows)} rows, which does not fit {len(model.classes)} classes.")
     if not (np.isfinite(rows).all() and np.isfinite(intercept).all()):
         raise ValueError("The coefficients contain NaN or infinity.")
-    encoding = model.schema.encoding
-    own_names = tuple(range(model.schema.n_given)) if encoding is None else encoding.column_names
-    levels: Sequence[Any] = (None,) * len(own_names) if encoding is None else encoding.levels
+    own_names = schema.column_names or tuple(range(schema.n_given))
+    levels: Sequence[Any] = (None,) * len(own_names) if schema.encoding is None else schema.encoding.levels
     if plan is None:
         plan = Plan(own_names if all_strings(own_names) else tuple(range(len(own_names))), {}, {}, [], False)
     elif not _follows(own_names, levels, plan):
         raise ValueError("The estimator was not fitted on the columns that the Discretizer before it makes.")
-    names = column_labels(plan.names)
 
-    numeric, slopes, lookups, start = [], [], [], 0
+    numeric, lookups, start = {}, [], 0  # for each column of numbers, that of `coef_`
     for at, own_levels in enumerate(levels):
         if own_levels is None:
-            numeric.append(at)
-            slopes.append(start)
+            numeric[at] = start
         elif own_levels:
             lookups.append(_lookup(plan, at, own_levels, rows[:, start : start + len(own_levels)].T))
         start += 1 if own_levels is None else len(own_levels)
-    for lookup in lookups:
-        for factor in lookup.factors:
-            if isinstance(factor, Levels):
-                _check_levels(names[factor.column], list(factor.code_of))
-    refuses_unseen = model.parameters.get("handle_unknown") == "error"
-    if_missing = {}
-    if (indicated := model.schema.indicated) is not None:
-        indicators, nothing = dict(zip(indicated, rows.T[model.schema.n_given :], strict=True)), np.zeros(len(rows))
-        fills = model.schema.fill_values
-        if_missing = {
-            at: indicators.get(slope, nothing) + rows[:, slope] * fills[slope]
-            for at, slope in zip(numeric, slopes, strict=True)
-            if slope in indicators or not refuses_unseen
-        }
-    if model.has_offset:
-        warn("The model was fitted with an offset, but its export takes none: it predicts as with an offset of 0.")
-    return Formula(
-        names,
-        all_strings(plan.names),
-        intercept,
-        Slopes(numeric, rows.T[slopes], if_missing),
-        lookups,
-        model.classes.tolist(),
-        model.one_versus_rest,
-        refuses_unseen,
-        is_multilabel=model.is_multilabel,
-    )
+    refuses_unseen, fills = model.parameters.get("handle_unknown") == "error", {}
+    indicated = dict(zip(schema.indicated or (), rows.T[schema.n_given :], strict=True))
+    indicators = {at: indicated[own] for at, own in numeric.items() if own in indicated}
+    if schema.indicated is not None:
+        means = schema.fill_values.tolist()
+        fills = {at: means[own] for at, own in numeric.items() if own in indicated or not refuses_unseen}
+    names = column_labels(plan.names)
+    offsets, constant = _offset(model, offset, names, len(rows))
+    values = np.vstack([rows.T[list(numeric.values())], np.eye(len(offsets), len(rows))])
+    slopes = Slopes([*numeric, *range(len(names), len(names) + len(offsets))], values, fills, indicators)
+    kind = model.classes, model.one_versus_rest, model.is_multilabel, refuses_unseen
+    return Formula(names + offsets, len(names), all_strings(plan.names), intercept + constant, slopes, lookups, *kind)
+
+
+def _offset(model: FittedModel, offset: Any, names: list[str], n_margins: int) -> tuple[list[str], float]:
+    """The offset's columns, and its constant."""
+    if (offset is None and not model.has_offset) or (isinstance(offset, Real) and math.isfinite(offset)):
+        return [], float(offset or 0)
+    own = list(offset) if isinstance(offset, list | tuple) else [offset]
+    if not (all(isinstance(name, str) for name in own) and len(own) == len(set(own) - set(names)) == n_margins):
+        wanted = "the name of its column" if n_margins == 1 else f"the names of its {n_margins} columns"
+        cause = "The model was fitted with an offset" if offset is None else f"Got offset={offset!r:.80}"
+        raise ValueError(f"{cause}. As offset, give {wanted}, apart from X's, or 0 to export without one.")
+    return own, 0.0
 
 
 def _follows(names: tuple[Any, ...], levels: Sequence[Any], plan: Plan) -> bool:
@@ -157,32 +159,31 @@ def _follows(names: tuple[Any, ...], levels: Sequence[Any], plan: Plan) -> bool:
 def _lookup(plan: Plan, output: int, levels: Sequence[Level], values: Floats) -> Lookup:
     """The term of the Discretizer's column `output`, which has a row of `values` for each of `levels`."""
     if output < len(plan.names) and output not in plan.bins:
-        known = {level: code for code, level in enumerate(levels)}
-        missing = known.pop(None, len(levels))
-        return Lookup((Levels(output, known, missing, len(levels)),), [(code,) for code in range(len(levels))], values)
+        factor = _levels(plan, output, levels, range(len(levels)), len(levels))
+        return Lookup((factor,), [(code,) for code in range(len(levels))], values)
     columns = (output,) if output in plan.bins else plan.crosses[output - len(plan.names)]
     coders = [plan.bins[at] if at in plan.bins else plan.categories[at] for at in columns]
     codes_by_label = [{label: code for code, label in enumerate(coder.labels)} for coder in coders]
     cells = [uncross(str(level), codes_by_label) for level in levels]
     found = [cell is not None for cell in cells]  # a level that the Discretizer cannot make is never looked up
-    return Lookup(tuple(map(_factor, columns, coders)), [cell for cell in cells if cell is not None], values[found])
+    factors = tuple(_factor(plan, at, coder) for at, coder in zip(columns, coders, strict=True))
+    return Lookup(factors, [cell for cell in cells if cell is not None], values[found])
 
 
-def _factor(column: int, coder: Bins | Groups | Categories) -> Factor:
+def _factor(plan: Plan, column: int, coder: Bins | Groups | Categories) -> Factor:
     if isinstance(coder, Bins):
         return Intervals(column, coder)
-    levels, unseen = coder.column.levels or (), len(coder.labels) - 1
+    levels = coder.column.levels or ()
     codes = coder.group_of[:-1].tolist() if isinstance(coder, Groups) else range(len(levels))
+    return _levels(plan, column, levels, codes, len(coder.labels) - 1)
+
+
+def _levels(plan: Plan, column: int, levels: Sequence[Level], codes: Sequence[int], unseen: int) -> Levels:
     known = dict(zip(levels, codes, strict=True))
-    missing = known.pop(None, unseen)
-    return Levels(column, known, missing, unseen)
-
-
-def _check_levels(name: str, levels: list[Level]) -> None:
-    types = set(map(type, levels))
-    if types <= {str} or types == {bool} or (types <= {int, float, Decimal} and all(map(math.isfinite, levels))):
-        return
+    missing, types = known.pop(None, unseen), set(map(type, known))
+    if types <= {str} or types == {bool} or (types <= {int, float, Decimal} and all(map(math.isfinite, known))):
+        return Levels(column, known, missing, unseen)
     raise ValueError(
-        f"Column {name!r} has levels of type {' and '.join(sorted(cls.__name__ for cls in types))}, but an export can "
-        "match only those that are all strings, all booleans or all finite numbers. Fit on the column as strings."
+        f"Column {plan.names[column]!r} has levels of type {' and '.join(sorted(cls.__name__ for cls in types))}, but "
+        "an export can match only all strings, all booleans or all finite numbers. Fit on the column as strings."
     )

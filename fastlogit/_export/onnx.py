@@ -16,12 +16,12 @@ from fastlogit._types import Floats
 
 OUTPUT = "probabilities"
 MOST_BYTES = 2**31 - 2**26  # of coefficients, since a protocol buffer ends at 2 GiB
-# A tensor of strings has no null. These stand for one unless they are levels; onnxruntime makes the last three itself.
-MISSING_TEXTS = (MISSING_LABEL, "", "None", "nan", "<NA>")
+# A tensor of strings has no null. These may be words, or what onnxruntime or a converter has made of a null.
+DOUBTFUL_TEXTS = ("", "None", "nan", "<NA>")
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 
 
-def write_onnx(formula: Formula) -> ModelProto:
+def write(formula: Formula) -> ModelProto:
     n_values = formula.slopes.values.size + sum(lookup.values.size for lookup in formula.lookups)
     if 8 * n_values > MOST_BYTES:
         raise ValueError(f"This model has {n_values:,} coefficients, which do not fit in the 2 GiB of an ONNX model.")
@@ -38,7 +38,7 @@ def write_onnx(formula: Formula) -> ModelProto:
         ir_version=_IR_VERSION,
         producer_name="fastlogit",
     )
-    helper.set_model_props(model, {"classes": json.dumps(formula.classes, default=str)})
+    helper.set_model_props(model, {"classes": json.dumps(formula.classes.tolist(), default=str)})
     return model
 
 
@@ -49,18 +49,14 @@ class _Graph:
         self.formula = formula
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
-        factors = [factor for lookup in formula.lookups for factor in lookup.factors]
-        text = {factor.column for factor in factors if isinstance(factor, Levels) and factor.is_text}
-        self.is_matrix = not (formula.has_names or text)
-        if self.is_matrix:
-            self.inputs = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, [None, len(formula.names)])]
-        else:
-            if refused := {"", OUTPUT}.intersection(formula.names):
-                raise ValueError(f"An ONNX input cannot be called {min(refused)!r}. Rename that column.")
-            self.inputs = [
-                helper.make_tensor_value_info(name, TensorProto.STRING if at in text else TensorProto.DOUBLE, [None, 1])
-                for at, name in enumerate(formula.names)
-            ]
+        text = {factor.column for factor in formula.factors if isinstance(factor, Levels) and factor.is_text}
+        self.n_joined = 0 if formula.has_names or text else formula.n_features  # the columns that come as a matrix
+        self.inputs = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, [None, self.n_joined])][: self.n_joined]
+        for at, name in enumerate(formula.names[self.n_joined :], self.n_joined):
+            if name in ("", OUTPUT) or (name == "X" and self.n_joined):
+                raise ValueError(f"An ONNX input cannot be called {name!r}. Rename that column.")
+            kind = TensorProto.STRING if at in text else TensorProto.DOUBLE
+            self.inputs.append(helper.make_tensor_value_info(name, kind, [None, 1]))
         taken = {each.name for each in self.inputs}
         self.free_names = (name for at in itertools.count() if (name := f"value{at}") not in taken)
 
@@ -77,9 +73,9 @@ class _Graph:
         return name
 
     def columns(self, positions: Sequence[int]) -> str:
-        if self.is_matrix:
-            return "X" if len(positions) == len(self.formula.names) else self.apply("Gather", "X", positions, axis=1)
-        names = [self.formula.names[at] for at in positions]
+        names = [self.formula.names[at] for at in positions if at >= self.n_joined]
+        if joined := positions[: len(positions) - len(names)]:
+            names.insert(0, "X" if len(joined) == self.n_joined else self.apply("Gather", "X", joined, axis=1))
         return names[0] if len(names) == 1 else self.apply("Concat", *names, axis=1)
 
     def log_odds(self, margins: str) -> str:
@@ -103,7 +99,14 @@ class _Graph:
                 terms.append(self.apply("MatMul", self.apply("Cast", is_missing, to=TensorProto.DOUBLE), extra))
                 numbers = self.apply("Where", is_missing, 0.0, numbers)
             terms.append(self.apply("MatMul", numbers, slopes.values))
-        return self.apply("Sum", *terms, self.formula.intercept)
+        for factor in self.formula.factors:
+            if isinstance(factor, Levels) and factor.is_text and factor.missing != factor.unseen:
+                doubtful = {text: 1 for text in DOUBTFUL_TEXTS if text not in factor.code_of} | {MISSING_LABEL: 0}
+                is_doubtful = self.encode(self.columns([factor.column]), "keys_strings", doubtful, 0)
+                terms.append(self.apply("Gather", [0.0, np.nan], is_doubtful))
+        margins = self.apply("Sum", *terms, self.formula.intercept)
+        # NaN for all of a row's margins if any is not finite, as the model then refuses the row.
+        return self.apply("Add", margins, self.apply("ReduceSum", self.apply("Sub", margins, margins), [1]))
 
     def look_up(self, lookup: Lookup) -> str:
         """Number the cells one factor at a time, so that no key grows with the product of the factors' sizes."""
@@ -132,8 +135,7 @@ class _Graph:
             special = {value: code for code, value in enumerate(bins.special, len(bins.edges) + 1)}
             codes, missing = self.match(column, special, self.rank(column, bins.edges)), factor.n_codes - 1
         elif factor.is_text:
-            texts = dict.fromkeys(MISSING_TEXTS, factor.missing) | factor.code_of
-            return self.encode(column, "keys_strings", texts, factor.unseen)
+            return self.encode(column, "keys_strings", {MISSING_LABEL: factor.missing} | factor.code_of, factor.unseen)
         else:
             if large := [level for level in factor.code_of if isinstance(level, int) and float(level) != level]:
                 raise ValueError(

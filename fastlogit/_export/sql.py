@@ -3,133 +3,128 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sqlglot import exp
 
 from fastlogit._export.formula import Factor, Formula, Intervals, Levels
-from fastlogit._export.sql_syntax import Node, Syntax, case, cast, chain, number
+from fastlogit._export.sql_syntax import Syntax, number
 from fastlogit._types import Floats
 
 MOST_CONSTANTS = 200_000
-_LARGEST_EXPONENT = 690.0  # PostgreSQL raises an error if EXP overflows, and also if it underflows
-_LARGEST_NUMBER = 1e308
+_LARGEST_EXPONENT = "690e0"  # PostgreSQL raises an error if EXP overflows, and also if it underflows
+_LARGEST_TERM, _SMALLEST_TERM = 1e300, 1e-280  # and so it does for a product
+_FEW_BRANCHES = 200
+_RUN = 32  # terms between brackets, as databases limit the depth of an expression
 
 
-def write_sql(formula: Formula, dialect: str) -> str | dict[Any, str]:
-    n_margins = len(formula.intercept)
-    n_copies = 1 if n_margins == 1 else n_margins * (n_margins - 1) * (4 if formula.one_versus_rest else 1)
-    if (n_constants := (n_margins if formula.is_multilabel else n_copies) * _count_constants(formula)) > MOST_CONSTANTS:
+def write(formula: Formula, dialect: str) -> str | dict[Any, str]:
+    writer, n_margins = _Writer(formula, Syntax(dialect)), len(formula.intercept)
+    n_rivals = 1 if n_margins == 1 or formula.is_multilabel else (n_margins - 1) * (4 if formula.one_versus_rest else 1)
+    if (n_constants := n_margins * n_rivals * writer.count_constants()) > MOST_CONSTANTS:
         raise ValueError(
             f"This model's SQL would hold {n_constants:,} coefficients, cuts and levels, and the limit is "
             f"{MOST_CONSTANTS:,}. Use to_onnx, or fewer levels or classes."
         )
-    writer = _Writer(formula, Syntax(dialect))
     if formula.scale is not None:
-        return writer.finish(writer.points(*formula.scale))
-    if formula.is_multilabel:
-        return {k: writer.finish(writer.share([writer.margin(-unit)])) for k, unit in enumerate(np.eye(n_margins))}
-    if n_margins == 1:
-        return writer.finish(writer.share([writer.margin(np.array([-1.0]))]))
-    return {label: writer.finish(writer.probability(k)) for k, label in enumerate(formula.classes)}
-
-
-def _count_constants(formula: Formula) -> int:
-    count = 1 + int(formula.slopes.values.any(axis=1).sum()) + len(_indicated(formula))
-    for lookup in formula.lookups:
-        for depth, factor in enumerate(lookup.factors):
-            members = factor.members if isinstance(factor, Levels) else {}
-            branches = {cell[: depth + 1] for cell in lookup.cells}
-            count += sum(len(members[branch[-1]]) if branch[-1] in members else 1 for branch in branches)
-    return count
-
-
-def _indicated(formula: Formula) -> list[int]:
-    """The columns in which a missing number adds something."""
-    return [at for at, values in formula.slopes.if_missing.items() if values.any()]
+        return writer.guarded(writer.points(*formula.scale))
+    if n_margins > 1 and not formula.is_multilabel:
+        return {label: writer.guarded(writer.probability(k)) for k, label in enumerate(formula.classes.tolist())}
+    sigmoids = [writer.guarded(writer.share([writer.margin(-unit)])) for unit in np.eye(n_margins)]
+    return dict(enumerate(sigmoids)) if formula.is_multilabel else sigmoids[0]
 
 
 class _Writer:
-    """Each call makes new nodes, as a node can have only one parent."""
-
     def __init__(self, formula: Formula, syntax: Syntax) -> None:
-        self.formula, self.syntax = formula, syntax
-        slopes = formula.slopes
-        self.sloped = [slopes.columns[at] for at in np.flatnonzero(slopes.values.any(axis=1)).tolist()]
-        factors = [factor for lookup in formula.lookups for factor in lookup.factors]
-        used = {*self.sloped, *_indicated(formula), *(factor.column for factor in factors)}
-        syntax.check_names([formula.names[at] for at in sorted(used)])
+        self.formula, self.syntax, self.forms, slopes = formula, syntax, syntax.forms, formula.slopes
+        rows = zip(slopes.columns, slopes.values, strict=True)
+        self.slopes = {at: row for at, row in rows if row.any() or np.any(slopes.if_missing.get(at, 0))}
+        used = sorted({*self.slopes, *(factor.column for factor in formula.factors)})
+        self.columns = dict(zip(used, syntax.columns([formula.names[at] for at in used]), strict=True))
 
-    def finish(self, result: Node) -> str:
+    def count_constants(self) -> int:
+        count = 1 + len(self.slopes) + len(self.formula.slopes.indicators)
+        for lookup in self.formula.lookups:
+            for depth, factor in enumerate(lookup.factors):
+                members = factor.members if isinstance(factor, Levels) else {}
+                count += sum(len(members.get(key[-1], [0])) for key in {cell[: depth + 1] for cell in lookup.cells})
+        return count
+
+    def column(self, form: str, at: int) -> str:
+        return self.forms[form].format(self.columns[at])
+
+    def double(self, value: Any) -> str:
+        """One such term makes a sum float64, where PostgreSQL would compute literals as NUMERIC."""
+        return self.forms["double"].format(number(value))
+
+    def guarded(self, result: str) -> str:
         """NULL for a row that the model would refuse. LEAST and GREATEST would pass over a NULL margin."""
-        formula = self.formula
-        checks: list[Node] = []
-        for at in self.sloped:
-            size: Node = exp.Abs(this=self.double(at))
-            if at in formula.slopes.if_missing:
-                size = case([(self.is_number(at), size)], number(0))
-            checks.append(exp.LTE(this=size, expression=number(_LARGEST_NUMBER)))
+        formula, checks = self.formula, []
+        if "is_numeric" in self.forms:
+            text = {factor.column for factor in formula.factors if isinstance(factor, Levels) and factor.is_text}
+            checks += [self.column("is_numeric", at) for at in self.columns if at not in text]
+        for at, slopes in self.slopes.items():
+            size = f"ABS({(value := self.column('quantity', at))})"
+            size = _case([(_is_number(value), size)], "0e0") if at in formula.slopes.fills else size
+            checks.append(f"{size} <= {_LARGEST_TERM / max(1.0, np.abs(slopes).max()):.0e}")
         for lookup in formula.lookups if formula.refuses_unseen else ():
-            is_known = self.look_up(lookup.factors, dict.fromkeys(lookup.cells, 1.0), 0.0)
-            checks.append(exp.EQ(this=is_known, expression=number(1)))
-        return self.syntax.write(
-            case([(chain(exp.And, checks), result)]) if checks else exp.Paren(this=result.unnest())
-        )
+            checks.append(f"{self.look_up(lookup.factors, dict.fromkeys(lookup.cells, 1.0), 0.0)} = 1e0")
+        return _case([(_chain(" AND ", checks), result)], "NULL") if checks else result
 
-    def probability(self, k: int) -> Node:
+    def probability(self, k: int) -> str:
         unit = np.eye(len(self.formula.intercept))
         rivals = np.delete(unit, k, axis=0)
         if not self.formula.one_versus_rest:
-            return self.share([self.margin(rival - unit[k]) for rival in rivals])
-        return self.share([exp.Sub(this=self.surprise(unit[k]), expression=self.surprise(rival)) for rival in rivals])
+            return self.share(self.margin(rival - unit[k]) for rival in rivals)
+        return self.share(f"{self.surprise(unit[k])} - {self.surprise(rival)}" for rival in rivals)
 
-    def share(self, exponents: Sequence[Node]) -> Node:
+    def share(self, exponents: Iterable[str]) -> str:
         """1 / (1 + the sum of their exponentials)."""
-        at_least, at_most = self.syntax.at_least, self.syntax.at_most
-        powers = [exp.Exp(this=at_most(at_least(each, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)) for each in exponents]
-        return exp.Div(this=number(1), expression=chain(exp.Add, [number(1), *powers]), typed=True, safe=False)
+        least, greatest, most = self.forms["least"], self.forms["greatest"], _LARGEST_EXPONENT
+        powers = [f"EXP({least}({greatest}({each}, -{most}), {most}))" for each in exponents]
+        return f"(1e0 / {_chain(' + ', ['1e0', *powers])})"
 
-    def surprise(self, weights: Floats) -> Node:
+    def surprise(self, weights: Floats) -> str:
         """-log(sigmoid(margin)), which keeps the classes apart even where all their sigmoids underflow."""
-        size = self.syntax.at_most(exp.Abs(this=self.margin(weights)), _LARGEST_EXPONENT)
-        rest = exp.Ln(this=exp.Add(this=number(1), expression=exp.Exp(this=exp.Neg(this=size))))
-        return chain(exp.Add, [self.syntax.at_least(self.margin(-weights), 0), rest])
+        rest = f"1e0 + EXP(-{self.forms['least']}(ABS({self.margin(weights)}), {_LARGEST_EXPONENT}))"
+        return f"({self.forms['greatest']}({self.margin(-weights)}, 0e0) + {self.forms['log'].format(rest)})"
 
-    def margin(self, weights: Floats) -> Node:
+    def margin(self, weights: Floats) -> str:
         """The sum of the margins, each times its weight."""
-        formula, slopes = self.formula, self.formula.slopes
-        terms = [number(formula.intercept @ weights)]
-        for at, slope in zip(slopes.columns, (slopes.values @ weights).tolist(), strict=True):
-            if_missing = slopes.if_missing[at] @ weights if at in slopes.if_missing else None
-            if slope or if_missing:
-                product = exp.Mul(this=number(slope), expression=self.double(at))
-                terms.append(
-                    product if if_missing is None else case([(self.is_number(at), product)], number(if_missing))
+        formula, terms = self.formula, [self.double(self.formula.intercept @ weights)]
+        for at, slopes in self.slopes.items():
+            slope, value = float(slopes @ weights), self.column("quantity", at)
+            term = f"{number(slope)} * {value}"
+            if slope and self.syntax.name == "postgres":  # this rounds to 0 what would underflow
+                term = "{0} * ({1} + {2:.0e} - {2:.0e})".format(
+                    number(slope), value, _SMALLEST_TERM / min(1, abs(slope))
                 )
+            if at in formula.slopes.fills:
+                term = _case([(_is_number(value), term)], number(formula.slopes.if_missing[at] @ weights))
+            terms.append(term)
         for lookup in formula.lookups:
             values = dict(zip(lookup.cells, (lookup.values @ weights).tolist(), strict=True))
             terms.append(self.look_up(lookup.factors, values, 0.0))
-        return chain(exp.Add, terms)
+        return _chain(" + ", terms)
 
-    def points(self, neutral: float, factor: float) -> Node:
+    def points(self, neutral: float, factor: float) -> str:
         """A card's sum, in which each bin shows the points that its table does."""
-        terms = []
+        terms = [self.double(0)]
         for lookup in self.formula.lookups:
             values = dict(zip(lookup.cells, (neutral - factor * lookup.values[:, 0]).tolist(), strict=True))
             terms.append(self.look_up(lookup.factors, values, neutral))
-        return chain(exp.Add, terms)
+        return _chain(" + ", terms)
 
-    def look_up(self, factors: Sequence[Factor], values: Mapping[tuple[int, ...], float], default: float) -> Node:
+    def look_up(self, factors: Sequence[Factor], values: Mapping[tuple[int, ...], float], default: float) -> str:
         if not factors:
-            return number(values.get((), default))
+            return number(values[()])
         parts: dict[int, dict[tuple[int, ...], float]] = defaultdict(dict)
         for cell, value in values.items():
             if value != default:
                 parts[cell[0]][cell[1:]] = value
 
-        def result(code: int) -> Node:
+        def result(code: int) -> str:
             return self.look_up(factors[1:], parts[code], default) if code in parts else number(default)
 
         if not parts:
@@ -138,40 +133,56 @@ class _Writer:
             return self.by_interval(factor, sorted(parts), result)
         return self.by_level(factor, sorted(parts), result)
 
-    def by_interval(self, factor: Intervals, codes: list[int], result: Callable[[int], Node]) -> Node:
+    def operand(self, literal: str, factor: Factor) -> str:
+        """SQLite compares each constant with all before it, unless it seems to depend on the row or is in a list."""
+        is_costly = self.syntax.name == "sqlite" and factor.n_codes > _FEW_BRANCHES
+        return f"COALESCE({literal}, {self.columns[factor.column]})" if is_costly else literal
+
+    def by_interval(self, factor: Intervals, codes: list[int], result: Callable[[int], str]) -> str:
         """`codes` are those whose result is not the default, so a run of other intervals needs one branch."""
-        at, edges, exact = factor.column, factor.bins.edges, self.syntax.exact
-        branches: list[tuple[Node, Node]] = [
-            (exp.EQ(this=self.double(at), expression=exact(value)), result(code))
-            for code, value in enumerate(factor.bins.special, len(edges) + 1)
-        ]
+        value, edges, exact = self.column("number", factor.column), factor.bins.edges.tolist(), self.syntax.exact
+        special = enumerate(factor.bins.special, len(edges) + 1)
+        branches = [(f"{value} = {exact(own)}", result(code)) for code, own in special]
         for code in sorted({end for own in codes for end in (own - 1, own) if 0 <= end < len(edges)}):
-            branches.append((exp.LT(this=self.double(at), expression=exact(float(edges[code]))), result(code)))
-        return case([*branches, (self.is_number(at), result(len(edges)))], result(factor.n_codes - 1))
+            branches.append((f"{value} < {self.operand(exact(edges[code]), factor)}", result(code)))
+        return _case([*branches, (_is_number(value), result(len(edges)))], result(factor.n_codes - 1))
 
-    def by_level(self, factor: Levels, codes: list[int], result: Callable[[int], Node]) -> Node:
+    def by_level(self, factor: Levels, codes: list[int], result: Callable[[int], str]) -> str:
         at, name, members = factor.column, self.formula.names[factor.column], factor.members
-        sample = next(iter(factor.code_of), "")
-
-        def subject() -> Node:
-            if isinstance(sample, str):
-                return cast(self.syntax.column(name), "TEXT")
-            return self.syntax.column(name) if isinstance(sample, int) else self.double(at)
-
-        if isinstance(sample, str | bool):
-            is_present: Node = exp.Not(this=exp.Is(this=self.syntax.column(name), expression=exp.Null()))
-        else:
-            is_present = self.is_number(at)
-        unseen, missing = (is_present, result(factor.unseen)), result(factor.missing)
+        subject, is_present = self.columns[at], f"{self.columns[at]} IS NOT NULL"
+        end = ""
+        if factor.is_text:
+            is_padded = "padded_text" in self.forms and any(level.endswith(" ") for level in factor.code_of)
+            subject = self.column("padded_text" if is_padded else "text", at)
+            end = "." * (is_padded and self.syntax.name == "tsql")
+        elif not isinstance(sample := next(iter(factor.code_of)), bool):
+            is_present = _is_number(self.column("number", at))
+            subject = subject if isinstance(sample, int) else self.column("number", at)
         listed = members if factor.unseen in codes else [code for code in codes if code in members]
-        groups = [([self.syntax.level(each, name) for each in members[code]], result(code)) for code in listed]
-        if groups and all(len(levels) == 1 for levels, _ in groups):  # the column need be named only once
-            return case([(level, then) for [level], then in groups], case([unseen], missing), subject())
-        return case([*((exp.In(this=subject(), expressions=levels), then) for levels, then in groups), unseen], missing)
+        groups = [
+            ([self.syntax.level(each + end if end else each, name) for each in members[code]], result(code))
+            for code in listed
+        ]
+        groups = [([self.operand(each, factor) for each in own] if len(own) < 3 else own, then) for own, then in groups]
+        if all(len(levels) == 1 for levels, _ in groups):  # the column need be named only once
+            found = _case([(level, then) for [level], then in groups], result(factor.unseen), f" {subject}")
+        else:
+            found = _case([(f"{subject} IN ({', '.join(own)})", then) for own, then in groups], result(factor.unseen))
+        return _case([(is_present, found)], result(factor.missing))
 
-    def double(self, column: int) -> Node:
-        return cast(self.syntax.column(self.formula.names[column]), "DOUBLE")
 
-    def is_number(self, column: int) -> Node:
-        """Not true of NULL or of NaN, whether the database orders NaN last or not at all."""
-        return exp.LTE(this=exp.Neg(this=exp.Abs(this=self.double(column))), expression=number(0))
+def _is_number(value: str) -> str:
+    """Not true of NULL or of NaN, whether the database orders NaN last or not at all."""
+    return f"-ABS({value}) <= 0e0"
+
+
+def _case(branches: Sequence[tuple[str, str]], otherwise: str, subject: str = "") -> str:
+    whens = "".join(f" WHEN {when} THEN {then}" for when, then in branches)
+    return f"CASE{subject}{whens} ELSE {otherwise} END" if branches else otherwise
+
+
+def _chain(operator: str, operands: Sequence[str]) -> str:
+    if len(operands) > _RUN:
+        operands = [_chain(operator, operands[at : at + _RUN]) for at in range(0, len(operands), _RUN)]
+        return _chain(operator, operands)
+    return f"({operator.join(operands)})"

@@ -26,7 +26,7 @@ before = set(sys.modules)
 import fastlogit
 print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
 """
-REQUIRED = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "threadpoolctl", "tqdm"}
+REQUIRED = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "tqdm"}
 OWN = {"fastlogit", "_fastlogit_kernels"}
 
 
