@@ -19,9 +19,13 @@ _Result = TypeVar("_Result")
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
 
 
-@functools.cache
 def _usable_cores() -> int:
-    return joblib.cpu_count()  # respects affinity and the cgroup's quota
+    return _cores_within(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None)
+
+
+@functools.cache
+def _cores_within(affinity: int | None) -> int:
+    return joblib.cpu_count()  # the least of the affinity and the cgroup's quota, which is slow to read
 
 
 def thread_count() -> int:
@@ -35,7 +39,7 @@ def thread_count() -> int:
 
 _native.count_threads_by(thread_count)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+    os.register_at_fork(after_in_child=_cores_within.cache_clear)
 
 
 class using:

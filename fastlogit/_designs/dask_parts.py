@@ -11,7 +11,7 @@ from uuid import uuid4
 import dask
 import dask.array as da
 import numpy as np
-from dask.base import get_scheduler
+from dask.base import get_scheduler, named_schedulers
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
@@ -100,7 +100,9 @@ class DaskParts(Parts):
         return dask.config.get("num_workers", None) or _threads.thread_count()
 
     def _options(self) -> dict[str, Any]:
-        return {} if self.is_on_cluster else {"num_workers": self._n_local_threads()}
+        """Only Dask's own pools take a number of workers: an executor or a cluster has its own."""
+        is_own = get_scheduler(collections=[self.partitions]) in named_schedulers.values()
+        return {"num_workers": self._n_local_threads()} if is_own else {}
 
 
 def _result(work: Change, n_threads: int, partition: Numbered) -> Result:

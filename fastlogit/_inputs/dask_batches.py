@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,18 +14,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogit._designs.dask_parts import DaskParts, Partition, collection
+from fastlogit._frames.detect import is_pandas
 from fastlogit._inputs.batch import Batch
-from fastlogit._inputs.dask_detect import check_same_order, is_dask
+from fastlogit._inputs.dask_detect import check_same_order, is_dask, unwrapped
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_array, check_length
 
 
 def dask_batches(X: Any, **vectors: Any) -> DaskParts:
     """Parts that are each a `Batch`, of which `vectors` are the other fields. They may be in memory, or in Dask."""
+    X, vectors = unwrapped(X), {"y": None} | {name: unwrapped(vector) for name, vector in vectors.items()}
     if not (isinstance(X, da.Array) or _is_dask_frame(X)):
         raise TypeError(f"X must be a Dask array or data frame, not a {type(X).__name__}.")
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array, got a {X.ndim}D Dask collection instead. Reshape your data.")
-    vectors = {"y": None} | vectors
     together = {name: v for name, v in vectors.items() if _are_like_frames(X, v)}
     if _is_dask_frame(X):
         # In one expression they share their reads and shuffles. Two runs of a shuffle may order the rows differently.
@@ -41,6 +44,8 @@ def dask_batches(X: Any, **vectors: Any) -> DaskParts:
             continue
         own = _vector_rows(name, vector) if is_dask(vector) else None
         check_same_order(rows.inputs[0], name, own and own.inputs[0])
+        if _is_dask_frame(X) and (is_pandas(vector) or _is_dask_frame(vector)):
+            check_row_order({"X": rows.index, name: own.index if own else vector})
         inputs += own.inputs if own else []
         # If neither side knows its sizes, reading them will show whether they match.
         if own and np.array_equal(rows.chunks, own.chunks, equal_nan=True):
@@ -55,8 +60,9 @@ def dask_batches(X: Any, **vectors: Any) -> DaskParts:
 
 
 def row_chunks(X: Any, batches: DaskParts) -> tuple[float, ...]:
-    """The rows of each of X's batches, NaN where unknown. A frame may have fewer partitions than it declares."""
-    return X.chunks[0] if isinstance(X, da.Array) else (np.nan,) * batches.partitions.npartitions
+    """The rows of each batch's predictions, NaN where unknown. A frame may have fewer partitions than it declares."""
+    check_same_order(X, "its predictions", None)
+    return X.chunks[0] if isinstance(unwrapped(X), da.Array) else (np.nan,) * batches.partitions.npartitions
 
 
 def _is_dask_frame(X: Any) -> bool:
@@ -91,6 +97,14 @@ class _Rows:
         tasks = [(_length, task) for task in self.tasks]
         return collection("length", tasks, self.inputs, ((1,) * len(tasks),), np.intp).compute().tolist()
 
+    @cached_property
+    def index(self) -> Any:
+        """A frame's whole index, as a pandas frame of no columns. `from_pandas` sorts it, across the partitions."""
+        tasks = [(_index, task) for task in self.tasks]
+        first, *others = collection("index", tasks, self.inputs, ((1,) * len(tasks),), object).compute()
+        self.lengths = [len(index) for index in (first, *others)]
+        return sys.modules["pandas"].DataFrame(index=first.append(others))
+
 
 def _vector_rows(name: str, vector: Any) -> _Rows:
     if not (_is_dask_frame(vector) or (isinstance(vector, da.Array) and vector.ndim in (1, 2))):
@@ -119,11 +133,15 @@ def _recut(name: str, rows: _Rows, lengths: list[int]) -> list[Any]:
 
 def _cut(name: str, start: int, stop: int, *blocks: Any) -> np.ndarray:
     arrays = [block if isinstance(block, np.ndarray) else as_array(name, block) for block in blocks]
-    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[start:stop]
+    return (arrays[0] if len(arrays) == 1 else _joined(arrays, 0))[start:stop]
 
 
 def _length(block: Any) -> np.ndarray:
     return np.array([block.n_rows if isinstance(block, Batch) else block.shape[0]])
+
+
+def _index(block: Any) -> np.ndarray:
+    return np.fromiter([(block.X if isinstance(block, Batch) else block).index], object)
 
 
 def _side_by_side(*blocks: Any) -> Any:
@@ -131,7 +149,11 @@ def _side_by_side(*blocks: Any) -> Any:
     matrices = [block.tocsr() if hasattr(block, "tocsr") and not sp.issparse(block) else block for block in blocks]
     if len(matrices) == 1:
         return matrices[0]
-    return sp.hstack(matrices, "csr") if any(map(sp.issparse, matrices)) else np.hstack(matrices)
+    return sp.hstack(matrices, "csr") if any(map(sp.issparse, matrices)) else _joined(matrices, 1)
+
+
+def _joined(arrays: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    return (np.ma if any(map(np.ma.is_masked, arrays)) else np).concatenate(arrays, axis)
 
 
 def _packed(names: Sequence[str], X: Any, *vectors: Any) -> Batch:

@@ -6,8 +6,14 @@ from typing import Any
 _REORDERING_TASK = re.compile(r"((disk|simple|task|p2p)shuffle|broadcastjoin|hashjoinp2p)-")
 
 
-def is_dask(X: object) -> bool:
-    return hasattr(type(X), "__dask_graph__")
+def is_dask(X: Any) -> bool:
+    """An xarray has Dask's methods even in memory, and then no chunks. To ask for the graph would build a frame's."""
+    return hasattr(type(X), "__dask_graph__") and (not hasattr(type(X), "chunks") or X.chunks not in (None, {}))
+
+
+def unwrapped(X: Any) -> Any:
+    """The Dask array under an xarray."""
+    return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") and is_dask(X) else X
 
 
 def check_same_order(X: Any, name: str, vector: Any) -> None:
@@ -18,8 +24,8 @@ def check_same_order(X: Any, name: str, vector: Any) -> None:
     if _shuffles(X) != _shuffles(vector):
         raise ValueError(
             f"X and {name} cannot be paired row by row: after set_index, a shuffle, a sort or a merge, Dask may give "
-            "their rows in different orders. Pass both as columns of one Dask data frame, without .values or "
-            ".compute(), or persist() that frame first."
+            "their rows in different orders. Call persist() on the data frame first or, to fit or score, pass both as "
+            "columns of that one frame, without .values or .compute()."
         )
 
 

@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -168,7 +169,7 @@ def test_rows_that_are_shuffled_apart_are_refused(name):
         lambda: fit(X, y, lazy["weight"].values),
         lambda: fit(people()[["age"]], y),
         lambda: model.score(X, problem()[1]),
-        lambda: model.predict(X, offset=np.zeros(900)),
+        lambda: model.predict(X),
     ]:
         with pytest.raises(ValueError, match="cannot be paired row by row"):
             call()
@@ -180,6 +181,50 @@ def test_arrays_that_share_a_shuffle_are_taken():
     both, kept = lazy[["age", "label"]].values, lazy.persist()
     assert_same_model(fit(both[:, :1], both[:, 1]), expected)
     assert_same_model(fit(kept[["age"]].values, kept["label"].compute()), expected)
+
+
+def test_an_index_that_from_pandas_has_sorted_is_refused():
+    frame = people().assign(offset=0.1).sample(frac=1, random_state=0)
+    X, y, model = frame[["age"]], frame["label"], fit(frame[["age"]], frame["label"])
+    in_order, as_given = (dd.from_pandas(frame, npartitions=3, sort=sort) for sort in (True, False))
+    for call in [
+        lambda: fit(in_order[["age"]], y),
+        lambda: fit(X, in_order["label"]),
+        lambda: fit(as_given[["age"]], in_order["label"]),
+        lambda: fit(in_order[["age"]], in_order["label"], frame["weight"]),
+        lambda: fit(in_order[["age"]], in_order["label"].map_partitions(lambda part: part[::-1])),
+        lambda: fastlogit.infer(in_order[["age"]], y),
+        lambda: model.score(in_order[["age"]], y),
+        lambda: model.predict(in_order[["age"]], frame["offset"]),
+    ]:
+        with pytest.raises(ValueError, match="same labels in different orders"):
+            call()
+    assert_same_model(fit(as_given[["age"]], y), model)
+    assert_same_model(fit(in_order[["age"]], y.sort_index()), model)
+
+
+def test_masks_survive_the_joining_of_chunks():
+    X, y = problem()
+    X, model = np.ma.masked_greater(X, 2), LogisticRegression(tol=1e-8, handle_missing="indicator")
+    expected = fit(X.filled(np.nan), y, handle_missing="indicator")
+    assert_same_model(model.fit(da.from_array(X, (300, 2)), y), expected)
+    with pytest.raises(ValueError, match=r"partition 1: .*y .*row 100"):
+        fit(da.from_array(X.data, (300, -1)), da.from_array(np.ma.array(y, mask=np.arange(900) == 400), 77))
+
+
+def test_an_xarray_in_memory_or_in_chunks():
+    xarray, (X, y) = pytest.importorskip("xarray"), problem()
+    held, expected = xarray.DataArray(X), fit(X, y)
+    for arguments in (held, xarray.DataArray(y)), (held.chunk(300), xarray.DataArray(y).chunk(77)):
+        assert_same_model(model := fit(*arguments), expected)
+        np.testing.assert_allclose(model.predict_proba(arguments[0]), model.predict_proba(X))
+    assert type(model.predict(held)) is np.ndarray
+
+
+def test_an_executor_as_the_scheduler():
+    X, y = problem()
+    with ThreadPoolExecutor(2) as executor, dask.config.set(scheduler=executor):
+        assert_same_model(fit(da.from_array(X, (300, -1)), y), fit(X, y))
 
 
 def test_parquet_files_that_dask_reads_as_one(tmp_path):
@@ -249,6 +294,18 @@ def test_predictions(n_classes, multi_class):
         lazy, expected = method(da.from_array(X, (UNEVEN, 4)), offset), method(X, offset)
         assert (lazy.shape, lazy.dtype, lazy.chunks[0]) == (expected.shape, expected.dtype, UNEVEN)
         assert lazy.compute() == pytest.approx(expected)
+
+
+def test_predictions_fill_gaps_and_need_the_offset():
+    X, y = problem()
+    X[::7, 0] = np.nan
+    model = fit(X + 50, y, None, X[:, 1], handle_missing="indicator")
+    X[::5, 2] = np.nan
+    lazy = da.from_array(X + 50, (300, -1))
+    np.testing.assert_allclose(model.predict_proba(lazy, 0).compute(), model.predict_proba(X + 50, 0))
+    for call in lambda: model.predict(lazy), lambda: model.score(lazy, y):
+        with pytest.raises(ValueError, match="fitted with an offset"):
+            call()
 
 
 def test_predictions_wait_and_keep_the_model_of_their_call():

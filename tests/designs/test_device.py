@@ -202,7 +202,8 @@ def test_the_models_invert_the_hessian(send, rank, fit_intercept):
     assert_allclose(model.solve(gradient).ravel("F"), wanted, rtol=1e-5, atol=1e-10)
 
 
-def test_a_factor_damps_a_matrix_that_rounding_left_indefinite(send):
+def test_a_factor_damps_a_matrix_that_rounding_left_indefinite(send, monkeypatch):
+    monkeypatch.delattr(type(on_strict(0)), "mT")  # which CuPy 13 lacks
     matrix = send(np.array([[1, 1 + 1e-9], [1 + 1e-9, 1]]))
     solved = models.Factor(arrays.Device(matrix), matrix, 0.0, 0.0).solve(send(np.ones(2)))
     assert_allclose(fetched(solved), 0.5, rtol=1e-5)
@@ -315,6 +316,8 @@ def test_each_kind_of_target_fits_and_predicts_as_on_the_host(send, n_classes, p
         got = method(sent, send(offset))
         assert (type(got), got.device) == (type(sent), sent.device)
         assert_allclose(fetched(got), method(X, offset), rtol=1e-10, strict=True)
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        model.predict(sent)
     assert model.score(sent, send(y), offset=offset) == model.score(X, y, offset=offset)
 
     for scoring in "accuracy", "neg_log_loss", lambda model, X, y, **_: model.predict_proba(X)[:, 1].mean():
@@ -399,6 +402,29 @@ def test_arrays_in_the_hosts_memory_keep_the_compiled_path(monkeypatch):
         assert_array_equal(fetched(model.predict(own)), wanted.predict(X))
     with pytest.raises(ImportError, match=r"install fastlogit\[device\]"):
         model.predict(on_strict(X))
+
+
+def test_jax_in_bfloat16_and_with_labels_that_it_cannot_hold():
+    jnp, (X, y) = pytest.importorskip("jax.numpy"), make_data()
+    own = jnp.asarray(X, jnp.bfloat16)
+    X = np.asarray(own, np.float32)
+    for classes in [0, 1], [5, 2**31 + 5], [2.0**24, 2.0**24 + 1]:
+        model = fit_quietly(own, np.array(classes)[y])
+        assert_array_equal(model.coef_, fit_quietly(X, y).coef_)
+        assert np.asarray(model.predict(own)).tolist() == model.predict(X).tolist()
+        assert isinstance(model.predict(own), type(own)) == (classes == [0, 1])
+    assert isinstance(model.predict_proba(own), type(own))
+
+
+@needs_torch
+@pytest.mark.usefixtures("off_host")
+def test_float64_is_rounded_for_a_device_without_it_unless_a_column_would_be_lost(monkeypatch):
+    monkeypatch.setattr(arrays.Device, "widest", torch.float32)
+    X, y = make_data()
+    assert arrays.to_torch(X, TORCH_DEVICE).dtype == torch.float32
+    assert_allclose(fit_quietly(X, y, device=f"{TORCH_DEVICE}:0").coef_, fit_quietly(X, y).coef_, atol=1e-3)
+    with pytest.raises(ValueError, match="no float64, and column 1 needs it"):
+        fit_quietly(*timestamps(), device=f"{TORCH_DEVICE}:0")
 
 
 def test_the_device_parameter(monkeypatch):

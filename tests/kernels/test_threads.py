@@ -98,6 +98,19 @@ def test_the_number_of_threads(n_jobs, variable, expected, monkeypatch):
         assert _threads.thread_count() == expected
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or joblib.cpu_count() < 2, reason="needs cores to give up")
+def test_the_number_of_threads_follows_a_later_affinity():
+    cores = os.sched_getaffinity(0)
+    with _threads.using(-1):
+        before = _threads.thread_count()
+        try:
+            os.sched_setaffinity(0, {min(cores)})
+            assert _threads.thread_count() == 1
+        finally:
+            os.sched_setaffinity(0, cores)
+        assert _threads.thread_count() == before > 1
+
+
 WORKERS_STARTED = """
 import threading
 import numpy as np

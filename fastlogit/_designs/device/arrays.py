@@ -10,6 +10,7 @@ import numpy as np
 
 Array = Any  # of the device's library
 HOST_KINDS = (1, 3)  # DLPack's numbers for ordinary and for pinned memory
+LEAST_SPREAD = 1e-4  # of a column, over its size, at which float32 still tells a thousand values apart
 
 
 def is_foreign(values: Any) -> bool:
@@ -22,7 +23,8 @@ def is_tensor(array: Array) -> bool:
 
 
 def is_on_host(array: Array) -> bool:
-    if array.__dlpack_device__()[0] not in HOST_KINDS:
+    # Older releases of PyTorch have no DLPack number for Apple's MPS, and raise an error.
+    if (is_tensor(array) and not array.is_cpu) or array.__dlpack_device__()[0] not in HOST_KINDS:
         return False
     try:
         return is_tensor(array) or np.asarray(array) is not None
@@ -46,10 +48,12 @@ def to_host(array: Array) -> np.ndarray:
         return (tensor.float() if tensor.dtype == sys.modules["torch"].bfloat16 else tensor).numpy(force=True)
     if hasattr(array, "get"):  # CuPy
         return array.get()
-    if is_on_host(array):
-        return np.asarray(array)
-    is_simulated = array.__dlpack_device__()[0] in HOST_KINDS  # and so within NumPy 2.0's reach, which lacks `device`
-    return np.from_dlpack(array).copy() if is_simulated else np.from_dlpack(array, device="cpu")
+    try:
+        values = np.asarray(array)  # JAX copies from any device, and has types that DLPack cannot bring to NumPy
+    except (RuntimeError, TypeError):
+        is_simulated = array.__dlpack_device__()[0] in HOST_KINDS  # and so within NumPy 2.0's reach: it lacks `device`
+        return np.from_dlpack(array).copy() if is_simulated else np.from_dlpack(array, device="cpu")
+    return values.astype(np.float32) if values.dtype.isbuiltin == 2 else values  # an added type, such as bfloat16
 
 
 def to_torch(array: Array, name: str) -> Array:
@@ -63,18 +67,23 @@ def to_torch(array: Array, name: str) -> Array:
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise ValueError(f"device={name!r} is not available to PyTorch {torch.__version__}: {reason:.200}") from error
-    return (detached(array) if is_tensor(array) else torch.from_numpy(np.require(array, requirements=["C", "W"]))).to(
-        name
-    )
+    tensor = detached(array) if is_tensor(array) else torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if tensor.dtype == torch.float64 and Device(torch.empty(0, device=name)).widest != torch.float64:  # as on MPS
+        low, high = map(to_host, tensor.aminmax(dim=0))
+        if (is_lost := (high > low) & (high - low < LEAST_SPREAD * np.maximum(-low, high))).any():
+            raise ValueError(f"{name!r} has no float64, and column {is_lost.argmax()} needs it. Subtract its mean.")
+        tensor = tensor.float()
+    return tensor.to(name)
 
 
 def like(array: Array, values: np.ndarray) -> Array:
-    """NumPy's values in the namespace of an array on the host, if they are numbers."""
+    """NumPy's values in the namespace of an array on the host, unless they are labels that it cannot hold."""
     if values.dtype.kind not in "biuf":
         return values
-    return (sys.modules["torch"] if is_tensor(array) else array.__array_namespace__()).asarray(
-        values, device=array.device
-    )
+    xp = sys.modules["torch"] if is_tensor(array) else array.__array_namespace__()
+    held = to_host(result := xp.asarray(values, device=array.device))  # JAX narrows it to 32 bits without a word
+    is_changed = held.dtype != values.dtype and (held != values).any() and not (values % 1).any()
+    return values if is_changed else result
 
 
 class Device:
@@ -109,7 +118,8 @@ class Device:
 
     def put(self, values: np.ndarray, dtype: Any = None) -> Array:
         dtype = self.widest if dtype is None else dtype
-        return self.xp.asarray(np.require(values, requirements=["C", "W"]), dtype=dtype, device=self.place)
+        values = np.require(values, np.float32 if dtype == self.xp.float32 else None, ["C", "W"])  # MPS has no float64
+        return self.xp.asarray(values, dtype=dtype, device=self.place)
 
     def get(self, array: Array) -> np.ndarray:
         """As float64 that may be written to."""

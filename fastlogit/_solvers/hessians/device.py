@@ -53,7 +53,8 @@ class Factor:
 
     def solve(self, vectors: Array) -> Array:
         """A vector for each matrix."""
-        return (self.half.mT @ (self.half @ vectors[..., None]))[..., 0]
+        halves = (self.half @ vectors[..., None])[..., 0]
+        return (halves[..., None, :] @ self.half)[..., 0, :]  # from the left, as CuPy 13 has no .mT
 
 
 class Standard:
