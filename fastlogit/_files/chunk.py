@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-import gzip
 import importlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import os
+import unicodedata
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -14,6 +19,7 @@ from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Indices
 
 MOST_ROWS, MOST_CELLS = 1 << 15, 1 << 20  # of a batch
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,23 @@ class Request:
 
     target: str | None
     columns: Any
-    weight: str | None
+    weight: str | None = None
+    types: dict[str, Any] = field(default_factory=dict)  # those that were declared
+    header: list[str] | None = None
+    na_values: tuple[str, ...] = ()
+    root: str = ""  # the folder that holds all that was asked for
 
-    def features(self, path: str, names: Sequence[str], advice: str = "") -> list[str]:
+    def keys(self, path: str) -> dict[str, str | None]:
+        """The columns that a partitioned folder keeps in its subfolders' names."""
+        pairs = [part.split("=", 1) for part in Path(os.path.relpath(path, self.root)).parent.parts if "=" in part]
+        return {unquote(name): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for name, text in pairs}
+
+    def features(self, path: str, names: Sequence[str]) -> list[str]:
         """The columns of X, of a file with these names."""
         others = [self.target] + ([] if self.weight is None else [self.weight])
         features = [name for name in names if name not in others] if self.columns is None else list(self.columns)
         if absent := [name for name in [*others, *features] if name not in names]:
-            raise ValueError(f"{path!r} has no column {absent[0]!r}: its columns are {list(names)!r:.300}.{advice}")
+            raise ValueError(f"{path!r} has no column {absent[0]!r}: its columns are {list(names)!r:.300}.")
         if not features:
             raise ValueError(f"{path!r} has no column to learn from.")
         return features
@@ -37,10 +52,6 @@ class Request:
     def names(self, features: list[str]) -> list[Any]:
         """All that must be read."""
         return list(dict.fromkeys([*features, self.target] + ([] if self.weight is None else [self.weight])))
-
-    @property
-    def types(self) -> dict[str, type]:
-        return {name: kind for name, kind in self.columns.items() if kind} if isinstance(self.columns, Mapping) else {}
 
 
 @dataclass(frozen=True)
@@ -85,13 +96,28 @@ def whole_if_possible(labels: np.ndarray) -> np.ndarray:
     return labels.astype(np.int64) if is_whole else labels
 
 
-def opened(path: str, mode: str = "rb", **options: Any) -> IO[Any]:
-    opener: Any = gzip.open if path.lower().endswith(".gz") else open
-    return opener(path, mode, **options)
+def spelt_as(known: Iterable[str], names: Sequence[str]) -> list[str]:
+    """A file's names, with each that differs from a known one only in case, or Unicode form, as that one."""
+    absent = {_folded(name): name for name in known if name not in names}
+    return [absent.get(_folded(name), name) for name in names]
 
 
-def extra(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise ImportError(f"Reading this format needs {error.name}: pip install 'fastlogit[files]'.") from error
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def compression_of(path: str) -> str:
+    return suffix if (suffix := Path(path).suffix.lower()) in _DECOMPRESSORS else ""
+
+
+@contextmanager
+def opened(path: str, mode: str = "rb", **options: Any) -> Iterator[IO[Any]]:
+    """Decompressed, if its name says so. The modules are imported late, as a Python may be built without them."""
+    module = importlib.import_module(_DECOMPRESSORS.get(compression_of(path), "io"))
+    with module.open(path, mode, **options) as file:
+        try:
+            yield file
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path!r} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+        except (OSError, EOFError, zlib.error, getattr(module, "LZMAError", EOFError)) as error:
+            raise ValueError(f"{path!r} cannot be read to its end: {error}") from error

@@ -1,4 +1,4 @@
-"""CSV files and their kin, through DuckDB, which finds the separator, the header's line and the columns' types."""
+"""CSV files and their kin. DuckDB finds the separator and cuts the lines into cells, and `cells` gives those types."""
 
 from __future__ import annotations
 
@@ -7,125 +7,196 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 from fastlogit import _threads
-from fastlogit._files.chunk import Chunk, Origin, Request, extra, opened, rows_per_batch, whole_if_possible
+from fastlogit._files.cells import Typing, tidied
+from fastlogit._files.chunk import Chunk, Origin, Request, compression_of, opened, rows_per_batch, spelt_as
 
-SAMPLE_ROWS = 2048
+HEAD_BYTES = 1 << 16  # in which the header must start
 BUFFER_BYTES = 1 << 21  # just over the longest line that DuckDB takes
 MOST_THREADS = 2  # one parses, and the caller's makes Arrow tables; more would each need buffers
 READING_BYTES, COLUMN_BYTES = 1 << 25, 1 << 18  # DuckDB keeps what it has read, up to a limit that these set
-_SETTINGS = {"temp_directory": "", "autoinstall_known_extensions": False}
-# No guess may drop a row as a comment, or round a late 1.5 in a column of whole numbers.
-_FIXED = """header = true, quote = '"', escape = '"', comment = '', compression = $compression"""
-_SNIFF = f"""SELECT Delimiter, SkipRows, Columns FROM sniff_csv($path, {_FIXED}, sample_size = {SAMPLE_ROWS},
-    auto_type_candidates = ['BOOLEAN', 'DOUBLE', 'VARCHAR'], ignore_errors = $lenient, buffer_size = {BUFFER_BYTES})"""
-_ADVICE = " Check the name, that the file is UTF-8, and that no title or second header row stands above the data."
+_SETTINGS: dict[str, Any] = {"temp_directory": "", "autoinstall_known_extensions": False}
+_SNIFF = """SELECT Delimiter, Escape FROM sniff_csv(?, header = false, comment = '', all_varchar = true,
+    buffer_size = ?, quote = ?, ignore_errors = ?)"""
+_UNNAMED = re.compile(r"(Unnamed: \d+)?")  # the second is what pandas makes of the first
 
 
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    skip: int  # lines above the header
-    types: dict[str, str]
+    escape: str
+    skip: int  # the records above the data
+    names: list[str]
+    has_rows: bool
 
 
 def chunks(paths: list[str], request: Request) -> Iterator[Chunk]:
-    duckdb, pa = extra("duckdb"), extra("pyarrow")
-    types = {name: "VARCHAR" if kind is str else "DOUBLE" for name, kind in request.types.items()}
-    if request.weight is not None:
-        types[request.weight] = "DOUBLE"
-    with duckdb.connect(config=_SETTINGS | {"threads": min(_threads.thread_count(), MOST_THREADS)}) as database:
-        for path in filter(os.path.getsize, paths):
+    typing = Typing(request)
+    for chunk in (found := _one_pass(paths, request, typing)):
+        if None in typing.kinds.values():  # read on until each column has shown a value, and then start again
+            any(None not in typing.kinds.values() for _ in found)
+            typing.kinds = {name: kind or str for name, kind in typing.kinds.items()}
+            found.close()
+            yield from _one_pass(paths, request, typing)
+        else:
+            yield chunk
+
+
+def _one_pass(paths: list[str], request: Request, typing: Typing) -> Generator[Chunk]:
+    threads = min(_threads.thread_count(), MOST_THREADS)
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=_SETTINGS | {"threads": threads}) as database:
+        for path in paths:
             try:
-                database.execute("RESET memory_limit")
-                layout = _layout(database, path, request, types)
-                database.execute(f"SET memory_limit = '{READING_BYTES + COLUMN_BYTES * len(layout.types)}B'")
-                features, done = request.features(path, list(layout.types), _ADVICE), 0
-                names, place = request.names(features), partial(_place, path, layout)
-                rows = _rows(database, path, layout, names)
-                for batch in rows.to_arrow_reader(rows_per_batch(len(names))):
-                    origin = Origin(path, done + np.arange(len(batch)), place)
-                    chunk = _without_empty_rows(pa.Table.from_batches([batch]), features, request, origin)
-                    yield replace(chunk, y=whole_if_possible(chunk.y))
-                    done += len(batch)
-                types = layout.types | types if done else types  # the first file with rows decides for all
-            except (duckdb.Error, OSError, pa.ArrowException) as error:
+                yield from _chunks(database, path, os.path.join(folder, "plain.csv"), request, typing)
+            except (duckdb.Error, pa.ArrowException, csv.Error, OSError) as error:
                 if isinstance(error, MemoryError) or "Out of Memory Error" in str(error):  # as Arrow passes it on
                     raise MemoryError(_worded(path, str(error))) from error
                 raise ValueError(_worded(path, str(error))) from error
 
 
-def _file(path: str) -> dict[str, str]:
-    return {
-        "path": glob.escape(os.path.abspath(path)),
-        "compression": "gzip" if path.lower().endswith(".gz") else "none",
-    }
-
-
-def _sniffed(database: Any, path: str, given: dict[str, str], lenient: bool) -> Layout:
-    [(separator, skip, columns)] = database.execute(_SNIFF, _file(path) | {"lenient": lenient}).fetchall()
-    return Layout(separator, skip, {each["name"]: given.get(each["name"], each["type"]) for each in columns})
-
-
-def _layout(database: Any, path: str, request: Request, given: dict[str, str]) -> Layout:
-    # A row of the wrong length hides the true layout from a strict look. Reading with that layout then names the row.
-    layout = None
-    with suppress(extra("duckdb").InvalidInputException):
-        layout = _sniffed(database, path, given, lenient=False)
-    if layout is None or request.target not in layout.types:
-        layout = _sniffed(database, path, given, lenient=True)
-    # To DuckDB "yes" and "f" are booleans too, but they are text in a data frame that the model will get.
-    if doubtful := [name for name, kind in layout.types.items() if kind == "BOOLEAN" and name not in given]:
-        as_text = replace(layout, types=dict.fromkeys(layout.types, "VARCHAR"))
-        sample = _rows(database, path, as_text, doubtful).limit(SAMPLE_ROWS).fetchall()
-        for name, cells in zip(doubtful, zip(*sample, strict=True), strict=False):
-            if not {cell.lower() for cell in cells if cell} <= {"true", "false"}:
-                layout.types[name] = "VARCHAR"
-    return layout
-
-
-def _rows(database: Any, path: str, layout: Layout, names: list[str]) -> Any:
-    options = {"delimiter": layout.separator, "skiprows": layout.skip, "columns": layout.types}
-    file = _file(path)
-    whole = database.read_csv(
-        file["path"],
-        **options,
-        header=True,
-        quotechar='"',
-        escapechar='"',
-        compression=file["compression"],
-        auto_detect=False,
-        hive_partitioning=False,
-        buffer_size=BUFFER_BYTES,
+def _chunks(database: Any, path: str, copy: str, request: Request, typing: Typing) -> Iterator[Chunk]:
+    database.execute("RESET memory_limit")
+    if not (layout := _layout(database, path, copy, request)):
+        return
+    database.execute(f"SET memory_limit = '{READING_BYTES + COLUMN_BYTES * len(layout.names)}B'")
+    known, keys = [*request.names(list(request.columns or ())), *typing.kinds], request.keys(path)
+    header = spelt_as(known, layout.names)
+    features = request.features(
+        path, [name for name in dict.fromkeys([*header, *keys]) if not _UNNAMED.fullmatch(name)]
     )
-    return whole.project(", ".join('"{}"'.format(name.replace('"', '""')) for name in names))
+    names, done = [name for name in request.names(features) if name in header], 0
+    keys = {name: keys[name] for name in request.names(features) if name not in header}
+    if repeated := [name for name in names if header.count(name) > 1]:
+        raise ValueError(f"{path!r} has several columns called {repeated[0]!r}.")
+    # Columns without a name are the row labels of pandas and R if they come first. Others may only be empty.
+    unnamed = [at for at, name in enumerate(header) if request.columns is None and _UNNAMED.fullmatch(name)]
+    unnamed = [at for n_before, at in enumerate(unnamed) if at > n_before]
+    typing.start_file(layout.separator)
+    for batch in _batches(database, path, copy, layout, [*map(header.index, names), *unnamed]):
+        origin = Origin(path, done + np.arange(len(batch)), partial(_place, path, layout))
+        for at, cells in zip(unnamed, batch.columns[len(names) :], strict=True):
+            if rows := np.flatnonzero(tidied(cells, typing.marks).is_valid()).tolist():
+                raise ValueError(f"In {origin(rows[0])}: column {at + 1} has a value, but no name in the header.")
+        columns = {name: pa.repeat(pa.scalar(text, pa.string()), len(batch)) for name, text in keys.items()}
+        yield typing.chunk(columns | dict(zip(names, batch.columns, strict=False)), features, origin)
+        done += len(batch)
+    if layout.has_rows and not done:
+        raise ValueError(f"{path!r} cannot be read as CSV: a quote in or above its header does not end its cell.")
+    if compression_of(path) == ".gz":  # DuckDB leaves the checksum unchecked
+        with opened(path) as file:
+            while file.read(BUFFER_BYTES):
+                pass
 
 
-def _without_empty_rows(table: Any, features: list[str], request: Request, origin: Origin) -> Chunk:
-    """A spreadsheet writes them as separators alone."""
-    if all(column.null_count for column in table.columns):
-        rows = np.flatnonzero(np.any([column.is_valid().to_numpy() for column in table.columns], axis=0))
-        table, origin = table.take(rows), replace(origin, records=origin.records[rows])
-    return Chunk.of_table(table, features, request, origin)
+def _layout(database: Any, path: str, copy: str, request: Request) -> Layout | None:
+    """The header is the first row that names the target. None for a file of no rows."""
+    with opened(path, "rt", encoding="utf-8-sig") as file:
+        head = file.readlines(HEAD_BYTES) + list(itertools.islice(file, 4))
+    if not (lines := [line for line in head if line.strip()]):
+        return None
+    _write_plainly(lines, copy)
+    first = [lines[0].strip()]
+    # A row of the wrong length, or a stray quote, hides the true separator from a strict look.
+    for look in ('"', False), ('"', True), ("", True):
+        with suppress(duckdb.InvalidInputException):
+            [(separator, escape)] = database.execute(_SNIFF, [glob.escape(copy), BUFFER_BYTES, *look]).fetchall()
+            escape = escape if escape == "\\" else '"'
+            rows = [[cell.strip() for cell in row] for row in _records(head, separator, escape)]
+            if found := _header(rows, request, request.target in request.keys(path)):
+                skip, names = found
+                width = next((len(row) for row in rows[skip:] if any(row)), 0)
+                names = names[:width] if width and not any(names[width:]) else names
+                return Layout(separator, escape, skip, names, width > 0)
+            first = max(rows[:20], key=len)
+    if request.header:
+        raise ValueError(f"{path!r} has rows such as {first!r:.200}, but names has {len(request.header)} columns.")
+    raise ValueError(
+        f"{path!r} has no column {request.target!r}: its columns seem to be {first!r:.300}. Cells must be parted by "
+        "commas, semicolons, tabs or bars. If the file has no header, give names=."
+    )
+
+
+def _header(rows: list[list[str]], request: Request, is_target_elsewhere: bool) -> tuple[int, list[str]] | None:
+    """The number of rows above the data, and the columns' names."""
+    for at, row in enumerate(rows):
+        if request.header is None:
+            if is_target_elsewhere or (len(row) > 1 and request.target in spelt_as([str(request.target)], row)):
+                return at + 1, row
+        elif any(row[1:]):  # so it is no title
+            is_as_wide = len(row) >= len(request.header) and not any(row[len(request.header) :])
+            return (at + (spelt_as(request.header, row) == request.header), request.header) if is_as_wide else None
+    return None
+
+
+def _batches(database: Any, path: str, copy: str, layout: Layout, columns: list[int]) -> Iterator[Any]:
+    """Only DuckDB's strict mode notices a lost quote or a cell too many, but it also refuses mixed line ends, lines of
+    spaces, and Spark's escapes if the head showed none. Reading then goes on from a plain copy.
+    """
+    attempts = [(path, layout.escape)] * (compression_of(path) in ("", ".gz")) + [(copy, layout.escape), (copy, "\\")]
+    done, errors = 0, []
+    for source, escape in dict.fromkeys(attempts):
+        if (source, escape) == (copy, layout.escape):
+            with opened(path, "rt", encoding="utf-8-sig") as lines:
+                _write_plainly(lines, copy)
+        rows = database.read_csv(
+            glob.escape(os.path.abspath(source)),
+            delimiter=layout.separator,
+            skiprows=layout.skip,
+            columns={f"c{at}": "VARCHAR" for at in range(len(layout.names))},
+            na_values=["", " "],
+            header=False,
+            quotechar='"',
+            escapechar=escape,
+            compression="gzip" if compression_of(source) else "none",
+            auto_detect=False,
+            hive_partitioning=False,
+            buffer_size=BUFFER_BYTES,
+        ).project(", ".join(f"c{at}" for at in columns))
+        try:
+            n_read = 0
+            for batch in rows.to_arrow_reader(rows_per_batch(len(columns))):
+                if (n_read := n_read + len(batch)) > done:
+                    yield batch[len(batch) - (n_read - done) :]
+                    done = n_read
+            return
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            if not re.search(r"invalid state|unterminated quote|Original Line:\s*\nExpected", str(error)):
+                raise
+            errors += [error] * (source == copy)
+    raise errors[0]
+
+
+def _write_plainly(lines: Iterable[str], path: str) -> None:
+    """With one kind of line end, and lines of spaces left empty."""
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        file.writelines("\n" if line.isspace() else line for line in lines)
+
+
+def _records(lines: Iterable[str], separator: str, escape: str) -> Any:
+    return csv.reader(lines, delimiter=separator, escapechar=escape.strip('"') or None, skipinitialspace=True)
 
 
 def _place(path: str, layout: Layout, record: int) -> str:
     """Rows and lines differ by blank lines, and by line breaks in quotes."""
-    with opened(path, "rt", encoding="utf-8", errors="replace", newline="") as file:
-        reader = csv.reader(itertools.islice(file, layout.skip, None), delimiter=layout.separator)
+    with opened(path, "rt", encoding="utf-8", errors="replace") as file:
+        reader = _records(file, layout.separator, layout.escape)
+        rows = (row for row in itertools.islice(reader, layout.skip, None) if len(row) > 1)
         try:
-            next(itertools.islice(filter(None, reader), record + 1, None))
+            next(itertools.islice(rows, record, None))
         except (csv.Error, StopIteration):
             return f"row {record}"
-        return f"line {layout.skip + reader.line_num}"
+        return f"line {reader.line_num}"
 
 
 def _worded(path: str, message: str) -> str:
@@ -133,8 +204,6 @@ def _worded(path: str, message: str) -> str:
     message = " ".join(re.split(r"\n\s*(?:Possible|Column \S.* is being|The search space)", message)[0].split())
     if len(message) > 500:  # the cause follows the line that it quotes
         message = f"{message[:200]} … {message[-250:]}"
-    if not (found := re.search(r"CSV Error on Line: (\d+) (.*)", message)):
-        advice = " Check that it is UTF-8, that its lines all end alike, and that its quotes are closed."
-        return f"{path!r} cannot be read as CSV: {message.rstrip('.')}.{advice * ('Memory' not in message)}"
-    advice = " If the column is text, say so with columns={name: str, ...}." if "to 'DOUBLE'" in message else ""
-    return f"In {path!r}, line {found[1]}: {found[2].rstrip('.')}.{advice}"
+    if found := re.search(r"CSV Error on Line: (\d+) (.*)", message):
+        return f"In {path!r}, line {found[1]}: {found[2].rstrip('.')}."
+    return f"{path!r} cannot be read as CSV: {message.rstrip('.')}."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -21,11 +20,17 @@ def chunks(paths: list[str], request: Request) -> Iterator[Chunk]:
     """`request.columns` is a range of indices. Without one, the files have to be read through to find it."""
     indices, parsed = request.columns, _parsed(paths)
     if indices is None:
-        spool, first, stop = Spool(), 1, 2
+        spool, stop = Spool(), 2
         for chunk in parsed:
+            if not chunk.X.indices.all():  # to start at 0 just here would shift a file that lacks this column
+                row = int(chunk.X.indptr.searchsorted(chunk.X.indices.argmin(), "right")) - 1
+                raise ValueError(
+                    f"In {chunk.origin(row)}: an index is 0, but LIBSVM's start at 1. If these start at 0, give "
+                    "columns=range(n_columns), for this file and for every other that the model will see."
+                )
             spool.append(chunk)
-            first, stop = min(first, chunk.X.indices.min(initial=1)), max(stop, chunk.X.shape[1])
-        indices, parsed = range(first, stop), spool if spool.is_whole else _parsed(paths)
+            stop = max(stop, chunk.X.shape[1])
+        indices, parsed = range(1, stop), spool if spool.is_whole else _parsed(paths)
     for chunk in parsed:
         X = chunk.X
         X = sp.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(X.shape[1], indices.stop)))
@@ -36,13 +41,7 @@ def _parsed(paths: list[str]) -> Iterable[Chunk]:
     for path in paths:
         with opened(path) as file:
             done = 0
-            while True:
-                try:
-                    lines = file.readlines(CHUNK_BYTES)
-                except (OSError, EOFError, zlib.error) as error:
-                    raise ValueError(f"{path!r} cannot be read past line {done}: {error}") from error
-                if not lines:
-                    break
+            while lines := file.readlines(CHUNK_BYTES):
                 lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
                 yield _chunk(path, lines, done + 1)
                 done += len(lines)
@@ -52,7 +51,10 @@ def _chunk(path: str, lines: list[bytes], first_line: int) -> Chunk:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     try:
-        X, y = load_svmlight_file(io.BytesIO(b"".join(lines)), zero_based=True)
+        try:
+            X, y = load_svmlight_file(io.BytesIO(b"".join(lines)), zero_based=True)
+        except ValueError:  # it takes only rising indices
+            X, y = load_svmlight_file(io.BytesIO(b"\n".join(map(_sorted, lines))), zero_based=True)
     except (ValueError, OverflowError) as error:
         if len(lines) > 1:  # the parser does not say which
             half = len(lines) // 2
@@ -63,7 +65,16 @@ def _chunk(path: str, lines: list[bytes], first_line: int) -> Chunk:
     records = np.arange(len(y))
     if len(y) < len(lines):
         records = np.flatnonzero([bool(line.partition(b"#")[0].strip()) for line in lines])
-    return Chunk(X, whole_if_possible(y), None, Origin(path, first_line + records, _place))
+    origin = Origin(path, first_line + records, _place)
+    if (is_huge := np.isfinite(y) & (np.abs(y) >= 2**53)).any():
+        raise ValueError(f"In {origin(int(is_huge.argmax()))}: the label has more digits than a float64 holds.")
+    return Chunk(X, whole_if_possible(y), None, origin)
+
+
+def _sorted(line: bytes) -> bytes:
+    words = line.partition(b"#")[0].split()
+    entries = sorted(words[1:], key=lambda entry: -1 if entry.startswith(b"qid") else int(entry.partition(b":")[0]))
+    return b" ".join(words[:1] + entries)
 
 
 def _place(line: int) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import glob
+import importlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,11 +15,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from fastlogit._errors import ParameterError
-from fastlogit._files import delimited, libsvm, parquet
-from fastlogit._files.chunk import Chunk, Request
+from fastlogit._files.chunk import Chunk, Request, compression_of
 from fastlogit._inputs.stream import Located, ParsedSource
 
-_READERS = {"csv": delimited.chunks, "parquet": parquet.chunks, "libsvm": libsvm.chunks}
+_READERS = {"csv": "delimited", "parquet": "parquet", "libsvm": "libsvm"}
 _FORMATS = {
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
@@ -32,6 +33,8 @@ def read_batches(
     format: str | None = None,
     columns: Any = None,
     weight: str | None = None,
+    names: Any = None,
+    na_values: Any = None,
     keep_negatives: float = 1.0,
     random_state: Any = None,
 ) -> Files:
@@ -40,17 +43,21 @@ def read_batches(
     Parameters
     ----------
     paths : path, folder, glob pattern, or a list of these
-        A folder's files and a pattern's matches are read in the order of their names. A `.gz` file is decompressed.
+        Files are read in the order of their names, those in subfolders too; a subfolder `shop=east` makes a column.
+        A `.gz`, `.bz2` or `.xz` file is decompressed.
     target : str
         The column of labels. LIBSVM files need none.
     format : {"parquet", "csv", "libsvm"}, optional
         By default, the files' suffix decides.
     columns : list of str, dict or range, optional
         The columns of X; by default, all but `target` and `weight`. A dict gives each the type `str` or `float`, or
-        None to leave it be. For LIBSVM, the range of the indices to keep; by default, from 1 (or 0, if it occurs) to
-        the largest.
+        None to leave it be. For LIBSVM, the range of the indices to keep; by default, from 1 to the largest.
     weight : str, optional
         The column of sample weights.
+    names : list of str, optional
+        The names of all the columns, for CSV files without a header.
+    na_values : str, float or a list of these, optional
+        What marks a missing value in CSV files, beside a blank, NA, N/A, NULL, NaN and their like.
     keep_negatives : float, default=1.0
         The chance of keeping a row whose label is 0, -1 or False. Those kept weigh more by its reciprocal, so that
         probabilities stay calibrated. Every pass keeps the same rows.
@@ -72,19 +79,23 @@ def read_batches(
     >>> model.coef_names_.tolist()
     ['site[news]', 'site[shop]']
     """
-    files = [
-        file for path in ([paths] if isinstance(paths, str | bytes | os.PathLike) else paths) for file in _files(path)
-    ]
+    paths = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+    given = [os.path.expanduser(os.fsdecode(path)) for path in paths]
+    files = [file for path in given for file in _files(path)]
     if not files:
         raise ValueError("paths is empty.")
-    format = _format_of(files) if format is None else format
+    format = _format_of(files, target) if format is None else format
     if format not in _READERS:
         raise ParameterError(f"format must be 'parquet', 'csv', 'libsvm' or None. Got {format!r} instead.")
     if not (isinstance(keep_negatives, int | float | np.floating) and 0 < keep_negatives <= 1):
         raise ParameterError(f"keep_negatives must be a float in the range (0, 1]. Got {keep_negatives!r} instead.")
-    request = (
-        _libsvm_request(target, columns, weight) if format == "libsvm" else _table_request(target, columns, weight)
-    )
+    if format != "csv" and not (names is None and na_values is None):
+        raise ParameterError(f"names and na_values are for CSV files, but the format is {format!r}.")
+    if format == "libsvm":
+        request = _libsvm_request(target, columns, weight)
+    else:
+        request = _table_request(target, columns, weight, names, na_values)
+    request = replace(request, root=os.path.commonpath(list(map(_root, given))))
     seed = 0 if keep_negatives == 1 else int(check_random_state(random_state).randint(2**31))
     return Files(files, format, request, float(keep_negatives), seed)
 
@@ -98,8 +109,12 @@ class Files(ParsedSource):
     seed: int
 
     def __iter__(self) -> Iterator[Located]:
+        try:
+            reader = importlib.import_module(f"fastlogit._files.{_READERS[self.format]}")
+        except ModuleNotFoundError as error:
+            raise ImportError(f"Reading this format needs {error.name}: install fastlogit's 'files' extra.") from error
         rng = np.random.default_rng(self.seed)
-        for chunk in _READERS[self.format](self.paths, self.request):
+        for chunk in reader.chunks(self.paths, self.request):
             if self.keep_negatives < 1:
                 chunk = _with_fewer_negatives(chunk, self.keep_negatives, rng)
             if len(chunk.y):
@@ -120,19 +135,36 @@ def _with_fewer_negatives(chunk: Chunk, share: float, rng: np.random.Generator) 
     return replace(chunk, weights=weights).rows(np.flatnonzero(~is_negative | (rng.random(len(weights)) < share)))
 
 
-def _files(given: Any) -> list[str]:
-    path = os.path.expanduser(os.fsdecode(given))
-    if os.path.isdir(path):  # Spark and its kin leave _SUCCESS and hidden checksums beside the data
-        found = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(("_", "."))]
-    else:
-        found = [path] if os.path.exists(path) else glob.glob(path, recursive=True)
-    if not (files := sorted(filter(os.path.isfile, found))):
+def _files(path: str) -> list[str]:
+    found = [path] if os.path.exists(path) else filter(_is_data, glob.glob(path, recursive=True))
+    if not (files := sorted({os.path.normpath(file) for each in found for file in _below(each)})):
         raise FileNotFoundError(f"No file matches {path!r}.")
     return files
 
 
-def _format_of(files: list[str]) -> str:
-    formats = {_FORMATS.get(Path(file.lower().removesuffix(".gz")).suffix): file for file in files}
+def _below(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    if "_delta_log" in (names := os.listdir(path)):
+        raise ValueError(f"{path!r} is a Delta table, which keeps files of deleted rows. List its current files.")
+    return [file for name in filter(_is_data, names) for file in _below(os.path.join(path, name))]
+
+
+def _is_data(path: str) -> bool:
+    """Spark and its kin leave _SUCCESS and hidden checksums beside the data."""
+    return not re.fullmatch(r"[_.][^=]*", os.path.basename(path))
+
+
+def _root(path: str) -> str:
+    """The folder, or the part of a pattern before any wildcard."""
+    fixed = path if os.path.exists(path) else re.split(r"[*?[]", path)[0]
+    return os.path.abspath(path if os.path.isdir(path) else os.path.dirname(fixed))
+
+
+def _format_of(files: list[str], target: Any) -> str:
+    default = "libsvm" if target is None else None  # whose files often have no suffix
+    suffixes = {Path(file.lower().removesuffix(compression_of(file))).suffix: file for file in files}
+    formats = {_FORMATS.get(suffix, default): file for suffix, file in suffixes.items()}
     if None in formats:
         raise ValueError(f"The name {formats[None]!r} shows no format. Give format='parquet', 'csv' or 'libsvm'.")
     if len(formats) > 1:
@@ -140,17 +172,28 @@ def _format_of(files: list[str]) -> str:
     return str(*formats)
 
 
-def _table_request(target: Any, columns: Any, weight: Any) -> Request:
+def _table_request(target: Any, columns: Any, weight: Any, names: Any, na_values: Any) -> Request:
     if not isinstance(target, str):
         raise ParameterError(f"target must name the column of labels. Got {target!r} instead.")
-    if columns is not None:
-        columns = dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(np.atleast_1d(columns).tolist())
-        if not all(isinstance(name, str) and kind in (str, float, None) for name, kind in columns.items()):
-            raise ParameterError(
-                f"columns must be names, or a dict of them to str, float or None. Got {columns!r:.80}."
-            )
-        columns = {name: kind for name, kind in columns.items() if name not in (target, weight)}
-    return Request(target, columns, weight)
+    kinds = dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(_listed(columns))
+    if not all(isinstance(name, str) and kind in (str, float, None) for name, kind in kinds.items()):
+        raise ParameterError(f"columns must be names, or a dict of them to str, float or None. Got {columns!r:.80}.")
+    header, marks = _listed(names), _listed(na_values)
+    if names is not None and not (len(header) > 1 and all(isinstance(name, str) for name in header)):
+        raise ParameterError(f"names must be a list with a string for each column. Got {names!r:.80}.")
+    if not all(isinstance(mark, str | int | float) for mark in marks):
+        raise ParameterError(f"na_values must be a list of strings or numbers. Got {na_values!r:.80}.")
+    features = None if columns is None else [name for name in kinds if name not in (target, weight)]
+    types = {name: kind for name, kind in kinds.items() if kind and name != weight}
+    return Request(target, features, weight, types, header or None, tuple(str(mark).strip() for mark in marks))
+
+
+def _listed(values: Any) -> list[Any]:
+    return (
+        []
+        if values is None
+        else np.array(list(values) if isinstance(values, set) else values, object, ndmin=1).tolist()
+    )
 
 
 def _libsvm_request(target: Any, columns: Any, weight: Any) -> Request:
@@ -160,4 +203,4 @@ def _libsvm_request(target: Any, columns: Any, weight: Any) -> Request:
         raise ParameterError(
             f"For LIBSVM, columns must be a range of indices, such as range(1, 101). Got {columns!r:.80}."
         )
-    return Request(None, columns, None)
+    return Request(None, columns)
