@@ -9,7 +9,7 @@ from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.path import logistic_path
 from fastlogit._exporting import to_onnx, to_sql
 from fastlogit._files import read_batches
-from fastlogit._inference import infer
+from fastlogit._inference import infer, pool
 from fastlogit._persistence import load, save
 from fastlogit._scorecard import Scorecard
 
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "logistic_path",
     "plot",
+    "pool",
     "read_batches",
     "save",
     "show_config",

@@ -9,7 +9,21 @@ from pathlib import Path
 from .. import report
 from ..errors import Skipped, describe
 from ..heat import FAILED, SKIPPED
-from . import calls, devices, fits, groups, inference, labels, online, paths, scaling, scans, scorecards, tables
+from . import (
+    calls,
+    devices,
+    fits,
+    groups,
+    inference,
+    labels,
+    online,
+    paths,
+    reporting,
+    scaling,
+    scans,
+    scorecards,
+    tables,
+)
 from .figure import HEADER, Figure
 
 Part = Callable[[], Iterable[Figure]]
@@ -25,6 +39,8 @@ TARGETS: dict[str, list[Part]] = {
     "one-row": [partial(online.one_row, solver) for solver in ("sgd", "ftrl")],
     "one-pass": [partial(online.one_pass, task) for task in online.TASKS],
     "infer": [inference.standard_errors],
+    "contrast": [reporting.against_marginaleffects],
+    "validate": [reporting.against_rms],
     "scan": [scans.against_plink],
     "scorecard": [partial(scorecards.race, table) for table in scorecards.LABELS],
     "memory": [partial(scaling.memory, order, dtype) for order in "CF" for dtype in ("float32", "float64")],

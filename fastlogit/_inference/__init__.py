@@ -1,5 +1,6 @@
 """Unpenalised fits with standard errors, intervals and tests."""
 
 from fastlogit._inference.entry import infer
+from fastlogit._inference.pooling import pool
 
-__all__ = ["infer"]
+__all__ = ["infer", "pool"]

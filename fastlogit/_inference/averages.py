@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import logit
 
-from fastlogit import _threads
+from fastlogit import _native, _threads
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.model import Model
 from fastlogit._inference.variables import Altered, Setting, Variables
@@ -55,12 +55,13 @@ def are_blind(linear: Uncertainty | None) -> Mask:
     return np.zeros(1, bool) if linear is None else linear.are_blind().max(axis=-1, keepdims=True)
 
 
+def most_figures(model: Model) -> int:
+    return MOST_GRADIENTS // ((model.layout.n_thresholds or model.layout.n_logits) * (len(model.terms.names) + 8))
+
+
 def check_size(n_figures: int, model: Model) -> None:
-    if n_figures * model.layout.n_logits * (len(model.terms.names) + 1) > MOST_GRADIENTS:
-        raise ValueError(
-            f"That asks for {n_figures:,} figures, and the limit is {MOST_GRADIENTS:,} figures x coefficients. Ask for "
-            "fewer values or subgroups."
-        )
+    if n_figures > (most := most_figures(model)):
+        raise ValueError(f"That asks for {n_figures:,} averages, and the limit for this model is {most:,}.")
 
 
 def probabilities(model: Model, variables: Variables, settings: Sequence[Setting], groups: Indices | None) -> Averages:
@@ -180,20 +181,22 @@ class _Matrix:
         self.constant, *self.by_part = np.split(by_source, self.ends[:-1])
 
     def rows(self, rows: Indices) -> list[Any]:
-        return [part[rows] for part in self.altered.parts]
+        is_range = rows[-1] - rows[0] == len(rows) - 1  # as they rise
+        return [part[rows[0] : rows[-1] + 1] if is_range else part[rows] for part in self.altered.parts]
 
     def times_coef(self, parts: list[Any], n_rows: int) -> Floats:
         """Rows x settings x the columns of `coef`."""
-        total = parts[0] @ self.by_part[0] + self.constant
+        total = _product(parts[0], self.by_part[0])
+        total += self.constant
         for part, coef in zip(parts[1:], self.by_part[1:], strict=True):
-            total += part @ coef
+            total += _product(part, coef)
         return total.reshape(n_rows, *self.shape)
 
     def sums(self, parts: list[Any], values: Floats, weights: Floats | None) -> Floats:
         """From rows x settings x any axes, to settings x those in one x columns."""
         flat = values.reshape(len(values), -1)
         flat = flat if weights is None else flat * weights[:, None]
-        by_source = np.vstack([_weighted_sum(flat, None), *(part.T @ flat for part in parts)])
+        by_source = np.vstack([_weighted_sum(flat, None), *(_product(part.T, flat) for part in parts)])
         by_column = by_source[self.altered.sources].T.reshape(self.shape[0], -1, len(self.coef))
         return by_column * self.altered.scales[:, None]
 
@@ -205,5 +208,10 @@ class _Matrix:
         return bool((np.abs(moves) > 1e-5 * sizes.times_coef(list(map(abs, parts)), len(moves))).any())
 
 
+def _product(left: Any, right: Floats) -> Floats:
+    """Not by BLAS, whose own threads would fight the pool's."""
+    return left @ right if sp.issparse(left) else _native.product(left.astype(np.float64, copy=False), right)
+
+
 def _weighted_sum(values: Floats, weights: Floats | None) -> Floats:
-    return np.tensordot(np.ones(len(values)) if weights is None else weights, values, 1)
+    return np.einsum("i...->...", values) if weights is None else np.einsum("i,i...->...", weights, values)

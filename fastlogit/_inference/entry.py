@@ -97,8 +97,8 @@ def infer(
     -------
     InferenceResult
         With `names`, `coef`, `std_err`, `z`, `p_value`, `cov`, measures of fit, and the methods `conf_int`,
-        `odds_ratios`, `marginal_effects`, `wald_tests`, `term_tests`, `residuals`, `influence`, `bootstrap`, `scan`,
-        `predict` and `to_frame`.
+        `odds_ratios`, `table`, `margins`, `contrast`, `marginal_effects`, `test`, `compare`, `wald_tests`,
+        `term_tests`, `brant_test`, `validate`, `residuals`, `influence`, `bootstrap`, `scan`, `predict` and `to_frame`.
 
     Warns
     -----
@@ -152,12 +152,8 @@ def infer(
         else read_observations(X, y, sample_weight, offset, trials, order)
     )
     terms = _terms(observations.data, formula_rows, bool(fit_intercept) or strata is not None, reference or {})
-    if sample_weight is not None and weight_type is None:
-        check_weight_type(None, cov_type != "model" or not observations.has_whole_weights())
-    if weight_type == "sampling":
-        observations = observations.with_mean_weight_of_one()
-    covariance = Covariance(cov_type, observations.count, observations.trials, weight_type == "sampling")
-    family, covariance = _family(observations, bool(fit_intercept), bool(ordinal), strata, covariance, groups)
+    observations, covariance = Covariance.of(cov_type, observations, weight_type, groups)
+    family, covariance = _family(observations, bool(fit_intercept), bool(ordinal), strata, covariance)
     with np.errstate(all="ignore"):
         return _result(observations, Request(terms, family, covariance, bool(firth), complete, formula_rows, index))
 
@@ -207,12 +203,9 @@ def _terms(data: Data, formula_rows: FormulaRows | None, has_intercept: bool, re
 
 
 def _family(
-    observations: Observations, fit_intercept: bool, ordinal: bool, strata: Any, covariance: Covariance, groups: Any
+    observations: Observations, fit_intercept: bool, ordinal: bool, strata: Any, covariance: Covariance
 ) -> tuple[Family, Covariance]:
     design = observations.data.design
-    if groups is not None:
-        assert isinstance(design, LocalDesign)
-        covariance = covariance.clustered(groups, design)
     if strata is None:
         return Ordered() if ordinal else Nominal(fit_intercept), covariance
     assert isinstance(design, LocalDesign)

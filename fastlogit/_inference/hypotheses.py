@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from fastlogit._inference import likelihood
+from fastlogit._designs.local import LocalDesign
+from fastlogit._inference import likelihood, rows
 from fastlogit._inference.delta import ChiSquaredTest
 from fastlogit._inference.firth import Penalised
+from fastlogit._inference.fitting import Fit
 from fastlogit._inference.model import Model
 from fastlogit._inference.profile import Profile
 from fastlogit._inference.sample import Sample
@@ -26,3 +30,52 @@ def term_tests(sample: Sample, model: Model, terms: list[str]) -> list[ChiSquare
         is_known = df in (0, len(members[term])) or uncertainty.plain is None
         found.append(uncertainty[members[term][:df]].ratio_test(statistic if is_known else np.nan))
     return found
+
+
+def compare(larger: Sample, model: Model, smaller: Sample) -> ChiSquaredTest:
+    """The larger model's covariance decides."""
+    wide, narrow = larger.in_memory("compare"), smaller.in_memory("compare")
+    _check_same_rows(larger, smaller, wide, narrow)
+    # With the smaller model's columns first, the test is that the others, as far as they are not aliased, are zero.
+    family, arrays = smaller.request.family, [narrow.storage.to_array(), wide.storage.to_array()]
+    if model.layout.fit_intercept and not smaller.problem.layout.fit_intercept:
+        arrays.insert(1, np.ones((wide.n_rows, 1)))
+    joined = family.problem(rows.with_arrays(wide, arrays))
+    size, df = joined.layout.size, model.layout.size - smaller.problem.layout.size
+    if size > model.layout.size:
+        if size == smaller.problem.layout.size:
+            raise ValueError("The model given to compare is the larger one. Call larger.compare(smaller).")
+        raise ValueError("The models are not nested: the smaller has columns that the larger's do not span.")
+    if not df:
+        raise ValueError("The two models span the same columns, so there is nothing to test.")
+    statistic, request = max(2 * (smaller.loss - larger.loss), 0.0), larger.request
+    if not (request.is_penalised or request.covariance.is_robust):
+        return model.uncertainty[:df].ratio_test(statistic)
+    fit = Fit.of(joined, request.covariance, request.is_penalised)
+    tested = joined.layout.slopes[np.tile(joined.kept >= narrow.n_columns, joined.layout.n_logits)]
+    if request.is_penalised:  # the smaller fit has another penalty
+        statistic = Profile(Penalised(*joined[:2]), fit.estimate.parameters).statistic(np.eye(size)[tested])
+    return fit.uncertainty[tested].ratio_test(statistic)
+
+
+def _check_same_rows(larger: Sample, smaller: Sample, wide: LocalDesign, narrow: LocalDesign) -> None:
+    first, second = larger.request, smaller.request
+    if wide.n_rows != narrow.n_rows or (
+        larger.n_given == smaller.n_given and not np.array_equal(larger.positions, smaller.positions)
+    ):
+        raise ValueError(
+            f"The fits are not on the same rows: one has {wide.n_rows:,} and the other {narrow.n_rows:,}. With "
+            "missing='drop', fit the smaller model to the larger's, as in data.iloc[larger.rows]."
+        )
+    pairs: dict[str, list[Any]] = {
+        "kind of model": [(type(each.family).__name__, each.is_penalised) for each in (first, second)],
+        "outcome, or the order of its rows or classes": [wide.y, narrow.y],
+        "weights or trials": [rows.weights_of(wide), rows.weights_of(narrow)],
+        "offset": [np.zeros(wide.n_rows) if each.offset is None else each.offset.ravel() for each in (wide, narrow)],
+        "strata": [each.covariance.strata for each in (first, second)],
+        "covariance": [(each.covariance.kind, each.covariance.is_sampled) for each in (first, second)],
+        "groups": [each.covariance.clusters for each in (first, second)],
+    }
+    for what, (one, other) in pairs.items():
+        if not np.array_equal(one, other):
+            raise ValueError(f"Only fits on the same rows can be compared, and these differ in their {what}.")

@@ -1,9 +1,10 @@
-"""The largest model whose covariance is computed."""
+"""The largest model whose covariance is computed, and the largest data that is copied."""
 
 from collections.abc import Mapping
 
 MOST_COEFFICIENTS = 8_000  # a covariance matrix of 512 MB, of which a fit holds a few
 MOST_CLASSES = 100
+MOST_COPIED = 1 << 22  # values of X that a result keeps: a larger copy would take much of a fit's time and memory
 
 
 def check_size(size: int, n_classes: int, widths: Mapping[str, int]) -> None:

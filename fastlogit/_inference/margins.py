@@ -2,16 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
+from fastlogit._errors import ParameterError
 from fastlogit._frames.levels import label_levels
-from fastlogit._inference import averages
-from fastlogit._inference.model import Model
+from fastlogit._inference import averages, grid
+from fastlogit._inference.estimates import CLASS, COMPARISON, Estimates, Scaled
+from fastlogit._inference.grid import Axis
+from fastlogit._inference.model import NOT_ESTIMABLE, Model
+from fastlogit._inference.report import level_text
+from fastlogit._inference.sample import Sample
 from fastlogit._inference.variables import Variables
 from fastlogit._types import Floats
+
+TITLES = {"difference": "Differences", "ratio": "Ratios", "odds_ratio": "Odds ratios"}
+
+
+class Margins:
+    """Tables have the axes classes, subgroups, settings and comparisons, of which the last changes fastest."""
+
+    def __init__(self, sample: Sample, model: Model, classes: np.ndarray, method: str, at: Any, by: Any) -> None:
+        if model.needs_strata:
+            raise ValueError(f"A conditional model has no intercepts, so it has no probabilities for {method}.")
+        self.model, self.variables = model, sample.variables(method)
+        self.subject = f"the probability of {classes[1]}" if len(classes) == 2 else "each class's probability"
+        self.settings = grid.settings(self.variables, at, averages.most_figures(model))
+        subgroups, self.groups = grid.subgroups(sample, self.variables, by)
+        labels = Axis([], [()]) if len(classes) == 2 else Axis([CLASS], [(label,) for label in classes.tolist()])
+        self.axes = [labels, subgroups, self.settings]
+
+    def _averages(self, last: list[dict[str, Any]], n_figures: int) -> averages.Averages:
+        averages.check_size(math.prod(len(axis.points) for axis in self.axes) * n_figures, self.model)
+        names = self.settings.names
+        settings = [dict(zip(names, point, strict=True)) | each for point in self.settings.points for each in last]
+        return averages.probabilities(self.model, self.variables, settings, self.groups)
+
+    def _table(self, axes: list[Axis], scaled: Scaled, level: float, title: str, notes: list[str]) -> Estimates:
+        if np.isnan(scaled.values).any():
+            notes = [f"Where there is no estimate, {NOT_ESTIMABLE}.", *notes]
+        if (np.isnan(scaled.errors) & ~np.isnan(scaled.values)).any():
+            notes = ["Where there is no error, the estimate leans on a separated column or on a single group.", *notes]
+        return Estimates(axes, scaled, level, title, notes)
+
+    def levels(self, level: float) -> Estimates:
+        found = self._averages([{}], 1)
+        values, errors = found.rounded(), found.uncertainty.errors(found.uncertainty.are_blind(averages.BLIND_SHARE))
+        errors = errors / (values * (1 - values))
+        scaled = Scaled("probability", logit(values).T.ravel(), errors.T.ravel(), found.uncertainty.df)
+        return self._table(self.axes, scaled, level, f"Averages of {self.subject}", [])
+
+    def contrasts(self, variable: Any, scale: str, pairwise: bool, level: float) -> Estimates:
+        if not isinstance(scale, str) or scale not in TITLES:
+            raise ParameterError(f"scale must be one of {tuple(TITLES)}; got {scale!r:.80}.")
+        name, values = self._compared(variable)
+        firsts, seconds = np.triu_indices(len(values), 1) if pairwise else np.mgrid[:1, 1 : len(values)][:, 0]
+        found = self._averages([{name: value} for value in values], max(len(firsts), len(values)))
+        starts = len(values) * np.arange(len(self.settings.points))[:, None]
+        changes, errors = found.compared((starts + firsts).ravel(), (starts + seconds).ravel(), scale)
+        scaled = Scaled(
+            scale, changes.T.ravel(), errors.T.ravel(), found.uncertainty.df, len(firsts) if pairwise else 1
+        )
+        texts = list(map(level_text, values))
+        pairs = Axis(
+            [COMPARISON], [(f"{name}: {texts[b]} vs {texts[a]}",) for a, b in zip(firsts, seconds, strict=True)]
+        )
+        notes = [f"Holm's adjustment is made to the p-values of each {len(firsts)} pairs."] * (scaled.family > 1)
+        return self._table(
+            [*self.axes, pairs], scaled, level, f"{TITLES[scale]} of the averages of {self.subject}", notes
+        )
+
+    def _compared(self, variable: Any) -> tuple[str, list[Any]]:
+        variables = self.variables
+        if isinstance(variable, Mapping) and len(variable) == 1:
+            ((name, given),) = variable.items()
+        elif isinstance(name := variable, str):
+            given = (name in variables.uses and variables.choices(name)) or 0
+        else:
+            raise ParameterError(
+                f"contrast takes a variable's name, or a dict such as {{'age': (40, 60)}}; got {variable!r:.80}."
+            )
+        if len(values := grid.values_of(variables, name, given)) < 2:
+            raise ValueError(f"Give two values of {name!r} to compare, as in contrast({{{name!r}: (40, 60)}}).")
+        if name in self.settings.names:
+            raise ValueError(f"{name!r} is being compared, so at cannot set it too.")
+        return name, values
 
 
 class Effect(NamedTuple):

@@ -17,6 +17,7 @@ from fastlogit._inference.layout import Layout
 from fastlogit._inference.links import Binary, Link, Logit, Response, Softmax
 from fastlogit._inference.observations import read_labels
 from fastlogit._inference.terms import Terms
+from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_finite, as_offset
 from fastlogit._types import Floats, Indices, Mask
@@ -122,6 +123,10 @@ class Model:
 
     def read(self, X: Any, offset: Any) -> tuple[Storage, Floats | None]:
         """New rows with the terms' columns, and their offset."""
+        if is_dask(X):
+            raise ValueError(
+                "New rows must be in memory. Predict on each partition, with map_partitions or map_blocks."
+            )
         if self.has_offset and offset is None:
             raise ValueError("The model was fitted with an offset, so new rows need one too. offset=0 asks for none.")
         check_row_order({"X": X, "offset": offset})

@@ -30,6 +30,7 @@ WEIGHT_TYPES = ("frequency", "sampling")
 class Observations:
     data: Data
     count: float  # the sum of the weights
+    is_weighted: bool
     trials: Floats | None = None
     log_orderings: float = 0.0  # Σ w log C(trials, successes), the part of the log-likelihood that the loss lacks
     saturated_loss: float = 0.0
@@ -43,7 +44,7 @@ class Observations:
         factor = count / self.count
         facts = {"class_totals": factor * design.class_totals, "least_weight": factor * design.least_weight}
         data = replace(self.data, design=design.derived(partial(_scaled, factor), **facts))
-        return Observations(data, count, self.trials, factor * self.log_orderings, factor * self.saturated_loss)
+        return Observations(data, count, True, self.trials, factor * self.log_orderings, factor * self.saturated_loss)
 
 
 def check_weight_type(weight_type: Any, is_needed: bool) -> None:
@@ -78,7 +79,7 @@ def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: A
         counted = _read_counts(X, y, sample_weight, offset, trials)
         return replace(counted, data=order.applied(counted.data))
     data = _without_empty_classes(order.applied(read_data(X, y, sample_weight, offset)))
-    return Observations(data, float(data.design.class_totals.sum()))
+    return Observations(data, float(data.design.class_totals.sum()), sample_weight is not None)
 
 
 def _check_in_memory(X: Any) -> None:
@@ -110,7 +111,12 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))
     saturated = -copies @ (xlogy(successes, shares) + xlogy(failures, 1 - shares))
     return Observations(
-        Data(design, classes, schema), float(copies.sum()), trials.copy(), float(orderings), float(saturated)
+        Data(design, classes, schema),
+        float(copies.sum()),
+        sample_weight is not None,
+        trials.copy(),
+        float(orderings),
+        float(saturated),
     )
 
 
@@ -120,7 +126,7 @@ def read_ordinal(X: Any, y: Any, sample_weight: Any, offset: Any, order: ClassOr
     assert isinstance(part, LocalDesign)
     offsets = vectors.as_offset(offset, part.n_rows, 1)
     design = LocalDesign(part.storage, part.y, Ordinal(part.n_classes), part.weights, offsets)
-    return Observations(replace(data, design=design), float(design.class_totals.sum()))
+    return Observations(replace(data, design=design), float(design.class_totals.sum()), sample_weight is not None)
 
 
 def _without_empty_classes(data: Data) -> Data:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.information import inverse_information
@@ -40,3 +41,15 @@ class KnownFit(NamedTuple):
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.columns, self.y, self.weights, self.margins
+
+
+def recalibrated(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
+    """For each row of weights, the slope and the intercept of y on the log odds, or NaN in a case that is not plain."""
+    n_rows, mean, deviation = len(y), log_odds.mean(), log_odds.std()
+    if not deviation > 1e-9:
+        return np.full((len(weights), 2), np.nan)
+    unit, padded = 2 / np.sqrt(weights[0].sum()), np.zeros((4 + len(weights), n_rows + -n_rows % _LANES))
+    padded[0], padded[1, :n_rows] = unit, (log_odds - mean) * (unit / deviation)
+    padded[2, :n_rows], padded[3, :n_rows], padded[4:, :n_rows] = y, log_odds, weights
+    shifts, turns = unit * _native.Refit(padded[:2], padded[2], padded[4], padded[3], False).reweighted(padded[4:]).T
+    return np.column_stack([1 + turns / deviation, shifts - turns * mean / deviation])

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._frames.levels import MISSING_LABEL
+
 MOST_ROWS = 200  # shown; `to_frame` has all
 MOST_NAMES = 10  # in a note
 
@@ -66,6 +68,11 @@ class Report:
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(map(repr, names[:MOST_NAMES])) + more
+
+
+def level_text(level: Any) -> str:
+    """Without the point that a column of floats gives a whole number."""
+    return MISSING_LABEL if level is None else f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
 def p_value_text(value: float) -> str:

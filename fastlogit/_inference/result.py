@@ -3,33 +3,52 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+import scipy.sparse as sp
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
-from fastlogit._inference import diagnostics, firth, hypotheses, margins
+from fastlogit._inference import (
+    diagnostics,
+    firth,
+    hypotheses,
+    margins,
+    paper_table,
+    restrictions,
+    table_rows,
+    validation,
+)
 from fastlogit._inference.bootstrap import Bootstrap, bootstrap
+from fastlogit._inference.brant import brant_tests
+from fastlogit._inference.combinations import Combinations
 from fastlogit._inference.delta import ChiSquaredTest, Uncertainty, p_values, wald_columns
+from fastlogit._inference.estimates import Estimates
 from fastlogit._inference.families import Matched
 from fastlogit._inference.fitting import Fit
+from fastlogit._inference.margins import Margins
 from fastlogit._inference.model import NOT_ESTIMABLE, for_each
 from fastlogit._inference.observations import Observations
+from fastlogit._inference.paper_table import Counter, PaperTable, Row
 from fastlogit._inference.profile import Likelihood, Profile
 from fastlogit._inference.report import Report, listed, p_value_text
 from fastlogit._inference.sample import Sample
 from fastlogit._inference.scan import scan
-from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inference.table_rows import Block
 from fastlogit._types import Floats, Indices
 
 TOO_LARGE_TO_PROFILE = (
     f"The model is too large for Firth's profile intervals and p-values: the limit is {firth.MOST_PROFILE_WORK:.0e} "
-    "for coefficients² x (values in X x (classes - 1) + coefficients²). Ask conf_int or odds_ratios for "
-    "method='profile', which will be slow, or method='wald'."
+    "for coefficients² x (values in X x (classes - 1) + coefficients²). Ask for method='profile', which will be "
+    "slow, or method='wald'."
+)
+INTERACTIONS = (
+    "A row with × is a ratio of odds ratios, or an odds ratio within a level. A variable in such a row has its own "
+    "odds ratio where the columns of the other are zero, as at its reference level."
 )
 
 
@@ -138,39 +157,33 @@ class InferenceResult:
         if self._profiled is None:
             return np.nan * self.z if self._is_penalised else p_values(self.z, self._model.uncertainty.df)
         with np.errstate(all="ignore"):
-            statistics = [self._profile.statistic(row[None]) for row in self._combinations()]
-        return self._model.padded(chdtrc(1, statistics))
+            return self._combinations(None).p_values()
 
-    def _combinations(self) -> Floats:
-        """Each coefficient as a combination of the model's parameters."""
-        return self._model.unshifted(np.eye(self._model.layout.size))
+    def _combinations(self, method: str | None, matrix: Any = None) -> Combinations:
+        """By default, each coefficient by itself."""
+        matrix = sp.eye_array(len(self.names), format="csr") if matrix is None else matrix
+        if method not in (None, "wald", "profile"):
+            raise ParameterError(f"method must be 'wald' or 'profile'; got {method!r:.80}.")
+        if method == "wald" or (method is None and not self._is_penalised):
+            return Combinations(self._model, matrix)
+        if self._profiled is not None:
+            return Combinations(self._model, matrix, self._profile)
+        if method is None:
+            raise ValueError(TOO_LARGE_TO_PROFILE)
+        sample, objective = self._estimated_rows_for("A profile"), firth.Penalised if self._is_penalised else Likelihood
+        return Combinations(self._model, matrix, Profile(objective(*sample.problem[:2]), self._model.parameters))
 
     def conf_int(self, level: float = 0.95, *, method: str | None = None) -> Floats:
         """Lower and upper limits, of shape (len(names), 2).
 
         `method` is "wald" or "profile". By default Firth's fit has profile-likelihood limits, and any other Wald's.
         """
-        quantiles = self._model.uncertainty.quantiles(level)
-        if method not in (None, "wald", "profile"):
-            raise ParameterError(f"method must be 'wald' or 'profile'; got {method!r:.80}.")
         if method == "wald" or (method is None and not self._is_penalised):
-            return self.coef[:, None] + self.std_err[:, None] * quantiles
-        if method is None and self._profiled is None:
-            raise ValueError(TOO_LARGE_TO_PROFILE)
-        if level not in self._limits:
+            return self.coef[:, None] + self.std_err[:, None] * self._model.uncertainty.quantiles(level)
+        if level not in self._limits or method not in (None, "profile"):
             with np.errstate(all="ignore"):
-                profile = self._profile_of_rows() if self._profiled is None else self._profile
-                limits = [
-                    [profile.limit(row, side * stretch) if stretch > 0 else np.nan for side in quantiles]
-                    for row, stretch in zip(self._combinations(), self._uncertainty().stretches(), strict=True)
-                ]
-            self._limits[level] = self._model.padded(np.array(limits))
+                self._limits[level] = self._combinations(method).limits(level)
         return self._limits[level].copy()
-
-    def _profile_of_rows(self) -> Profile:
-        sample = self._estimated_rows_for("A profile")
-        objective = firth.Penalised if sample.request.is_penalised else Likelihood
-        return Profile(objective(*sample.problem[:2]), self._model.parameters)
 
     def _estimated_rows_for(self, method: str) -> Sample:
         if not self.converged:
@@ -218,6 +231,153 @@ class InferenceResult:
         title = [f"Average marginal effects, with {100 * level:g}% intervals"]
         names = names if len(self.classes) == 2 else for_each(self.classes, names)
         return Report(names, columns, title, notes + self._notes(references))
+
+    def margins(self, at: Mapping[str, Any] | None = None, by: Any = None, level: float = 0.95) -> Estimates:
+        """The probability, averaged over the rows of the fit.
+
+        Parameters
+        ----------
+        at : dict, default=None
+            Values to set variables to, as in ``{"age": [40, 60]}``. The last variable changes fastest.
+        by : str, list of str or array-like of shape (n_rows,), default=None
+            The subgroups to average within. With a formula, any column of `data` will do.
+
+        Returns
+        -------
+        table
+            With `names`, `estimate`, `std_err`, `lower` and `upper`. The interval is symmetric in the log odds.
+        """
+        with np.errstate(all="ignore"):
+            return Margins(self._rows_for("margins"), self._model, self.classes, "margins", at, by).levels(level)
+
+    def contrast(
+        self,
+        variable: str | Mapping[str, Any],
+        scale: str = "difference",
+        pairwise: bool = False,
+        at: Mapping[str, Any] | None = None,
+        by: Any = None,
+        level: float = 0.95,
+    ) -> Estimates:
+        """Compare the `margins` between a variable's levels, or between values of a number.
+
+        Parameters
+        ----------
+        variable : str or dict
+            A name, for each level against the reference, or such as ``{"age": (40, 60)}``, for the later values
+            against the first.
+        scale : {"difference", "ratio", "odds_ratio"}, default="difference"
+        pairwise : bool, default=False
+            Compare all pairs, with Holm's adjustment of the p-values within each subgroup and setting.
+        at, by : as in `margins`
+
+        Returns
+        -------
+        table
+            With `names`, `estimate`, `std_err`, `z`, `p_value`, `lower` and `upper`. A ratio's test and interval are
+            those of its logarithm.
+        """
+        with np.errstate(all="ignore"):
+            found = Margins(self._rows_for("contrast"), self._model, self.classes, "contrast", at, by)
+            return found.contrasts(variable, scale, pairwise, level)
+
+    def table(
+        self,
+        per: Mapping[str, float] | None = None,
+        labels: Mapping[str, str] | None = None,
+        level: float = 0.95,
+        *,
+        method: str | None = None,
+    ) -> PaperTable:
+        """The odds ratios for a paper, with counts, reference rows, and a joint test for each factor and curve.
+
+        `per` gives numbers their units, as in ``{"cholesterol": 10}``, and `labels` gives variables other names.
+        `method` is as in `conf_int`. The table prints, and has `to_frame`, `to_markdown`, `to_html` and `to_latex`.
+        """
+        counter, model = None, self._model
+        if getattr(model.terms.source, "products", ()) is None:
+            raise ValueError("table needs more of the formula than a pickle of so early a release holds. Fit it again.")
+        if self._sample is not None and isinstance(self._sample.design, LocalDesign):
+            counter = Counter(self._rows_for("table"), model)
+        found, blocks = self._table_rows(per, labels, level, method, counter)
+        observed = f"{self.n_obs:,.10g} observations" if counter is None else counter.description
+        title = [f"{model.heading(self.classes).replace('Log odds', 'Odds ratios', 1)}, from {observed}{self._dropped}"]
+        is_profile = method == "profile" or (method is None and self._is_penalised)
+        notes = [f"{self._method}; {'profile-likelihood' if is_profile else 'Wald'} intervals and tests."]
+        if any(block.is_interaction for block in blocks):
+            notes += [INTERACTIONS]
+        with np.errstate(all="ignore"):
+            return PaperTable([paper_table.tested(*each) for each in found], level, title, notes + self._notes([]))
+
+    def _table_rows(
+        self, per: Any, labels: Any, level: float, method: str | None, counter: Counter | None
+    ) -> tuple[list[tuple[Row, Combinations | None]], list[Block]]:
+        model, (reference, *others) = self._model, self.classes
+        outcomes = [f"{label} against {reference}" for label in others] if model.layout.n_logits > 1 else [""]
+        with np.errstate(all="ignore"):
+            blocks = list(table_rows.blocks(model.terms, lambda: self._rows_for("per").variables("per"), per, labels))
+            found = paper_table.table_rows(blocks, self._combinations(method), self.coef, outcomes, counter, level)
+            return list(found), blocks
+
+    def test(self, hypotheses: str | Sequence[str], *, method: str | None = None) -> ChiSquaredTest:
+        """The joint test of linear hypotheses: `statistic`, `df` and `p_value`.
+
+        Each is an equation in the coefficients' names, such as ``"a = b"`` or ``"2 * a - b = 0.5"``, or a term, whose
+        coefficients are then all zero. `method` is "wald" or, for a likelihood ratio, "profile", as in `conf_int`.
+        """
+        matrix = restrictions.read(hypotheses, self.names, self._model)
+        with np.errstate(all="ignore"):
+            found = self._combinations(method, matrix[:, :-1]).test(-matrix[:, -1])
+        if np.isnan(found.p_value):
+            raise ValueError(
+                f"{hypotheses!r:.200} has no test: it restricts nothing that is estimated, or leans on a separated "
+                "column or on a single group, or has as many parts as there are groups."
+            )
+        return found
+
+    def compare(self, smaller: InferenceResult) -> ChiSquaredTest:
+        """The likelihood-ratio test against a nested fit on the same rows: `statistic`, `df` and `p_value`."""
+        if not isinstance(smaller, InferenceResult):
+            raise TypeError(f"compare takes a result of infer; got {type(smaller).__name__}.")
+        with np.errstate(all="ignore"):
+            return hypotheses.compare(self._rows_for("compare"), self._model, smaller._rows_for("compare"))
+
+    def brant_test(self) -> Report:
+        """Brant's test of proportional odds, for all terms and then each: `names`, `statistic`, `df` and `p_value`."""
+        with np.errstate(all="ignore"):
+            tests = brant_tests(self._rows_for("brant_test"), self._model, self.classes)
+        return _tests(
+            list(tests), list(tests.values()), "Brant's tests that the odds are proportional", self._notes([])
+        )
+
+    def validate(
+        self,
+        X: Any = None,
+        y: Any = None,
+        n: int = 200,
+        random_state: Any = None,
+        *,
+        sample_weight: Any = None,
+        weight_type: str | None = None,
+        offset: Any = None,
+        trials: Any = None,
+        groups: Any = None,
+        level: float = 0.95,
+    ) -> Report:
+        """A table with the rows "auc", "brier", and the calibration "slope" and "intercept", for two classes.
+
+        Without X it has `apparent`, on the fit's rows, its `optimism` over `n` resamples as in `bootstrap`, and
+        `corrected`. With new rows it has `estimate`, `std_err`, `lower` and `upper`. The other arguments then
+        describe those rows as in `infer`, and a formula's y may be left to X.
+        """
+        validation.check_kind(self._model)
+        given = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials, "groups": groups}
+        with np.errstate(all="ignore"):
+            if X is not None:
+                return validation.external(self._model, self.classes, X, given, weight_type, level)
+            if any(value is not None for value in [*given.values(), weight_type]):
+                raise ValueError("Without X, validate uses the fit's own rows, outcome, weights, offset and groups.")
+            return validation.internal(self._estimated_rows_for("validate"), self._model, n, random_state)
 
     def wald_tests(self) -> Report:
         """For each term, the test that all its coefficients are zero: `names`, `statistic`, `df` and `p_value`."""
@@ -299,8 +459,6 @@ class InferenceResult:
         With two classes each is a vector, for ``classes[1]``; with more, each has a column for every class.
         A conditional model needs `strata`, and gives each row's probability of being its stratum's only case.
         """
-        if is_dask(X):
-            raise ValueError("predict needs X in memory. Call it on each partition, with map_partitions or map_blocks.")
         found = self._model.predict(X, offset, strata, level)
         return Prediction(*(found[..., 0] if len(self.classes) == 2 else found))
 
@@ -312,9 +470,8 @@ class InferenceResult:
         lacks_profile = self._is_penalised and self._profiled is None
         lower, upper = (self.conf_int(level, method="wald") * np.nan if lacks_profile else self.conf_int(level)).T
         columns = {"coef": self.coef, "std_err": self.std_err, "z": self.z, "p_value": self.p_value}
-        dropped = f" ({self.n_dropped:,} dropped for missing values)" if self.n_dropped else ""
         title = [
-            f"{self._model.heading(self.classes)}, from {self.n_obs:,.10g} observations{dropped}",
+            f"{self._model.heading(self.classes)}, from {self.n_obs:,.10g} observations{self._dropped}",
             f"{self._method}; {100 * level:g}% {'profile-likelihood' if self._is_penalised else 'Wald'} intervals",
         ]
         fit = [
@@ -332,6 +489,10 @@ class InferenceResult:
             title,
             fit + [TOO_LARGE_TO_PROFILE] * lacks_profile + self._notes(),
         )
+
+    @property
+    def _dropped(self) -> str:
+        return f" ({self.n_dropped:,} dropped for missing values)" if self.n_dropped else ""
 
     def _notes(self, references: list[str] | None = None) -> list[str]:
         lists = {

@@ -13,6 +13,7 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.prediction import Output
 from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._inference.layout import Layout
+from fastlogit._inputs.matrix import as_storage
 from fastlogit._types import Floats
 
 BLOCK_ELEMENTS = 1 << 20
@@ -25,6 +26,18 @@ def weights_of(part: LocalDesign) -> Floats:
 def copies_of(part: LocalDesign, trials: Floats | None) -> Floats:
     """The weights as they were given, before the trials multiplied them."""
     return weights_of(part) if trials is None else weights_of(part) / np.maximum(trials, 1)
+
+
+def dense(array: Any) -> Floats:
+    return array.toarray() if sp.issparse(array) else array
+
+
+def with_arrays(design: LocalDesign, arrays: list[Any]) -> LocalDesign:
+    """With the columns of them all in place of its own."""
+    is_sparse = any(map(sp.issparse, arrays))
+    return design.with_storage(
+        as_storage(sp.hstack(list(map(sp.csr_array, arrays))) if is_sparse else np.hstack(arrays))
+    )
 
 
 def predict(storage: Storage, coef: Floats, output: Output, offset: Floats | None = None) -> Floats:

@@ -12,14 +12,15 @@ import numpy as np
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
+from fastlogit._frames.detect import is_pandas
 from fastlogit._inference.families import Family, Problem
 from fastlogit._inference.formula import FormulaRows
+from fastlogit._inference.limits import MOST_COPIED
 from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.terms import Terms
 from fastlogit._inference.variables import FormulaVariables, Variables
+from fastlogit._inputs.pairing import check_row_order
 from fastlogit._types import Floats, Indices, Mask
-
-MOST_COPIED = 1 << 22  # values of X: a larger copy would take much of a fit's time, and double its memory
 
 
 def is_copied(design: Design, request: Request) -> bool:
@@ -72,6 +73,19 @@ class Sample:
     def positions(self) -> Indices:
         """Each row's place among those given."""
         return np.arange(self.design.n_rows) if self.request.complete is None else np.flatnonzero(self.request.complete)
+
+    @property
+    def n_given(self) -> int:
+        return self.design.n_rows if self.request.complete is None else len(self.request.complete)
+
+    def rows_among(self, name: str, given: Any, n_rows: int) -> Indices:
+        """Where the fit's rows are in an argument, which may have those that were given or those that were left."""
+        if n_rows not in (self.n_given, self.design.n_rows):
+            raise ValueError(f"The fit was given {self.n_given:,} rows, but {name} has {n_rows:,}.")
+        if (index := self.request.index) is not None and is_pandas(given):
+            index = index if n_rows == self.n_given else index.take(self.positions)
+            check_row_order({"X": type(given)(index=index), name: given})
+        return self.positions if n_rows == self.n_given else np.arange(n_rows)
 
     def in_memory(self, method: str) -> LocalDesign:
         if not isinstance(self.design, LocalDesign):

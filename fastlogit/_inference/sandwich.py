@@ -19,7 +19,7 @@ from fastlogit._inference import aliasing, rows
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
-from fastlogit._inference.observations import read_labels
+from fastlogit._inference.observations import Observations, check_weight_type, read_labels
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._solvers.costs import exact_plan
 from fastlogit._solvers.progress import Status
@@ -41,11 +41,25 @@ class Covariance:
     n_clusters: int = 0
     strata: Indices | None = None
 
-    def clustered(self, groups: Any, design: LocalDesign) -> Covariance:
+    @classmethod
+    def of(
+        cls, kind: str, observations: Observations, weight_type: Any, groups: Any
+    ) -> tuple[Observations, Covariance]:
+        """The observations come back with any sampling weights scaled."""
+        is_open = observations.is_weighted and weight_type is None
+        check_weight_type(weight_type, is_open and (kind != "model" or not observations.has_whole_weights()))
+        observations = observations.with_mean_weight_of_one() if weight_type == "sampling" else observations
+        self, design = (
+            cls(kind, observations.count, observations.trials, weight_type == "sampling"),
+            observations.data.design,
+        )
+        if groups is None:
+            return observations, self
+        assert isinstance(design, LocalDesign)
         clusters = read_labels("groups", groups, design.n_rows)
         if (count := int(np.count_nonzero(np.bincount(clusters, design.weights)))) < 2:
             raise ValueError("A cluster-robust covariance needs at least 2 groups.")
-        return replace(self, clusters=clusters, n_clusters=count)
+        return observations, replace(self, clusters=clusters, n_clusters=count)
 
     @property
     def is_robust(self) -> bool:

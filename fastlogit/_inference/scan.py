@@ -13,7 +13,6 @@ from tqdm import tqdm
 from fastlogit import _native, _threads
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ColumnError, ParameterError
-from fastlogit._frames.detect import is_pandas
 from fastlogit._inference import aliasing, firth, likelihood, refits, rows
 from fastlogit._inference.candidates import Candidates
 from fastlogit._inference.delta import log_p_values, p_values
@@ -24,8 +23,6 @@ from fastlogit._inference.profile import Profile
 from fastlogit._inference.refits import KnownFit
 from fastlogit._inference.report import Report
 from fastlogit._inference.sample import Sample
-from fastlogit._inputs.matrix import as_storage
-from fastlogit._inputs.pairing import check_row_order
 from fastlogit._solvers.progress import Status
 from fastlogit._types import Floats, Indices, Mask
 
@@ -51,11 +48,8 @@ def scan(sample: Sample, given: Any, test: str | None, verbose: bool | None) -> 
     test = ("firth" if sample.request.is_penalised else "wald") if test is None else test
     if not isinstance(test, str) or test not in TESTS:
         raise ParameterError(f"test must be one of {tuple(TESTS)}; got {test!r:.80}.")
-    candidates, index = Candidates(given), sample.request.index
-    if index is not None and is_pandas(given):
-        index = index if len(index) == candidates.n_rows else index.take(sample.positions)
-        check_row_order({"X": type(given)(index=index), "candidates": given})
-    scanner, names = _Scanner(sample, candidates, test), candidates.names
+    candidates = Candidates(given)
+    scanner, names = _Scanner(sample, sample.rows_among("candidates", given, candidates.n_rows), test), candidates.names
     estimates, findings = np.full((len(names), 3), np.nan), np.empty(len(names), np.int8)
     counts = np.tile(scanner.counts(np.ones((len(scanner.rows), 1), bool)), (len(names), 1))
     work = candidates.n_rows * (sample.problem.layout.size + 12) ** 2
@@ -87,16 +81,8 @@ def scan(sample: Sample, given: Any, test: str | None, verbose: bool | None) -> 
     return Report(names, columns, title, [f"Not estimated: {', '.join(lacking)}"] if lacking else [])
 
 
-def _candidate_rows(sample: Sample, n_rows: int) -> Indices:
-    """Where the fit's rows are among the candidates', which may be those given or those left."""
-    n_given = sample.design.n_rows if sample.request.complete is None else len(sample.request.complete)
-    if n_rows not in (n_given, sample.design.n_rows):
-        raise ValueError(f"The fit was given {n_given:,} rows, but candidates has {n_rows:,}.")
-    return sample.positions if n_rows == n_given else np.arange(n_rows)
-
-
 class _Scanner:
-    def __init__(self, sample: Sample, candidates: Candidates, test: str) -> None:
+    def __init__(self, sample: Sample, places: Indices, test: str) -> None:
         sample.in_memory("scan")
         design, layout, *_ = sample.problem
         if not isinstance(sample.request.family, Nominal) or design.n_margins > 1:
@@ -106,7 +92,7 @@ class _Scanner:
                 f"The model is too large to scan: the limit is {refits.MOST_VALUES:,} rows x coefficients."
             )
         assert isinstance(design, LocalDesign)
-        self.sample, self.design, self.rows = sample, design, _candidate_rows(sample, candidates.n_rows)
+        self.sample, self.design, self.rows = sample, design, places
         self.test, self.covariance = test, sample.request.covariance
         if test == "firth" and self.covariance.is_robust:
             raise ValueError("test='firth' has no robust form, and the fit asked for one. Use 'wald' or 'score'.")
@@ -165,9 +151,8 @@ class _Scanner:
         if not present.class_totals.all():
             return Finding.SEPARATING
         array, added = present.storage.to_array(), np.where(weights > 0, column, column[weights.argmax()])[:, None]
-        wider = sp.hstack([array, sp.csr_array(added)]) if sp.issparse(array) else np.hstack([array, added])
         family, covariance = self.sample.request.family, self.covariance
-        design, layout, columns = problem = family.problem(present.with_storage(as_storage(wider)))
+        design, layout, columns = problem = family.problem(rows.with_arrays(present, [array, added]))
         if array.shape[1] not in columns.kept:
             return Finding.ALIASED
         covariance = replace(covariance, kind="HC0") if covariance.is_robust else covariance  # the factor comes later

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ from fastlogit._inference import rows
 from fastlogit._inference.differences import derivative
 from fastlogit._inference.factors import Factor, Product
 from fastlogit._inference.formula.columns import FormulaRows, unstable_error
+from fastlogit._inference.rows import dense
 from fastlogit._inference.terms import Terms
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats, Indices, Mask
 
+FEW_ROWS = 64
 Setting = Mapping[str, Any]  # values for variables, or for factors by name
 
 
@@ -49,6 +52,10 @@ class Variables:
     def array(self) -> Any:
         return self.design.storage.to_array()
 
+    @cached_property
+    def weighs(self) -> Mask:
+        return rows.weights_of(self.design) > 0
+
     def factors_of(self, name: str) -> list[Factor]:
         own = {each.name: each for at in self.uses.get(name, ()) for each in self.products[at].factors}
         return [factor for factor in own.values() if name in factor.variables]
@@ -62,8 +69,7 @@ class Variables:
     def _factorised(self, name: str) -> tuple[Any, Indices]:
         factor, start = self.factors[name], self.starts[self.uses[name][0]]
         if factor.levels is None:
-            column = self.array[:, [start]]
-            return np.unique((column.toarray() if sp.issparse(column) else column).ravel(), return_inverse=True)
+            return np.unique(dense(self.array[:, [start]]).ravel(), return_inverse=True)
         numbers = np.zeros(self.design.n_columns)
         numbers[start : start + factor.width] = (
             np.arange(len(factor.levels)) - (factor.reference or 0)
@@ -89,7 +95,29 @@ class Variables:
         return self.levels(name) is None
 
     def is_indicator(self, name: str) -> bool:
-        return self.is_number(name) and len(present := self.present(name)) == 2 and present.tolist() == [0, 1]
+        if not self.is_number(name) or not np.isin(self._some_values(name), [0, 1]).all():
+            return False
+        return len(present := self.present(name)) == 2 and present.tolist() == [0, 1]
+
+    def choices(self, name: str) -> list[Any] | None:
+        """Its `levels`, or an indicator's two values."""
+        return self.levels(name) or (self.present(name).tolist() if self.is_indicator(name) else None)
+
+    def _some_values(self, name: str) -> Any:
+        """A few rows show most numbers to be no indicators, which spares sorting them."""
+        return self._first_rows[:, self.starts[self.uses[name][0]]]
+
+    @cached_property
+    def _first_rows(self) -> Floats:
+        return dense(self.array[np.flatnonzero(self.weighs)[:FEW_ROWS]])
+
+    def indicators(self, factor: Factor) -> Any:
+        """Rows x a factor's levels, the reference first, or x 1 if it is 0 or 1 itself. None for any other number."""
+        if factor.levels is not None:
+            order = np.argsort(np.arange(len(factor.levels)) != (factor.reference or 0), kind="stable")
+            return self._in_rows(replace(factor, coding=sp.eye_array(len(order), format="csr")[:, order]), {})
+        is_indicator = factor.is_indicator or (factor.column is not None and self.is_indicator(factor.column))
+        return self._in_rows(factor, {}) if is_indicator else None
 
     def _cells(self, factor: Factor, values: Mapping[str, Any], with_rows: bool) -> np.ndarray:
         """A factor before its encoding, from the `values` of its variables and any others of the fit's rows."""
@@ -108,8 +136,9 @@ class Variables:
         return cells if factor.coding is None else cells @ factor.coding
 
     def _in_rows(self, factor: Factor, setting: Setting) -> Any:
-        """Rows x the factor's columns."""
-        return self._encoded(factor, self._cells(factor, setting, True))
+        """Rows x the factor's columns, worked out once for each distinct value of its one variable."""
+        values, codes = self.coded(name := factor.variables[0])
+        return self._encoded(factor, self._cells(factor, {name: values}, False))[codes]
 
     def altered(self, settings: Sequence[Setting], most: int) -> Iterator[Altered]:
         """For settings of the same names, at most so many at once."""
@@ -137,14 +166,14 @@ class Variables:
                         factor, {name: settings[0][name] for name in factor.variables & values.keys()}
                     )
                     continue
-                found.scales[:, own] *= (constant.toarray() if sp.issparse(constant) else constant)[:, indices]
+                found.scales[:, own] *= dense(constant)[:, indices]
             found.sources[own] = _place(found, product, free)
         return found
 
     def tangent(self, name: str) -> tuple[Altered | None, list[Factor]]:
         """The derivative of [X, 1] by a number or a factor, if it has one, and the factors that only step with it."""
         factors = self.factors_of(name) or [self.factors[name]]
-        slopes: dict[str, Any] = {each.name: self._slopes(each, name) for each in factors}
+        slopes: dict[str, Any] = {each.name: self.slopes(each, name) for each in factors}
         steps = [each for each in factors if slopes[each.name] is None]
         found = Altered([], np.zeros(self.design.n_columns + 1, np.intp), np.zeros((1, self.design.n_columns + 1)))
         for product, start in zip(self.products, self.starts, strict=False):
@@ -164,7 +193,7 @@ class Variables:
             found.scales[:, start : start + product.width] = product.scale
         return found if found.parts else None, steps
 
-    def _slopes(self, factor: Factor, name: str) -> Floats | None:
+    def slopes(self, factor: Factor, name: str) -> Floats | None:
         return np.ones((self.design.n_rows, 1))
 
 
@@ -180,6 +209,9 @@ class FormulaVariables(Variables):
     def levels(self, name: str) -> list[Any] | None:
         is_category = self.source.columns.kinds[name] is Kind.CATEGORY
         return super().levels(name) or (self.present(name).tolist() if is_category else None)
+
+    def _some_values(self, name: str) -> Any:
+        return self.table[name].array[np.flatnonzero(self.weighs)[:FEW_ROWS]]
 
     def is_number(self, name: str) -> bool:
         return self.table[name].dtype.kind in "biuf" and super().is_number(name)
@@ -202,13 +234,12 @@ class FormulaVariables(Variables):
 
     def _in_rows(self, factor: Factor, setting: Setting) -> Any:
         if not self._is_by_value(factor) or (factor.levels is None and factor.name == factor.column):
-            return super()._in_rows(factor, setting)
-        values, codes = self.coded(name := factor.variables[0])
-        return self._encoded(factor, self._cells(factor, {name: values}, False))[codes]
+            return self._encoded(factor, self._cells(factor, setting, True))
+        return super()._in_rows(factor, setting)
 
-    def _slopes(self, factor: Factor, name: str) -> Floats | None:
+    def slopes(self, factor: Factor, name: str) -> Floats | None:
         if factor.name == name:
-            return super()._slopes(factor, name)
+            return super().slopes(factor, name)
         if factor.name in self.source.columns.unstable:
             raise unstable_error(factor.name, "when a variable is set")
         if factor.levels is not None or factor.is_indicator:
@@ -224,7 +255,7 @@ class FormulaVariables(Variables):
         slopes = derivative(function, (values if by_value else values[codes]).astype(float))
         if not (slopes := slopes[codes] if by_value else slopes).any():
             return None
-        return np.where(rows.weights_of(self.design)[:, None] > 0, slopes, 0)
+        return np.where(self.weighs[:, None], slopes, 0)
 
 
 def _by_row(first: Any, second: Any) -> Any:

@@ -6,8 +6,18 @@ They need matplotlib, which comes with the ``plot`` extra.
 from fastlogit.plot._bins import bins
 from fastlogit.plot._calibration import calibration
 from fastlogit.plot._convergence import convergence
+from fastlogit.plot._effect import effect
 from fastlogit.plot._features import decision_boundary, probability_curve
 from fastlogit.plot._forest import coefficients
 from fastlogit.plot._path import path
 
-__all__ = ["bins", "calibration", "coefficients", "convergence", "decision_boundary", "path", "probability_curve"]
+__all__ = [
+    "bins",
+    "calibration",
+    "coefficients",
+    "convergence",
+    "decision_boundary",
+    "effect",
+    "path",
+    "probability_curve",
+]

@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit, logit
 
 from fastlogit._inference import delta
-from fastlogit._inference.observations import check_weight_type
+from fastlogit._inference.families import Nominal
+from fastlogit._inference.fitting import Fit
+from fastlogit._inference.observations import check_weight_type, read_observations
+from fastlogit._inference.outcome import ClassOrder
+from fastlogit._inference.sandwich import Covariance
+from fastlogit._inference.splines import natural_basis
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_weights
@@ -19,6 +25,8 @@ from fastlogit.plot._models import as_classifier, class_matches, probabilities
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_KNOTS = 0.05, 0.35, 0.65, 0.95  # Harrell's quantiles for four
+
 
 def calibration(
     model: Any,
@@ -26,6 +34,7 @@ def calibration(
     y: ArrayLike,
     *,
     n_bins: int = 10,
+    smooth: bool = True,
     sample_weight: ArrayLike | None = None,
     weight_type: str | None = None,
     offset: ArrayLike | None = None,
@@ -44,6 +53,8 @@ def calibration(
         The rows' classes.
     n_bins : int, default=10
         The rows are grouped by quantiles of the probability. Equal probabilities share a bin, so there may be fewer.
+    smooth : bool, default=True
+        Add a curve with its band: the logistic fit of the class on a natural spline of the predicted log odds.
     sample_weight : array-like, default=None
     weight_type : {"frequency", "sampling"}, default=None
         As in `infer`. It may be left out for whole frequencies.
@@ -80,8 +91,12 @@ def calibration(
     handles = []
     for k in shown:
         predicted, observed, counts = _binned(proba[:, k], matches[k], weights, n_bins, weight_type == "sampling")
-        handles += ax.plot(predicted, observed, "o-", color=f"C{k}", markersize=4, linewidth=1)
+        handles += ax.plot(predicted, observed, "o" if smooth else "o-", color=f"C{k}", markersize=4, linewidth=1)
         ax.vlines(predicted, *_wilson_limits(observed, counts), color=f"C{k}", alpha=0.5)
+    for k in shown if smooth else ():
+        if curve := _smooth(proba[:, k], matches[k], weights, weight_type):
+            ax.plot(*curve[:2], color=f"C{k}", linewidth=1.2)
+            ax.fill_between(curve[0], curve[2], curve[3], color=f"C{k}", alpha=0.15, linewidth=0)
     highest = min(1.05 * max(ax.dataLim.x1, ax.dataLim.y1), 1)  # a rare class would be lost in a corner
     ax.plot([0, highest], [0, highest], color="gray", linestyle=":", linewidth=1, zorder=0)
     if len(handles) > 1:
@@ -89,6 +104,31 @@ def calibration(
     ax.set_xlabel("predicted probability" + f" of {model.classes_[1]}" * (len(handles) == 1), **LITERAL)
     ax.set_ylabel("observed share, with 95% interval")
     return ax
+
+
+def _smooth(chances: Floats, outcomes: np.ndarray, weights: Floats, weight_type: str | None) -> list[Floats] | None:
+    """Probabilities, the fitted shares there and their limits, unless there is too little to fit."""
+    log_odds, used = logit(np.clip(chances, 1e-12, 1 - 1e-12)), weights > 0
+    knots = np.unique(np.quantile(log_odds[used], _KNOTS, method="nearest").round(9))
+    if len(knots) < 3 or np.ptp(1.0 * outcomes[used]) == 0:
+        return None
+    observations = read_observations(natural_basis(log_odds, knots), outcomes, weights, None, None, ClassOrder())
+    observations, covariance = Covariance.of(
+        "HC0" if weight_type == "sampling" else "model", observations, weight_type, None
+    )
+    with np.errstate(all="ignore"):
+        fit = Fit.of(problem := Nominal(True).problem(observations.data.design), covariance, False)
+    if not fit.converged:
+        return None
+    low, high = np.quantile(log_odds[used], [0.01, 0.99])
+    grid = np.linspace(low, high, 100)
+    columns = np.column_stack([np.ones(len(grid)), natural_basis(grid, knots)[:, problem.kept]])
+
+    def along_grid(values: Floats) -> Floats:
+        return columns @ problem.layout.unshifted(values, problem.shift)
+
+    fitted, errors = along_grid(fit.estimate.parameters), fit.uncertainty.through(along_grid).errors()
+    return [expit(each) for each in (grid, fitted, *(fitted + side * errors for side in delta.quantiles(0.95)))]
 
 
 def _binned(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,17 +17,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def coefficients(model: Any, *, odds_ratios: bool = False, top: int | None = 30, ax: Axes | None = None) -> Axes:
+def coefficients(
+    model: Any,
+    *,
+    odds_ratios: bool = False,
+    top: int | None = 30,
+    per: Mapping[str, float] | None = None,
+    labels: Mapping[str, str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw a forest plot of the coefficients, without the intercept or thresholds.
 
     Parameters
     ----------
     model : fitted estimator, pipeline or result of `infer`
-        A result of `infer` is drawn with its 95% confidence intervals.
+        A result of `infer` has the rows and labels of its `table`, with 95% confidence intervals.
     odds_ratios : bool, default=False
         Draw ``exp(coefficient)`` on a log axis.
     top : int or None, default=30
         Of more coefficients than this, draw those of the largest magnitude. None draws all.
+    per, labels : dict, default=None
+        As in a result's `table`.
     ax : matplotlib.axes.Axes, default=None
 
     Returns
@@ -40,9 +51,11 @@ def coefficients(model: Any, *, odds_ratios: bool = False, top: int | None = 30,
     """
     if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
         raise ValueError(f"top must be a positive integer or None, got {top!r:.80}.")
-    names, classes, coef, bounds = _estimates(model)
+    names, classes, coef, bounds = _estimates(model, per, labels)
     shown = np.sort(np.argsort(-np.nan_to_num(np.abs(coef), nan=-1).max(axis=0), kind="stable")[:top])
-    scale: Any = (lambda logs: np.exp(logs.clip(-200, 200))) if odds_ratios else np.asarray  # a log axis overflows
+    scale: Any = (
+        (lambda logs: np.exp(np.where(np.isinf(logs), np.nan, logs.clip(-200, 200)))) if odds_ratios else np.asarray
+    )  # a log axis overflows
 
     ax = axes_or_new(ax, height=min(max(3, 1.2 + 0.22 * len(shown)), 40))
     handles = []
@@ -66,17 +79,20 @@ def coefficients(model: Any, *, odds_ratios: bool = False, top: int | None = 30,
     return ax
 
 
-def _estimates(model: Any) -> tuple[list[str], list[str], NDArray[np.float64], NDArray[np.float64] | None]:
+def _estimates(
+    model: Any, per: Any, labels: Any
+) -> tuple[list[str], list[str], NDArray[np.float64], NDArray[np.float64] | None]:
     """Names, a class for each row of coefficients, the rows, and their bounds if known."""
     if not isinstance(model, InferenceResult):
+        if per is not None or labels is not None:
+            raise ValueError("per and labels are for a result of infer.")
         final = final_step(model, "coef_", "coefficients takes a linear model or a result of infer")
         coef = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
         return coef_names(model), list(map(str, final.classes_)), coef, None
-    reference, *classes = map(str, model.classes)
-    layout, names = model._model.layout, model._model.terms.names
-    slopes = slice(int(layout.fit_intercept), layout.fit_intercept + len(names))
-    coef, bounds = model.coef.reshape(layout.n_logits, -1), model.conf_int().reshape(layout.n_logits, -1, 2)
-    return names, [f"{label} against {reference}" for label in classes], coef[:, slopes], bounds[:, slopes]
+    rows = [row for row, _ in model._table_rows(per, labels, 0.95, None, None)[0] if row.kind != "heading"]
+    classes = list(dict.fromkeys(row.outcome for row in rows)) or [""]
+    figures = np.reshape([(row.coef, row.lower, row.upper) for row in rows], (len(classes), -1, 3))
+    return [row.name for row in rows[: figures.shape[1]]], classes, figures[..., 0], figures[..., 1:]
 
 
 def _plain_log_axis(ax: Axes) -> None:

@@ -317,3 +317,46 @@ def test_calibration_under_sampling_weights_ignores_their_scale(ax):
         plot.calibration(model, IRIS, VERSICOLOR, sample_weight=0.5)
     with pytest.raises(ValueError, match="different orders"):
         plot.calibration(model, IRIS, VERSICOLOR, sample_weight=SPECIES[::-1])
+
+
+def test_the_forest_plot_has_the_table_s_labels(ax):
+    data = pd.DataFrame(
+        {"y": VERSICOLOR, "x": IRIS.iloc[:, 0], "w": IRIS.iloc[:, 1], "stage": np.arange(150) % 3 + 1.0}
+    )
+    result = infer("y ~ ns(x, 2) + w + C(stage)", data=data)
+    plot.coefficients(result, odds_ratios=True, per={"w": 0.1}, ax=ax)
+    table = result.table({"w": 0.1}).to_frame().drop("stage")
+    assert rows_of(ax) == table.index.tolist()
+    assert_allclose(ax.lines[0].get_xdata(), table.odds_ratio)
+
+
+def test_an_effect_is_drawn_from_its_margins(ax):
+    data = pd.DataFrame({"y": VIRGINICA, r"$\x$": IRIS.iloc[:, 0], "soil": ["_clay", r"$\sand$"] * 75})
+    result = infer(data.iloc[:, 1:], data.y)
+    assert plot.effect(result, r"$\x$", by="soil", ax=ax) is ax
+    x, chances = ax.lines[1].get_data()
+    margins = result.margins({r"$\x$": x}, "soil")
+    assert (x[0], x[-1], legend_of(ax)) == (4.3, 7.9, [r"soil=$\sand$", "soil=_clay"])
+    assert_allclose(chances, margins.estimate[50:])
+    assert set(ax.collections[1].get_paths()[0].vertices[:, 1]) == {*margins.lower[50:], *margins.upper[50:]}
+    ax.clear()
+    several = infer(data.iloc[:, 1:], SPECIES)
+    plot.effect(several, "soil", at={r"$\x$": 6}, ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == [r"$\sand$", "_clay"]
+    assert_allclose(
+        np.ravel([line.get_ydata() for line in ax.lines]),
+        several.margins({r"$\x$": 6, "soil": [r"$\sand$", "_clay"]}).estimate,
+    )
+    with pytest.raises(ValueError, match="not a variable"):
+        plot.effect(result, "height")
+
+
+def test_the_smooth_calibration_curve_finds_the_true_shares(ax):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(20_000, 1))
+    plot.calibration(
+        infer([[0], [1]], [1, 3], trials=4), x, rng.logistic(size=20_000) < x[:, 0] + 0.3 * x[:, 0] ** 2, ax=ax
+    )
+    predicted, observed = ax.lines[1].get_data()
+    x = (np.log(predicted / (1 - predicted)) + np.log(3)) / np.log(9)
+    assert_allclose(observed, expit(x + 0.3 * x**2), atol=0.04)

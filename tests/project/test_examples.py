@@ -62,6 +62,14 @@ def test_flights(tmp_path):
     assert 40 < lower < chance < upper < 70
 
 
+def test_paper(tmp_path):
+    printed = run("paper", tmp_path)
+    ratio, lower, upper, _ = row(printed.replace("\N{NO-BREAK SPACE}", ""), "EWR")
+    assert 1 < lower < ratio < upper < 1.4
+    assert "| Miles (per 1000) |" in (tmp_path / "table.md").read_text(encoding="utf-8")
+    assert (tmp_path / "figure.png").read_bytes()[1:4] == b"PNG"
+
+
 def test_scorecard(tmp_path):
     printed = run("scorecard", tmp_path)
     assert {"-9", "-8", "<missing>"} <= set(printed.split())

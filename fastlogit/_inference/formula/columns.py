@@ -50,6 +50,7 @@ class FormulaColumns:
     witness: tuple[Any, dict[str, Any]] | None = None  # made-up rows, and the values there of factors that borrow
     products: tuple[Product, ...] | None = None
     types: dict[str, set[str]] | None = None  # of each categorical column's levels
+    outcome: str | None = None  # the left side, if it is a column
 
     @property
     def names(self) -> list[str]:
@@ -99,6 +100,7 @@ class FormulaRows:
     columns: FormulaColumns
     table: Any
     outside: dict[str, Any]  # the caller's matrices and tables that have a row for each of these
+    data: Any  # as it was given, with the columns that the formula does not read
 
 
 def unstable_error(factor: str, where: str) -> ValueError:

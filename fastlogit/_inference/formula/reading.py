@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -86,10 +87,15 @@ def read_formula(text: str, data: Any, complete: Mask | None) -> FormulaData:
                 raise
             complete = complete.copy()
             complete[complete] = ~error.rows
-    return FormulaData(compact(matrix), y, order, _fitted(materializer, matrix.model_spec, kinds, context), complete)
+    columns, outside = _fitted(materializer, matrix.model_spec, kinds, context)
+    columns = replace(columns, outcome=column_of(_expressions(left), table))
+    kept = frame.copied() if frame.n_rows * len(frame.names) <= limits.MOST_COPIED else frame.native[:]
+    return FormulaData(compact(matrix), y, order, FormulaRows(columns, table, outside, kept), complete)
 
 
-def _fitted(materializer: Any, spec: Any, kinds: dict[str, Kind], context: Mapping[str, Any]) -> FormulaRows:
+def _fitted(
+    materializer: Any, spec: Any, kinds: dict[str, Kind], context: Mapping[str, Any]
+) -> tuple[FormulaColumns, Any]:
     table, products = materializer.data, materializer.products(spec)
     read = {each.name: materializer.names_in.get(each.name, [each.name]) for own in products for each in own.factors}
     used = {name: context[name] for names in read.values() for name in names if name in context}
@@ -110,8 +116,7 @@ def _fitted(materializer: Any, spec: Any, kinds: dict[str, Kind], context: Mappi
             witness = rows, {expr: materializer.on(rows).cells(expr, spec) for expr in watched}
     no_rows, types = table[:0].reset_index(drop=True).copy(), level_types(table, kinds)
     frozen = materializer.frozen
-    columns = FormulaColumns(spec, kinds, no_rows, tuple(unstable), frozen, borrowed, witness, products, types)
-    return FormulaRows(columns, table, outside)
+    return FormulaColumns(spec, kinds, no_rows, tuple(unstable), frozen, borrowed, witness, products, types), outside
 
 
 def _check_operators(text: str) -> None:
