@@ -20,7 +20,7 @@ from fastlogit._frames.text import are_quantities
 
 MARKS = (*csv.ConvertOptions().null_values, "<NA>", "\\N")  # of a missing value
 NUMBER_MARKS = ("None", "none", "NONE", "Null", "na")  # which in text are words
-MOST_STRAY = 0.05  # of a column's cells; with more that are no numbers, it is a scale such as 1, 2, 3+
+MOST_STRAY = 0.05  # of the cells among whole numbers; with more that are none, it is a scale such as 1, 2, 3+
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 _WITH_COMMA, _THOUSANDS = r"^[-+]?\d*,\d+([eE][-+]?\d+)?$", r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _CODE = r"^0\d+$"
@@ -49,7 +49,7 @@ class Typing:
             table, labels, origin = table.take(rows), labels.take(rows), replace(origin, records=origin.records[rows])
         chunk = Chunk.of_table(table, features, self.request, origin)
         if self.kinds[target] is str and target not in self.request.types:
-            self._check_spellings(table[target], origin)
+            self._check_labels(table, origin)
         if chunk.y.dtype.kind == "f" and np.isfinite(chunk.y).all() and (np.abs(chunk.y) >= 2**53).any():
             whole = [int(Decimal(label.replace(",", "."))) for label in labels.to_pylist()]  # floats would merge them
             return replace(chunk, y=np.array(whole, np.int64 if max(map(abs, whole)) < 2**63 else object))
@@ -96,7 +96,12 @@ class Typing:
             is_missing = pc.or_(is_missing, pc.is_in(numbers, pa.array(self.missing_numbers)))
         return pc.if_else(is_missing, None, numbers) if is_missing.true_count else numbers
 
-    def _check_spellings(self, labels: Any, origin: Origin) -> None:
+    def _check_labels(self, table: Any, origin: Origin) -> None:
+        labels = table[self.request.target]
+        if (row := labels.index(self.request.target).as_py()) >= 0 and all(
+            table[name][row].as_py() == name for name in table.column_names
+        ):
+            raise ValueError(f"In {origin(row)}: the header is repeated. Give the files that were joined one by one.")
         for label in filter(None, labels.unique().to_pylist()):
             if (other := self.spellings.setdefault(label.casefold().rstrip("."), label)) != label:
                 raise ValueError(
@@ -144,10 +149,11 @@ def _kind(written: Any, values: Any) -> type:
     if _matches(values, _CODE).any():
         return str
     odd = values.filter(~_matches(values, _NUMBER))
-    is_stray = len(odd) <= MOST_STRAY * len(values) or (len(odd) < len(values) and not _matches(odd, r"[\pL\pN]").any())
-    return (
-        float if (is_stray and len(odd.unique()) <= 2) or are_quantities(written.unique()[:1000].to_pylist()) else str
-    )
+    most_odd = 0.5 if _matches(values, r"^[-+]?\d*\.\d+$").any() else MOST_STRAY
+    is_stray = len(odd) <= most_odd * len(values) or (len(odd) < len(values) and not _matches(odd, r"[\pL\pN]").any())
+    if is_stray and len(odd.unique()) <= 2:
+        return float
+    return float if are_quantities(written.unique()[:1000].to_pylist()) else str
 
 
 def _matches(cells: Any, pattern: str) -> np.ndarray:

@@ -111,6 +111,8 @@ def _layout(database: Any, path: str, copy: str, request: Request) -> Layout | N
     for look in ('"', False), ('"', True), ("", True):
         with suppress(duckdb.InvalidInputException):
             [(separator, escape)] = database.execute(_SNIFF, [glob.escape(copy), BUFFER_BYTES, *look]).fetchall()
+            if separator == "," and lines[-1].count(";") + 1 == len(request.header or ()):
+                separator = ";"  # without a header, decimal commas can be just as many
             escape = escape if escape == "\\" else '"'
             rows = [[cell.strip() for cell in row] for row in _records(head, separator, escape)]
             if found := _header(rows, request, request.target in request.keys(path)):
@@ -133,7 +135,7 @@ def _header(rows: list[list[str]], request: Request, is_target_elsewhere: bool) 
         if request.header is None:
             if is_target_elsewhere or (len(row) > 1 and request.target in spelt_as([str(request.target)], row)):
                 return at + 1, row
-        elif any(row[1:]):  # so it is no title
+        elif any(row[1:]) or (any(row) and len(row) == len(request.header)):  # so it is no title
             is_as_wide = len(row) >= len(request.header) and not any(row[len(request.header) :])
             return (at + (spelt_as(request.header, row) == request.header), request.header) if is_as_wide else None
     return None

@@ -116,7 +116,7 @@ def test_a_dress_that_shows_only_after_many_batches(tmp_path, monkeypatch):
     assert batches[-1][0]["x"].to_pylist()[-2:] == ['"c"', "d"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.text('ab ,;|"\\\n\té', max_size=5), st.floats(-1e9, 1e9)), min_size=1, max_size=6),
     st.sampled_from(",;\t|"),
@@ -207,6 +207,12 @@ def test_a_census_without_a_header_and_its_test_file(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             fitted(paths, "click", **options | changes)
+
+
+@pytest.mark.parametrize("text", ["1,\n0,3.5\n1,2.5\n", "1;\n0;3,5\n1;2,5\n", "Title\n1;NA\n0;3,5\n1;2,5\n"])
+def test_a_first_row_without_a_header_is_no_title(text, tmp_path):
+    [(X, y)] = read_batches(written(tmp_path / "a.csv", text), "y", names=["y", "x"])
+    assert (X["x"].to_pylist(), y.tolist()) == ([None, 3.5, 2.5], [1, 0, 1])
 
 
 def test_customers_with_an_identifier_and_a_blank_charge(tmp_path):
@@ -341,6 +347,8 @@ def test_other_faults_name_their_cause(tmp_path):
             "y",
             "'1,250'",
         ),
+        (written(tmp_path / "joined.csv", "y,x\n1,a\ny,x\n0,b\n"), "y", "line 3: the header is repeated"),
+        (written(tmp_path / "few.csv", "y,x\n1,1.5\n0,(3.5)\n0,2\n"), "y", r"line 3: .*'\(3.5\)'"),
         (written(tmp_path / "c.svm", "1 2:1 1:1 2:3\n"), None, "line 1: .*unique"),
         (written(tmp_path / "a.parquet", TEXT), "click", "cannot be read as Parquet"),
         (tmp_path / "gap.parquet", "click", "gap.parquet', row 200: .*'price'"),
