@@ -148,7 +148,7 @@ def _kind(written: Any, values: Any) -> type:
             return bool if cast.type == pa.bool_() else float
     if _matches(values, _CODE).any():
         return str
-    odd = values.filter(~_matches(values, _NUMBER))
+    odd = values.filter(pa.array(~_matches(values, _NUMBER)))
     most_odd = 0.5 if _matches(values, r"^[-+]?\d*\.\d+$").any() else MOST_STRAY
     is_stray = len(odd) <= most_odd * len(values) or (len(odd) < len(values) and not _matches(odd, r"[\pL\pN]").any())
     if is_stray and len(odd.unique()) <= 2:
