@@ -3,10 +3,11 @@
 # Their z is -(stiffness * coefficient + slack), where the slack is what the L1 term and the bounds absorb. Keeping the
 # slack in its place gives the same steps, and lets learning go on from any coefficients.
 #
-# With the automatic rate, a column that is seldom zero is centred on its mean so far, and the intercept takes up
-# each step. Near 50 ± 1 it would otherwise learn only what the intercept does.
+# With the automatic rate, a column that lies off zero is centred on its mean so far, and the intercept takes up each
+# step. Near 50 ± 1 it would otherwise learn only what the intercept does.
 
-cdef double CENTRED_SHARE = 0.8
+cdef double CENTRED_SHARE = 0.8  # of the rows, in which such a column is not zero
+cdef double MEAN_SHARE = 0.1  # of its squares, which its mean accounts for
 
 cdef struct Leader:
     double inverse_rate  # 1 / their alpha; their beta is 1
@@ -21,6 +22,13 @@ cdef struct Leader:
     Index row  # 1 + the present one
 
 
+cdef inline bint is_centred(Leader* leader, const double* record) noexcept nogil:
+    return (
+        record[NONZERO] > leader.least_nonzero
+        and record[SUM] * record[SUM] > MEAN_SHARE * leader.total * record[SQUARES]
+    )
+
+
 cdef inline void follow_leader(
     Leader* leader, Index n_classes, double x, double weight, const double* residuals, double* coef, double* record,
     const double* terms, double* intercepts,
@@ -30,7 +38,7 @@ cdef inline void follow_leader(
     cdef double* state = record + N_SUMS  # for each class: the sum of squared gradients, and the slack
     add_to_sums(record, x, weight)
     squares, count = record[SQUARES], record[NONZERO]
-    if count > leader.least_nonzero and intercepts != NULL:
+    if intercepts != NULL and is_centred(leader, record):
         mean, count = record[SUM] / leader.total, leader.total
         x, squares = x - mean, max(squares - mean * record[SUM], 0.0) + leader.doubt * squares
     unit = squares / count if leader.is_scaled and squares != count else 1
@@ -60,11 +68,11 @@ cdef inline void follow_row(
                 leader, n_classes, row.values[entry], weight, residuals, coef + j * n_classes, records + j * width,
                 terms + j * terms_stride, intercepts,
             )
-            if records[j * width + NONZERO] > leader.least_nonzero:
+            if is_centred(leader, records + j * width):
                 list_as_centred(leader, j)
     for entry in range(leader.n_centred):
         j = leader.centred[entry]
-        if not records[j * width + NONZERO] > leader.least_nonzero:
+        if not is_centred(leader, records + j * width):
             leader.last_rows[j] = 0
             continue
         leader.centred[n_kept], n_kept = j, n_kept + 1
@@ -109,9 +117,11 @@ def ftrl_rows(
     cdef Job clock = Job()
     cdef Row row
     with nogil:
-        for k in range(ones):
-            if may_centre and records[k, NONZERO] > CENTRED_SHARE * records[ones, NONZERO]:
-                list_as_centred(&leader, k)
+        if may_centre:
+            leader.total, leader.least_nonzero = records[ones, NONZERO], CENTRED_SHARE * records[ones, NONZERO]
+            for k in range(ones):
+                if is_centred(&leader, &records[k, 0]):
+                    list_as_centred(&leader, k)
         for i in range(matrix.n_rows):
             if i % 1024 == 1023:
                 clock.heed_signals()

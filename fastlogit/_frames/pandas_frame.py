@@ -27,13 +27,16 @@ _NUMBER_TYPES = (int, float, Decimal, np.integer, np.floating, np.bool_)
 class PandasFrame(Frame):
     def __init__(self, native: pd.DataFrame) -> None:
         super().__init__(native, native.columns.tolist(), len(native))
+        self._columns: dict[int, pd.Series] = {}  # picking one costs more than reading a few rows
 
     @classmethod
     def of_column(cls, column: Any) -> PandasFrame:
         return cls(column.to_frame() if isinstance(column, pd.Series) else pd.DataFrame({0: column}))
 
     def column(self, position: int) -> pd.Series:
-        return self.native.iloc[:, position]
+        if position not in self._columns:
+            self._columns[position] = self.native.iloc[:, position]
+        return self._columns[position]
 
     def kind(self, position: int) -> Kind:
         column = self.column(position)
