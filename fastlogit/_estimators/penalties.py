@@ -65,14 +65,14 @@ class PenaltyShape:
         intercept_scaling: float | None = None,
     ) -> PenaltyShape:
         """With `intercept_scaling`, the intercept is penalised as the coefficient of a column of that value."""
-        l1 = np.ones((data.design.n_columns + 1, 1))
+        l1, excluded = np.ones((data.design.n_columns + 1, 1)), np.zeros(data.design.n_columns, bool)
         if penalty_factor is not None:
             l1[:-1] = _by_column("penalty_factor", penalty_factor, data.schema, 1, 1.0)
             if (bad := ~(l1 >= 0)).any():
                 name = data.schema.coef_names()[bad.argmax()]
                 raise ParameterError(f"penalty_factor must be 0 or more, but is not for {name!r}.")
-        excluded = np.isinf(l1[:-1, 0])
-        l1[:-1][excluded], l1[-1] = 1, 0
+            l1[:-1][excluded := np.isinf(l1[:-1, 0])] = 1
+        l1[-1] = 0
         l2 = l1
         if standardize or (intercept_scaling and fit_intercept):
             scales = np.ones_like(l1)
@@ -88,7 +88,7 @@ class PenaltyShape:
                 raise ParameterError("penalty_groups cannot be combined with lower_bounds or upper_bounds.")
             groups = group_numbers(penalty_groups, data.schema, (l1[:-1, 0] > 0) & ~excluded)
             l1 = l1 * np.sqrt(np.bincount(groups))[groups, None]
-        if excluded.any():
+        if penalty_factor is not None and excluded.any():
             bounds = _at_zero(excluded, bounds, data)
         return cls(l2, l1, bounds, bool(fit_intercept), excluded, groups)
 
