@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from fastlogit._discretizer import Discretizer
-from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._export import as_onnx, as_sql
 from fastlogit._export.formula import Formula, formula_of
 from fastlogit._scorecard import Scorecard

@@ -16,7 +16,7 @@ from fastlogit._designs.device.arrays import is_foreign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
 from fastlogit._estimators.accuracy import scored_labels
-from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.grid import strength_range
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
@@ -184,10 +184,9 @@ class LogisticRegressionCV(Estimator):
             `groups`, whose rows stay in one fold. With metadata routing, whatever the splitter and the scorer request.
         """
         parameters.check_parameters(type(self).__name__, vars(self), _RULES)
-        self._check_solver()
         check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, **params})
         ratios = self._l1_ratios()
-        self._check_groups(ratios.max())
+        self._check_solver(ratios.max())
         how: dict[str, Any] = {"reading": Reading(self.handle_missing, device=self.device), "labels": self.labels}
         with _threads.using(self.n_jobs):
             data = read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how)
@@ -201,12 +200,12 @@ class LogisticRegressionCV(Estimator):
                 _, at_ratio, at_alpha = chosen
                 coef, alpha, ratio = search.mean_coef(chosen), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
                 if search.failure is not None:
-                    reporting.warn_unless_converged(search.failure, data, self.max_iter, stacklevel=3)
+                    reporting.warn_unless_converged(search.failure, data, self.max_iter)
                 penalty = shape.at(alpha, ratio)
                 if self.refit and not (penalty.has_free_intercept and data.has_one_class):
-                    self._fit_penalty(data, penalty, coef, quiet=True)
+                    self._fit_penalty(data, penalty, coef)
                 else:
-                    self._set_without_solving(coef, data)
+                    self._set_fit(coef, data)
         C = _mean(Cs[at_alpha])
         self.alpha_, self.C_ = (1 / C, C) if self._has_Cs else (alpha, 1 / alpha if alpha else np.inf)
         self.alphas_, self.Cs_, self.l1_ratios_, self.l1_ratio_ = alphas, Cs, ratios, ratio

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from fastlogit import _threads
-from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
-from fastlogit._estimators.callbacks import CallingBack
+from fastlogit._estimators.callbacks import CallbackSupportMixin, Task, fit_task
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import check_parameters, given_alpha
-from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, as_classes
-from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
-from fastlogit._inputs.label_order import StreamOrder
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._model import coef_rows
@@ -29,10 +26,10 @@ from fastlogit._saving.pickles import default_parameters
 from fastlogit._solvers.online.memory import Memory
 from fastlogit._solvers.paths.path import solve_path
 from fastlogit._solvers.progress import Progress
-from fastlogit._types import Floats
+from fastlogit._types import Floats, Indices
 
 
-class LogisticRegression(CallingBack):
+class LogisticRegression(CallbackSupportMixin, Estimator):
     """Binary and multinomial logistic regression, with scikit-learn's interface.
 
     It minimises, with a free intercept::
@@ -222,12 +219,13 @@ class LogisticRegression(CallingBack):
             With metadata routing, whatever the callbacks request.
         """
         self._check_parameters()
-        with _threads.using(self.n_jobs), self._fit_task(X, y, sample_weight, params):
+        with _threads.using(self.n_jobs), fit_task(self, X, y, sample_weight, params) as task:
             if self.solver == "ftrl":
-                self._set_state(self._fit_in_one_pass(Batch(X, y, sample_weight, offset)))
+                self._set_state(online.fit_in_one_pass(self._single_pass, Batch(X, y, sample_weight, offset)))
             else:
                 how: dict[str, Any] = {"reading": self._reading(), "labels": self.labels}
-                self._fit_data(read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how))
+                data = read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how)
+                self._fit_data(data, task)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -295,58 +293,20 @@ class LogisticRegression(CallingBack):
         self._check_parameters()
         check_classes_only(self.labels, "fit_batches")
         stream = Stream(batches, bool(self.verbose))
-        with _threads.using(self.n_jobs), self._fit_task(None, None, None, {}):
+        with _threads.using(self.n_jobs), fit_task(self, None, None, None, {}) as task:
             if self.solver == "ftrl" or (self.solver == "sgd" and stream.is_one_shot):
-                self._set_state(self._learn_once(stream, classes))
+                self._set_state(self._single_pass(classes).learn_stream(stream))
             else:
                 listed = None if classes is None else as_classes(classes)
-                self._fit_data(read_batches(stream.parts(), listed, allow_one_class=True, reading=self._reading()))
+                self._fit_data(
+                    read_batches(stream.parts(), listed, allow_one_class=True, reading=self._reading()), task
+                )
         return self
-
-    def _learn_once(self, stream: Stream, classes: Any) -> State:
-        learner, order = self._single_pass(classes), StreamOrder()
-
-        def learn(batch: Batch) -> None:
-            learner.learn(batch)
-            order.add(batch)
-            if learner.state is not None:
-                stream.remark = f"progressive loss {learner.state.memory.mean_loss:.5g}"
-
-        StreamParts(stream).total(learn, lambda *_: None)
-        order.check()
-        if self.verbose:  # the bar has ended before the last batch was learnt
-            tqdm.write(f"fastlogit: {stream.n_rows:,} rows, {stream.remark}", file=sys.stderr)
-        return self._outcome(learner)
 
     def _single_pass(self, classes: Any) -> online.Learner:
         if self.warm_start and self.__sklearn_is_fitted__():
             return online.Learner(self, self._online_state().copied(), self._continued_classes(classes))
         return online.Learner(self, None, None if classes is None else as_classes(classes))
-
-    def _fit_in_one_pass(self, batch: Batch) -> State:
-        if is_dask(batch.X):
-            raise TypeError("solver='ftrl' needs X in memory. Give fit_batches the partitions, or use another solver.")
-        classes, numbers = batch.labels()
-        if not len(classes):
-            raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
-        vectors.check_classes(classes, batch.n_rows)
-        learner = self._single_pass(classes)
-        if isinstance(self.class_weight, str):
-            totals = np.bincount(numbers.astype(np.intp), batch.weights()).astype(float)
-            learner.class_weight = dict(
-                zip(classes.tolist(), vectors.class_factors("balanced", classes, totals), strict=True)
-            )
-        learner.learn(batch)
-        return self._outcome(learner)
-
-    def _outcome(self, learner: online.Learner) -> State:
-        if (state := learner.state) is None:
-            raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
-        vectors.check_classes(state.classes, 0)
-        learner.text.check(state.sorted().schema)
-        if self.class_weight is not None:  # only now can it be checked against all the classes
-            vectors.class_factors(self.class_weight, state.classes, np.ones(len(state.classes)))
-        return state
 
     def _continued_classes(self, classes: Any) -> np.ndarray | None:
         """The classes so far, which `classes` must repeat if it is given."""
@@ -405,8 +365,7 @@ class LogisticRegression(CallingBack):
         defaults = default_parameters(LogisticRegression)
         given = {name: value for name, value in vars(self).items() if value is not defaults.get(name, value)}
         check_parameters(type(self).__name__, given)
-        self._check_solver()
-        self._check_groups(penalties.l1_share(self.penalty, self.l1_ratio))
+        self._check_solver(penalties.l1_share(self.penalty, self.l1_ratio))
         if self.hash_bits is None and self.crosses:
             raise ParameterError("crosses are hashed, so they need hash_bits. Discretizer crosses columns by name.")
         if self.hash_bits is not None and self.penalty_groups is not None:
@@ -418,33 +377,35 @@ class LogisticRegression(CallingBack):
         alpha = penalties.strength(self.penalty, self.C, given_alpha(self.alpha))
         return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
 
-    def _fit_data(self, data: Data) -> None:
+    def _fit_data(self, data: Data, task: Task | None) -> None:
+        def fit(data: Data, penalty: Penalty, start: Floats | None) -> None:
+            watched = partial(task.solve, data) if task and self.solver != "sgd" else None
+            self._fit_penalty(data, penalty, start, self.verbose, watched)
+
         with NamingColumns(data.schema.given_names):
             data = with_class_weight(data, self.class_weight, allow_one_class=True)
-            penalty = self._penalty(data)
+            penalty, start = self._penalty(data), self._warm_coef(data)
             if penalty.has_free_intercept and data.has_one_class:
                 ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
-                self._set_without_solving(solution.coef, data)
-            elif data.schema.hashing is not None and self._treats_columns_alike():
-                self._fit_used_columns(data)
-            else:
-                self._fit_penalty(data, penalty, self._warm_coef(data))
-
-    def _treats_columns_alike(self) -> bool:
-        return self.penalty_factor is None and self.lower_bounds is None and self.upper_bounds is None
-
-    def _fit_used_columns(self, data: Data) -> None:
-        """Most columns of a hashed table may be empty. Their coefficients are 0, and the solver need not carry them."""
-        used, start = np.flatnonzero(data.design.nonzero_weights()), self._warm_coef(data)
-        # Parts that are not in memory would be narrowed again on each pass.
-        if not 0 < len(used) < data.schema.n_columns / (2 if data.design.in_memory else 32):
-            return self._fit_penalty(data, self._penalty(data), start)
+                return self._set_fit(solution.coef, data)
+            if (used := self._used_columns(data)) is None:
+                return fit(data, penalty, start)
         narrow = Data(data.design.columns(used), data.classes, Schema(len(used)))
         with NamingColumns(lambda: used):
-            self._fit_penalty(narrow, self._penalty(narrow), None if start is None else start[np.append(used, -1)])
+            fit(narrow, self._penalty(narrow), None if start is None else start[np.append(used, -1)])
         rows, self.coef_ = self.coef_, np.zeros((len(self.coef_), data.schema.n_columns))
-        self.coef_[:, used] = rows
-        self._name_columns(data.schema, self._one_versus_rest)
+        self.coef_[:, used], kept = rows, (self.gap_, self.route_)
+        self._describe(data.schema, self._one_versus_rest)
+        self.gap_, self.route_ = kept
+
+    def _used_columns(self, data: Data) -> Indices | None:
+        """Those of a hashed table, if most are empty. Their coefficients are 0, and the solver need not carry them."""
+        by_column = self.penalty_factor, self.lower_bounds, self.upper_bounds
+        if data.schema.hashing is None or any(each is not None for each in by_column):
+            return None
+        used = np.flatnonzero(data.design.nonzero_weights())
+        # Parts that are not in memory would be narrowed again on each pass.
+        return used if 0 < len(used) < data.schema.n_columns / (2 if data.design.in_memory else 32) else None
 
     def _warm_coef(self, data: Data) -> Floats | None:
         """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""

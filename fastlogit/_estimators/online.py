@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
+from tqdm import tqdm
 
 from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import SparseStorage, Storage
+from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import ColumnError, NamingColumns, ParameterError
 from fastlogit._estimators import penalties
 from fastlogit._estimators.online_state import State
@@ -28,9 +32,10 @@ from fastlogit._inputs.batch import Batch, merged_classes
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.fills import Fills
-from fastlogit._inputs.label_order import are_ordered
+from fastlogit._inputs.label_order import StreamOrder, are_ordered
 from fastlogit._inputs.merging import merged_schema, positions_in
 from fastlogit._inputs.schema import Reading, Schema
+from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._inputs.vocabulary import Key, Vocabulary
 from fastlogit._losses import ABSENT_MARGIN, loss_for
@@ -108,6 +113,31 @@ class Learner:
             state.vocabulary.added.update(new)
         state.has_offset |= vectors.is_offset(batch.offset)
         self.state = state
+
+    def learn_stream(self, stream: Stream) -> State:
+        order = StreamOrder()
+
+        def learn(batch: Batch) -> None:
+            self.learn(batch)
+            order.add(batch)
+            if self.state is not None:
+                stream.remark = f"progressive loss {self.state.memory.mean_loss:.5g}"
+
+        StreamParts(stream).total(learn, lambda *_: None)
+        order.check()
+        if self.model.verbose:  # the bar has ended before the last batch was learnt
+            tqdm.write(f"fastlogit: {stream.n_rows:,} rows, {stream.remark}", file=sys.stderr)
+        return self.outcome()
+
+    def outcome(self) -> State:
+        """The model at the end of a pass, with the checks that needed all of it."""
+        if (state := self.state) is None:
+            raise ValueError("Found 0 sample(s) while a minimum of 1 is required: no batch has a row with weight.")
+        vectors.check_classes(state.classes, 0)
+        self.text.check((state := state.sorted()).schema)
+        if self.model.class_weight is not None:
+            vectors.class_factors(self.model.class_weight, state.classes, np.ones(len(state.classes)))
+        return state
 
     def _found_classes(self, batch: Batch) -> np.ndarray:
         """The classes so far, this batch's included."""
@@ -222,6 +252,24 @@ class Learner:
             terms[:-1, steps.RIDGE] *= variances
             terms[:-1, steps.LASSO] *= np.sqrt(variances)
         return terms, is_smooth
+
+
+def fit_in_one_pass(new_learner: Callable[[np.ndarray], Learner], batch: Batch) -> State:
+    """With all the rows at hand, the classes and their totals are known in advance."""
+    if is_dask(batch.X):
+        raise TypeError("solver='ftrl' needs X in memory. Give fit_batches the partitions, or use another solver.")
+    classes, numbers = batch.labels()
+    if not len(classes):
+        raise ValueError("Found array with 0 sample(s) while a minimum of 1 is required.")
+    vectors.check_classes(classes, batch.n_rows)
+    learner = new_learner(classes)
+    if isinstance(learner.class_weight, str):
+        totals = np.bincount(numbers.astype(np.intp), batch.weights()).astype(float)
+        learner.class_weight = dict(
+            zip(classes.tolist(), vectors.class_factors("balanced", classes, totals), strict=True)
+        )
+    learner.learn(batch)
+    return learner.outcome()
 
 
 def _all_terms(

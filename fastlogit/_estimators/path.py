@@ -152,7 +152,7 @@ def logistic_path(
             null_loss = solve.null_loss(data.design, fit_intercept)
             result, failure = _collect(solutions, data, given, order, null_loss, verbose)
     if failure is not None:
-        reporting.warn_unless_converged(failure, data, max_iter, stacklevel=3)
+        reporting.warn_unless_converged(failure, data, max_iter)
     return result
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,11 +9,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
-from fastlogit._errors import SeparationWarning
+from fastlogit._errors import SeparationWarning, warn
 from fastlogit._inputs.data import Data
 from fastlogit._solvers.progress import Solution, Status
 
 MOST_NAMES = 10
+
+
+class Stopped(Solution):
+    """Of a fit that a callback has ended, which is no cause for a warning."""
 
 
 @contextmanager
@@ -40,7 +43,7 @@ def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[[], object]]:
         yield bar.update
 
 
-def warn_unless_converged(solution: Solution, data: Data, max_iter: int, stacklevel: int = 4) -> None:
+def warn_unless_converged(solution: Solution, data: Data, max_iter: int) -> None:
     if solution.status in (Status.SEPARATED, Status.QUASI_SEPARATED):
         all_names = data.schema.coef_names()
         names = [all_names[at] for at in solution.culprits()] if solution.culprits else []
@@ -50,13 +53,13 @@ def warn_unless_converged(solution: Solution, data: Data, max_iter: int, stackle
             f"The classes are separated: unpenalised columns ({listed}) predict {rows} perfectly, so no finite "
             "coefficients are best, and those returned have an arbitrary size. Use a penalty, or infer(firth=True)."
         )
-        warnings.warn(message, SeparationWarning, stacklevel)
+        warn(message, SeparationWarning)
     elif solution.status is Status.OUT_OF_ITERATIONS:
         message = f"The fit failed to converge after {max_iter} iteration(s). Increase max_iter."
-        warnings.warn(message, ConvergenceWarning, stacklevel)
+        warn(message, ConvergenceWarning)
     elif solution.status is Status.STALLED:
         message = (
             "The fit failed to converge: rounding error hides any further descent. Look for nearly collinear columns, "
             "extreme values or separated classes, or use a stronger penalty."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel)
+        warn(message, ConvergenceWarning)

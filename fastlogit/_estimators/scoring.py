@@ -16,8 +16,8 @@ from fastlogit._designs import prediction
 from fastlogit._designs.device.arrays import Array, is_foreign
 from fastlogit._designs.device.design import ARRAYS_PER_MARGIN, Block, DeviceDesign
 from fastlogit._designs.prediction import Output
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
-from fastlogit._estimators.model import LogisticModel
 from fastlogit._estimators.splits import RowDesign
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
@@ -88,7 +88,7 @@ def _row_scores(xp: Any, name: str, margins: Array, shares: Array, is_binary: bo
     return -xp.sum(shares * xp.clip(losses, None, LARGEST_LOSS), axis=2)
 
 
-def neg_log_loss(model: LogisticModel, X: Any, y: Any, weights: Floats | None) -> float:
+def neg_log_loss(model: Estimator, X: Any, y: Any, weights: Floats | None) -> float:
     """The built-in score of a fitted model, for soft labels or several."""
     margins = as_array("margins", model.decision_function(X))
     margins = margins.reshape(len(margins), 1, -1)
@@ -140,7 +140,7 @@ class _Scored(LogisticRegression):
         return as_array("y", super()._predict(X, self._offset if offset is None else offset, output))
 
 
-def model_to_score(coef: Floats, like: LogisticModel, X: Any, offset: Any, **parameters: Any) -> LogisticRegression:
+def model_to_score(coef: Floats, like: Estimator, X: Any, offset: Any, **parameters: Any) -> LogisticRegression:
     """A plain model with the classes and columns of `like`."""
     model = (_Scored if offset is not None or is_foreign(X) else LogisticRegression)(labels=like.labels, **parameters)
     model._set_model(coef, like.classes_, like._current_schema(), like._one_versus_rest)

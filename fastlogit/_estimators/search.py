@@ -11,7 +11,7 @@ import numpy as np
 from fastlogit import _threads
 from fastlogit._designs.design import Design
 from fastlogit._estimators import parameters, reporting
-from fastlogit._estimators.fitting import FittingModel
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.scoring import FoldScorer
 from fastlogit._estimators.splits import RowDesign, Split, training_part
 from fastlogit._penalties.penalty import Penalty
@@ -30,7 +30,7 @@ class Search:
     """Fits and scores the folds as `model` would. The arrays' first three axes are folds, l1_ratios and alphas."""
 
     def __init__(
-        self, model: FittingModel, fold_scorer: FoldScorer, splits: list[Split], alphas: Floats, ratios: Floats
+        self, model: Estimator, fold_scorer: FoldScorer, splits: list[Split], alphas: Floats, ratios: Floats
     ) -> None:
         design, shape = fold_scorer.data.design, (len(splits), len(ratios), len(alphas))
         assert isinstance(design, RowDesign)

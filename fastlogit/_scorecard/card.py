@@ -18,7 +18,7 @@ from fastlogit import _threads
 from fastlogit._discretizer import Discretizer, find_columns, open_table, read_events, read_weights
 from fastlogit._errors import ParameterError
 from fastlogit._estimators.accuracy import count_right, share_right
-from fastlogit._estimators.base import Estimator
+from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.parameters import check_parameters
 from fastlogit._export import as_onnx, as_sql

@@ -1,36 +1,58 @@
-"""What every fitted estimator has: its attributes, its predictions, and its state as plain data."""
+"""All that `LogisticRegression` and `LogisticRegressionCV` share: the last fit, its attributes, and their uses."""
 
 from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
 
 from fastlogit import _native, _saving, _threads
 from fastlogit._designs import prediction
+from fastlogit._designs.design import Design
 from fastlogit._designs.device.arrays import is_foreign, is_on_host, like, to_host
 from fastlogit._designs.prediction import Output
-from fastlogit._errors import NamingColumns
+from fastlogit._errors import NamingColumns, ParameterError
+from fastlogit._estimators import penalties, reporting
 from fastlogit._estimators.accuracy import count_right, share_right
+from fastlogit._estimators.contributions import contributions
 from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
 from fastlogit._estimators.online_state import State
+from fastlogit._estimators.parameters import given_alpha
+from fastlogit._export import as_onnx, as_sklearn, as_sql
+from fastlogit._export.formula import formula_of
 from fastlogit._frames import is_frame
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
+from fastlogit._inputs.data import Data, check_classes_only
 from fastlogit._inputs.pairing import check_row_order
+from fastlogit._inputs.placement import check_on_host
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_array, as_offset, is_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
+from fastlogit._penalties.penalty import Penalty
 from fastlogit._saving import models, pickles
 from fastlogit._saving.container import Writer
-from fastlogit._saving.means import Means
+from fastlogit._saving.means import Means, needed_means
+from fastlogit._solvers.multilabel import solve_labels
+from fastlogit._solvers.one_versus_rest import fit_each_class
+from fastlogit._solvers.online import sgd
+from fastlogit._solvers.online.descent import Settings
+from fastlogit._solvers.online.memory import Memory
+from fastlogit._solvers.online.proof import Proof
+from fastlogit._solvers.paths.extrapolation import Fit
+from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._solvers.solve import solve
 from fastlogit._table import Table
 from fastlogit._types import Floats
 
@@ -39,11 +61,13 @@ _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILIT
 _PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", "_has_offset", "_memory", "_means")
 _predict_few = _native.predict_few
 
+Solver = Callable[[Design, Penalty, Progress, Floats | None], Solution]
+
 
 class _Coefficients:
     """`coef_`, which lies in the model's `__dict__`, unless `partial_fit` keeps new levels in order of arrival."""
 
-    def __get__(self, model: LogisticModel | None, owner: type) -> Any:
+    def __get__(self, model: Estimator | None, owner: type) -> Any:
         if model is None or not model.__sklearn_is_fitted__():
             raise AttributeError(f"{owner.__name__!r} object has no attribute 'coef_'")
         model._sort_levels()
@@ -56,14 +80,14 @@ class _Coefficients:
                 return model.column_importances_
         return model.__dict__["coef_"]
 
-    def __set__(self, model: LogisticModel, value: Any) -> None:
+    def __set__(self, model: Estimator, value: Any) -> None:
         model.__dict__["coef_"] = value
 
-    def __delete__(self, model: LogisticModel) -> None:
+    def __delete__(self, model: Estimator) -> None:
         del model.__dict__["coef_"]
 
 
-class LogisticModel(ClassifierMixin, BaseEstimator):
+class Estimator(ClassifierMixin, BaseEstimator):
     """Predictions read `coef_` and `intercept_` each time, so users may change them or set them by hand."""
 
     __metadata_request__score: ClassVar = {"offset": True}  # a score without it is wrong
@@ -71,9 +95,28 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     coef_: Any = _Coefficients()
     intercept_: Any
     classes_: np.ndarray
+
+    # The subclasses' parameters that are read here.
+    penalty: str | None
+    tol: float
+    max_iter: int
+    solver: str
+    multi_class: str
+    verbose: int
     n_jobs: int | None
+    fit_intercept: bool
+    intercept_scaling: Any
+    random_state: Any
+    penalty_factor: Any
+    penalty_groups: Any
+    lower_bounds: Any
+    upper_bounds: Any
+    standardize: bool
     handle_unknown: str
+    device: str | None
     labels = "class"
+    batch_size: int | None = 1
+    learning_rate: float | str = "auto"
 
     _schema: Schema | None = None
     _one_versus_rest = False  # whether three or more classes each have a binary model
@@ -84,6 +127,96 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     _means: Means | None = None  # of the columns, in the rows of the last fit
     _unsorted: State | None = None
 
+    # Fitting
+
+    def _check_solver(self, largest_l1_ratio: float) -> None:
+        if self.solver in ("sgd", "ftrl"):
+            self._check_stochastic(f"solver={self.solver!r}")
+        if self.penalty_groups is not None and not largest_l1_ratio and self.penalty not in ("l2", None, "none"):
+            name = "l1_ratios=[1]" if hasattr(self, "l1_ratios") else "l1_ratio=1"
+            raise ParameterError(
+                f"penalty_groups shapes the L1 term, but the l1_ratio is 0. Set {name} for a group lasso, or "
+                "penalty='l2' for a ridge, which has no groups."
+            )
+
+    def _check_stochastic(self, subject: str) -> None:
+        """Refuse what only Newton's method can fit."""
+        check_classes_only(self.labels, subject)
+        if self.penalty_groups is not None:
+            raise ParameterError(f"{subject} cannot be used with penalty_groups, which needs Newton's method.")
+        check_on_host(self.device, subject)
+
+    def _penalty_shape(self, data: Data) -> penalties.PenaltyShape:
+        scaling = 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
+        return penalties.PenaltyShape.of(
+            data,
+            fit_intercept=self.fit_intercept,
+            penalty_factor=self.penalty_factor,
+            penalty_groups=self.penalty_groups,
+            lower_bounds=self.lower_bounds,
+            upper_bounds=self.upper_bounds,
+            standardize=self.standardize,
+            intercept_scaling=scaling if self.solver == "liblinear" else None,
+        )
+
+    def _goes_one_versus_rest(self, n_classes: int) -> bool:
+        by_solver = self.solver == "liblinear" and self.multi_class != "multinomial"
+        return n_classes > 2 and (self.multi_class == "ovr" or by_solver) and self.labels != "multilabel"
+
+    def _solve(self, design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
+        if self.solver != "sgd":
+            return solve(design, penalty, progress, start)
+        if design.on_device:
+            design.on_device.storage.refuse()
+        rate = None if isinstance(self.learning_rate, str) else self.learning_rate
+        settings = Settings(self.batch_size, rate, int(check_random_state(self.random_state).randint(2**31)) << 31)
+        return sgd.fit(design, penalty, progress, settings, start, Proof(design, penalty, solve))
+
+    def _has_failed(self, solution: Solution) -> bool:
+        # SGD with tol=0 asks for a number of epochs, and has had them.
+        counted = self.solver == "sgd" and self.tol == 0 and solution.status is Status.OUT_OF_ITERATIONS
+        return solution.status is not Status.CONVERGED and not (counted or isinstance(solution, reporting.Stopped))
+
+    def _fit_penalty(
+        self, data: Data, penalty: Penalty, start: Floats | None, verbose: int = 0, watched: Solver | None = None
+    ) -> None:
+        """Fit, warn if need be, and only then set the attributes. `watched` solves where each step is a whole model."""
+        progresses: list[Progress] = []
+
+        def new_progress() -> Progress:
+            progresses.append(Progress(self.tol, self.max_iter, report))
+            return progresses[-1]
+
+        def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
+            return [(self._solve(design, penalty, progress := new_progress(), start), progress.n_iter)]
+
+        with reporting.progress_bar() if verbose else nullcontext() as report:
+            if data.design.loss.is_multilabel:
+                solution = solve_labels(data.design, penalty, new_progress, start)
+            elif self._goes_one_versus_rest(len(data.classes)):
+                [(solution, _)] = fit_each_class(fit, data.design, penalty, start)
+            else:
+                solution = (watched or self._solve)(data.design, penalty, new_progress(), start)
+        if self._has_failed(solution):
+            reporting.warn_unless_converged(solution, data, self.max_iter)
+        self._set_fit(solution.coef, data, progresses)
+        self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
+
+    # The fitted state
+
+    def _set_fit(self, coef: Floats, data: Data, progresses: list[Progress] | None = None) -> None:
+        """Without `progresses`, the coefficients needed no last fit: an average, or those of data with one class."""
+        design, one_versus_rest = data.design, self._goes_one_versus_rest(len(data.classes))
+        means = None if getattr(self, "hash_bits", None) else needed_means(design.column_means, coef)
+        self._set_model(coef, data.classes, data.schema, one_versus_rest)
+        self._means, self._has_offset = means, design.has_offset
+        self._memory = Memory(sum(design.class_totals.tolist()))
+        n_iters = [progress.n_iter for progress in progresses or ()] or [0] * len(data.classes)
+        self.n_iter_ = np.array(n_iters if one_versus_rest else [max(n_iters)], np.int32)
+        whole = reduce(add, progresses or [Progress()])
+        self.solver_, self.converged_ = "sgd" if self.solver == "sgd" else "newton", True
+        self.history_, self.route_ = whole.history(), "" if progresses is None else str(whole.work)
+
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
         self.coef_, self.intercept_, self.classes_ = np.array(coef[:-1].T, order="C"), coef[-1].copy(), classes
@@ -91,18 +224,13 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _describe(self, schema: Schema, one_versus_rest: bool) -> None:
         """Set what follows from the columns, and drop what an earlier fit has left."""
-        self.__dict__.pop("_unsorted", None)
-        self.__dict__.pop("progressive_loss_", None)
+        for name in "_unsorted", "progressive_loss_", "feature_names_in_":
+            self.__dict__.pop(name, None)
         self.__dict__.update(DEFAULT_ATTRIBUTES, _is_multilabel=self.labels == "multilabel", _means=None)
-        self._name_columns(schema, one_versus_rest)
-
-    def _name_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._set_columns(schema, one_versus_rest)
         self.n_features_in_ = schema.n_features
         if (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
-        else:
-            self.__dict__.pop("feature_names_in_", None)
 
     def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._schema, self._one_versus_rest = schema, one_versus_rest
@@ -156,12 +284,12 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             self._adopt(pickles.model_from_state(fit))
         super().__setstate__(DEFAULT_ATTRIBUTES | state if "coef_" in state else state)
 
-    def _check_fitted(self) -> None:
-        if "coef_" not in vars(self) and self._unsorted is None:
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
-
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self) or self._unsorted is not None
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
 
     def _coef_rows(self) -> tuple[Floats, Floats]:
         self._check_fitted()
@@ -197,6 +325,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
                 sizes[at] = np.ptp(rows[:, slice(*encoding.starts[at : at + 2])], axis=1).sum()
         return sizes
 
+    # Predicting
+
     def _checked_offset(self, offset: Any) -> Any:
         if offset is None and self._has_offset:
             raise ValueError(
@@ -216,7 +346,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         if is_dask(X):
             return predict_lazily(self._as_data(), X, offset, output)
         if is_foreign(X) and is_on_host(X):
-            return like(X, LogisticModel._predict(self, to_host(X), 0 if offset is None else offset, output))
+            return like(X, Estimator._predict(self, to_host(X), 0 if offset is None else offset, output))
         if offset is not None:
             check_row_order({"X": X, "offset": offset})
         if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
@@ -280,6 +410,38 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         predicted = as_array("y", self.predict(X) if offset is None else self.predict(X, offset))
         return share_right(count_right(predicted, batch, self.classes_, self.labels == "soft"))
 
+    def contributions(self, X: Any, background: Any = None) -> Floats:
+        """Each input column's share of the margin, against the mean of the training rows.
+
+        A row's shares add up to its margin less the training rows' mean margin, both without an offset. They are its
+        SHAP values if the columns are taken as independent. A categorical column has one share for all its levels.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (n_rows, n_features)
+        background : array, sparse matrix or table, optional
+            Rows whose mean stands in for that of the training rows. A model needs them if it was saved by a release
+            without this method, was set by hand, or has gone on from `fit` by `partial_fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features), or (n_rows, n_features, n_classes) for three or more classes, or labels
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from fastlogit import LogisticRegression
+        >>> X = pd.DataFrame({"age": [20, 30, 40, 50], "plan": ["a", "b", "a", "b"]})
+        >>> model = LogisticRegression().fit(X, [0, 1, 0, 1])
+        >>> shares, margins = model.contributions(X), model.decision_function(X)
+        >>> shares.shape, bool(abs(shares.sum(axis=1) - (margins - margins.mean())).max() < 1e-12)
+        ((4, 2), True)
+        """
+        with _threads.using(self.n_jobs):
+            return contributions(self._as_data(), X, background)
+
+    # Saving and exporting
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, atomically and without pickle, for `fastlogit.load`.
 
@@ -298,13 +460,55 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """
         _saving.write(path, self._to_json, models.model_from_json)
 
-    def to_sklearn(self) -> Any:
-        """A fitted scikit-learn estimator with the same predictions, which shares no memory with this one.
+    def to_sql(self, dialect: str = "sqlite", *, offset: Any = None) -> Any:
+        """The probabilities as SQL over the input columns. An array's are called x0, x1, ...
+
+        Parameters
+        ----------
+        dialect : str, default="sqlite"
+            "sqlite", "duckdb", "postgres", "mysql", "spark", or another that sqlglot writes.
+        offset : str, list of str or float, optional
+            The name of the offset's column (one for each margin), or 0 for none. Needed if the fit had an offset.
+
+        Returns
+        -------
+        str or dict
+            One expression for the probability of `classes_[1]`, or for more classes, or labels, one for each.
+
+        Examples
+        --------
+        >>> import sqlite3
+        >>> from fastlogit import LogisticRegression
+        >>> sql = LogisticRegression().fit([[0.0], [1.0]], ["no", "yes"]).to_sql()
+        >>> sqlite3.connect(":memory:").execute(f"SELECT ROUND({sql}, 3) FROM (SELECT 2 AS x0)").fetchall()
+        [(0.661,)]
+        """
+        return as_sql(formula_of(self._as_data(), offset=offset), dialect)
+
+    def to_onnx(self, *, offset: Any = None) -> Any:
+        """`predict_proba` as an ONNX model that computes in float64. `offset` is as for `to_sql`, and names an input.
+
+        Returns
+        -------
+        onnx.ModelProto
+            Its output is "probabilities". Its input is "X", or for a table, one of shape [None, 1] for each column.
+
+        Examples
+        --------
+        >>> from fastlogit import LogisticRegression
+        >>> graph = LogisticRegression().fit([[0.0], [1.0]], ["no", "yes"]).to_onnx().graph
+        >>> graph.input[0].name, graph.output[0].name
+        ('X', 'probabilities')
+        """
+        return as_onnx(formula_of(self._as_data(), offset=offset))
+
+    def to_sklearn(self, *, offset: float | None = None) -> Any:
+        """A fitted scikit-learn estimator with the same predictions. If the fit had an offset, give 0 to drop it.
 
         Returns
         -------
         LogisticRegression, OneVsRestClassifier or Pipeline
-            For a table with categorical columns, a pipeline that starts with a one-hot encoder.
+            With categorical columns or `handle_missing="indicator"`, a pipeline that starts with their encoder.
 
         Examples
         --------
@@ -313,12 +517,15 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         >>> type(exported).__module__.split(".")[0], exported.predict([[2.0]]).tolist()
         ('sklearn', ['yes'])
         """
-        from fastlogit._estimators.export import to_sklearn  # its imports are slow
-
-        schema = self._current_schema()
-        if schema.hashing is not None or schema.indicated:
-            raise ValueError("to_sklearn cannot export a model with hash_bits, or with indicators of missing numbers.")
-        return to_sklearn(self._as_data())
+        model = self._as_data()
+        given, found = model.parameters, model.attributes
+        if "alpha_" in found:  # as cross-validation chose them
+            alpha, l1_ratio = (float(np.ravel(found[name])[0]) for name in ("alpha_", "l1_ratio_"))
+        else:
+            alpha = penalties.strength(given["penalty"], given["C"], given_alpha(given["alpha"]))
+            l1_ratio = penalties.l1_share(given["penalty"], given["l1_ratio"])
+        settings = given | {"alpha": alpha, "l1_ratio": l1_ratio, "n_iter": np.max(found.get("n_iter_", 0))}
+        return as_sklearn(formula_of(model, offset=offset), settings)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller after an L1 fit."""
