@@ -27,6 +27,7 @@ from fastlogit._estimators import penalties
 from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import given_alpha
 from fastlogit._frames import is_frame
+from fastlogit._frames.hashing import Hashing
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, merged_classes
 from fastlogit._inputs.dask_detect import is_dask
@@ -160,6 +161,9 @@ class Learner:
                 state.rows.clip(*np.split(bounds, 2), out=state.rows)
             return state, storage, {}
         schema = state.schema
+        if (hashing := schema.hashing) and None in hashing.is_numeric and is_frame(X):  # a blank column shows its kind
+            schema = replace(schema, hashing=hashing.merged(Hashing.learn(X, hashing.bits, None)))
+            state = replace(state, schema=schema)
         has_levels = schema.encoding is not None and schema.encoding.has_categories
         if schema.fills is not None and (has_levels or schema.hashing) and is_frame(X):
             state = state.with_fills(schema.fills + schema.fills_of(X, weights))

@@ -11,6 +11,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.feature_selection import RFE, SelectFromModel
@@ -159,6 +161,23 @@ def test_online_learning_fills_with_the_mean_so_far(make):
 def test_selectors_pick_input_columns(selector):
     X, y = gappy()
     assert clone(selector).fit(X, y).get_support().tolist() == [True, True, False, False]
+
+
+def test_a_hashed_column_that_starts_blank_is_filled_once_it_has_shown_numbers():
+    X, y = gappy()
+    X[:100, 1] = np.nan
+    X = table(X + 50)
+    ours = model(solver="ftrl", hash_bits=8).fit_batches([(X[:100], y[:100]), (X[100:], y[100:])])
+    assert_allclose(ours.predict_proba(X[:100]), ours.predict_proba(X)[:100])
+
+
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.floats(-1e6, 1e6), st.integers(0, 3), st.sampled_from([np.array, sp.csr_array, pd.DataFrame]))
+def test_no_shift_of_any_column_changes_a_prediction(shift, column, convert):
+    X, y = gappy()
+    moved, gaps = X + shift * (np.arange(4) == column), np.where(np.eye(600, 4), np.nan, 0)
+    expected = model().fit(X, y).predict_proba(X + gaps)
+    assert_allclose(model().fit(convert(moved), y).predict_proba(convert(moved + gaps)), expected, atol=1e-6)
 
 
 def test_there_is_no_dense_copy():
