@@ -69,7 +69,7 @@ setup(
         Extension(
             f"{PACKAGE}.{isa}",
             ["src/kernels.pyx"],
-            include_dirs=["src", numpy.get_include()],
+            include_dirs=["src/base", numpy.get_include()],
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         )
         for isa in INSTRUCTION_SETS

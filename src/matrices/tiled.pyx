@@ -1,7 +1,5 @@
 # Dense rows times many classes, where a pass is bound by arithmetic and no longer by memory.
 
-include "floats.pyx"
-
 cdef enum:
     TILED_ROWS = 120  # not a power of two, so that the classes' margins do not share cache sets
     WIDEST_PANEL = 2048  # columns: more would leave the caches, so each product copies them a slab at a time
