@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from fastlogit._designs import prediction
 from fastlogit._inputs.schema import Schema
-from fastlogit._solvers.online.memory import Memory
+from fastlogit._online.memory import Memory
 from fastlogit._types import Floats
 
 FITTED_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*_")

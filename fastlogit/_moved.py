@@ -11,8 +11,8 @@ from types import ModuleType
 # Pickle calls the new one as it would have the old: with its `__reduce__`'s arguments, or else it fills in `__dict__`.
 MOVED = {
     "fastlogit._discretizer:Plan": "fastlogit._frames.plan:Plan",
-    "fastlogit._solvers.sgd:Memory": "fastlogit._solvers.online.memory:Memory",
-    "fastlogit._solvers.sgd:Seen": "fastlogit._solvers.online.memory:Seen",
+    "fastlogit._solvers.sgd:Memory": "fastlogit._online.memory:Memory",
+    "fastlogit._solvers.sgd:Seen": "fastlogit._online.memory:Seen",
     # A Firth result keeps only its profile's design, and works the rest out again.
     "fastlogit._inference.firth:Profile": "fastlogit._moved:Unused",
     "fastlogit._inference.firth:_Trial": "fastlogit._moved:Unused",

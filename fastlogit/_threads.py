@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ MOST_THREADS = 64  # as in src/pool.h
 
 _Result = TypeVar("_Result")
 _n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+_errors: ContextVar[list[BaseException] | None] = ContextVar("errors", default=None)  # of the other parts of a `run`
 
 
 def _usable_cores() -> int:
@@ -37,7 +39,12 @@ def thread_count() -> int:
     return min(cores, int(limit) or cores) if limit.isdecimal() else cores
 
 
-_native.count_threads_by(thread_count)
+def _check_cancelled() -> None:
+    if _errors.get():
+        raise CancelledError
+
+
+_native.set_hooks(thread_count, _check_cancelled)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_cores_within.cache_clear)
 
@@ -55,14 +62,15 @@ class using:
         _n_jobs.reset(self.token)
 
 
-def run(work: Callable[[int], _Result], n_parts: int, errors: list[BaseException] | None = None) -> list[_Result]:
+def run(work: Callable[[int], _Result], n_parts: int) -> list[_Result]:
     """Return [work(0), ..., work(n_parts - 1)]. The pool is then taken, so each part's own kernels use one thread.
 
-    An error or Ctrl-C leaves the parts not yet begun undone. Long parts can watch `errors` for one.
+    An error or Ctrl-C leaves the parts not yet begun undone. It also ends the compiled loops of those under way.
     """
     results: list[Any] = [None] * n_parts
-    raised = [] if errors is None else errors
+    raised: list[BaseException] = []
     context = copy_context()  # which holds the caller's `n_jobs` and NumPy's error state
+    context.run(_errors.set, raised)
 
     def take(part: int) -> None:
         if not raised:

@@ -87,7 +87,7 @@ def _fit(contender: str, X: Any, y: Any, tol: float | None) -> Any:
     if contender == "fastlogit":
         import fastlogit
 
-        off_host = mock.patch("fastlogit._designs.device.arrays.HOST_KINDS", ())
+        off_host = mock.patch("fastlogit._device.arrays.HOST_KINDS", ())
         with off_host if _device() == "cpu" else nullcontext():
             return fastlogit.LogisticRegression(**{"tol": tol} if tol else {}).fit(X, y)
     if contender == "cuml":

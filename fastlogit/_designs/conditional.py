@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit._designs.design import Design, DualChange, Point
-from fastlogit._designs.gram import Gram, GramPlan
+from fastlogit._designs.design import Design, DualChange, Plan, Point
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.wrapped import Scores, WrappedDesign
 from fastlogit._losses.conditional import Conditional
@@ -48,7 +47,7 @@ class ConditionalDesign(WrappedDesign):
     def residuals(self, coef: Floats) -> Floats:
         return self.loss.terms(self._margins(coef)).residuals
 
-    def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
+    def evaluate(self, coef: Floats, plan: Plan | None = None) -> Point:
         losses, residuals, _ = self.loss.terms(margins := self._margins(coef))
         loss = float((losses * self.weights[self.loss.starts[:-1]]).sum())
         return Point(coef, loss, self._column_sums(residuals[None]), (margins, residuals))
@@ -56,7 +55,7 @@ class ConditionalDesign(WrappedDesign):
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
         return self._column_sums(self.loss.terms(point.curvature[0], self._changes(direction)[None]).products)
 
-    def hessian(self, point: Point, plan: GramPlan, columns: Indices | None = None) -> Gram:
+    def hessian(self, point: Point, plan: Plan) -> Floats:
         hessian, array = np.zeros((self.n_columns + 1,) * 2), self.inner.storage.to_array()
         step = max(_BLOCK_ELEMENTS // self.n_rows, 8)
         for start in range(0, self.n_columns, step):
@@ -64,7 +63,7 @@ class ConditionalDesign(WrappedDesign):
             directions = array[:, block].T.toarray() if self.is_sparse else array[:, block].T
             hessian[:, block] = self._column_sums(self.loss.terms(point.curvature[0], directions).products)
         hessian = (hessian + hessian.T) / 2
-        return Gram.of(hessian if columns is None else hessian[np.ix_(*[np.append(columns, -1)] * 2)])
+        return hessian[np.ix_(plan.rows, plan.rows)]
 
     def dual_change(self, point: Point, step: Floats) -> DualChange:
         """The probabilities that move are those of a stratum's choices of cases. They are too many to clip."""

@@ -6,24 +6,26 @@ margin. Below, X includes its column of ones.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastlogit import _native
-from fastlogit._designs.gram import Gram, GramPlan
+from fastlogit._cached import cached_property
 from fastlogit._losses import Loss, loss_for
 from fastlogit._types import Floats, Indices
 
 if TYPE_CHECKING:
-    from fastlogit._designs.device.design import DeviceDesign
     from fastlogit._designs.local import LocalDesign
+    from fastlogit._device.design import DeviceDesign
 
 Sum = TypeVar("Sum")
+
+MOST_BORDER = 2e7  # values in the part of a Hessian that lies outside a diagonal block
 
 
 @dataclass
@@ -34,6 +36,22 @@ class Point:
     loss: float
     gradient: Floats
     curvature: Any = None  # whatever the design keeps to answer second-order questions here
+    softness: float = 0.0  # of that curvature: see the losses' kernels
+
+
+class Plan(NamedTuple):
+    """Of a Hessian among the coefficients in some rows and margins, in pairs. `src/designs/design.pyx` has the rest."""
+
+    rows: Indices
+    margins: Indices
+    n_diagonal: int = 0
+    n_sampled: float = math.inf
+    single: bool = False
+
+    @classmethod
+    def whole(cls, design: Design) -> Plan:
+        margins, rows = np.divmod(np.arange((design.n_columns + 1) * design.n_margins), design.n_columns + 1)
+        return cls(rows, margins)
 
 
 @dataclass(frozen=True)
@@ -87,10 +105,45 @@ class Design(ABC):
     on_device: DeviceDesign | None = None  # the design, if X is an array on a device
     roughness = 1.0  # the rounding error of its passes, over that of float64
     spooled: Any = None  # its parts, if they lie in a temporary file
+    can_sample = False
+    takes_announcements = False  # whether a Hessian that `evaluate` is told of spares a pass
 
     @property
     def n_margins(self) -> int:
         return self.loss.n_margins
+
+    @cached_property
+    def shape(self) -> _native.Design:
+        """Knows what work on these rows would cost in memory."""
+        shape = _native.Shape(self.n_rows, self.n_columns, self.n_entries, self.is_sparse)
+        return _native.Rows(shape, _native.Given(self.n_margins), None, None, None)
+
+    @property
+    def pass_cost(self) -> float:
+        return self.shape.pass_cost + self.reading_cost
+
+    def hessian_cost(self) -> float:
+        """Of the whole Hessian from all rows, with its factor."""
+        width, n_margins = self.n_columns + 1, self.n_margins
+        size = width * n_margins
+        return self.shape.cost_of_hessian(size, width, n_margins, False) + _native.factor_cost(size)
+
+    def fits_single(self) -> bool:
+        """Whether passes in float32 are quicker, and can hold these columns and weights."""
+        return False
+
+    def in_single_precision(self) -> Design:
+        raise NotImplementedError
+
+    def sample(self, n_rows: float) -> Design:
+        """About so many rows, with as many of each class as may be, weighted to stand for all."""
+        raise NotImplementedError
+
+    def is_in_single_range(self) -> bool:
+        squares = self.moments.squares / self.moments.total
+        return (
+            bool(((squares < 1e20) & ((squares > 1e-20) | (squares == 0))).all()) and 1e-10 < self.least_weight < 1e10
+        )
 
     @abstractmethod
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
@@ -101,7 +154,7 @@ class Design(ABC):
         """The design whose parts are changed so. `facts` are the attributes that this alters."""
 
     @abstractmethod
-    def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
+    def evaluate(self, coef: Floats, plan: Plan | None = None) -> Point:
         """Σ w loss(X @ coef + offset) and its gradient, in one pass. `plan` announces a call of `hessian` there."""
 
     @abstractmethod
@@ -109,12 +162,11 @@ class Design(ABC):
         """H @ direction, for the Hessian of the loss at `point`."""
 
     @abstractmethod
-    def hessian(self, point: Point, plan: GramPlan, columns: Indices | None = None) -> Gram:
-        """H itself, or its part among some columns and the intercepts. It must not be written to."""
+    def hessian(self, point: Point, plan: Plan) -> Floats:
+        """H itself. It must not be written to."""
 
-    @abstractmethod
-    def margin_blocks(self, point: Point, plan: GramPlan) -> list[Gram]:
-        """Each margin's own block of H."""
+    def softened(self, point: Point, softness: float) -> Point:
+        return replace(point, softness=softness)
 
     @abstractmethod
     def curvature_moments(self, point: Point) -> Moments:
@@ -150,6 +202,18 @@ class Design(ABC):
         """Raise an error that names the first NaN or infinity in X. Slow: call it once a sum shows one."""
         self.total(lambda part: part.storage.check_finite(), lambda *_: None)
 
+    def repays_diagonal_block(self) -> bool:
+        """Whether `diagonal_block` might bring a large factor within reach."""
+        cost, width = self.pass_cost, self.n_columns + 1
+        if not (self.is_sparse and _native.factor_cost(width) > 3 * cost and self.n_entries < 60 * self.n_rows):
+            return False
+        if not self.in_memory:
+            return True
+        # Each of a few rows has one column at most inside any block.
+        rows = np.arange(0, self.n_rows, self.n_rows // 300 + 1)
+        n_outside = len(np.unique(self.in_memory.storage.rows(rows).to_array().indices)) - len(rows)
+        return n_outside * width <= MOST_BORDER
+
     @cached_property
     def diagonal_block(self) -> slice:
         """The longest range of a sparse design's columns of which no two share a row, such as a one-hot variable."""
@@ -157,7 +221,8 @@ class Design(ABC):
         neighbours = self.total(lambda part: _native.next_neighbours(part.matrix), nearer)
         stops = np.minimum.accumulate(neighbours[::-1])[::-1]
         start = int((stops - np.arange(self.n_columns, dtype=stops.dtype)).argmax())
-        return slice(start, int(stops[start]))
+        stop = int(stops[start])
+        return slice(start, stop) if (self.n_columns - stop + start) * self.n_columns <= MOST_BORDER else slice(0, 0)
 
     def columns(self, columns: Indices) -> Design:
         """The design of some columns, in rising order. There may be none."""

@@ -68,9 +68,6 @@ class FilledStorage(Storage):
         kept = np.r_[needed.searchsorted(given), len(needed) : filled.shape[1]]
         return DenseStorage(filled.to_array()).columns(kept)
 
-    def row_lengths(self) -> Indices:
-        return super().row_lengths() if self._copy is None else self._copy.row_lengths()
-
     def to_array(self) -> Any:
         if self._copy is not None:
             return self._copy.to_array()

@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from fastlogit import _native
-from fastlogit._designs.device.design import DeviceDesign
-from fastlogit._designs.device.labels import DeviceLabels
 from fastlogit._designs.local import LocalDesign
+from fastlogit._device.design import DeviceDesign
+from fastlogit._device.labels import DeviceLabels
 from fastlogit._losses import Multilabel
 from fastlogit._types import Floats, Indices
 

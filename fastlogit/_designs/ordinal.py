@@ -9,14 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from fastlogit._designs.design import Design, DualChange, Point
-from fastlogit._designs.gram import Gram, GramPlan
+from fastlogit._designs.design import Design, DualChange, Plan, Point
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage, SparseStorage
 from fastlogit._designs.wrapped import Scores, WrappedDesign
 from fastlogit._losses import loss_for
 from fastlogit._losses.ordinal import gap_losses, gap_odds
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats
 
 
 class OrdinalDesign(WrappedDesign):
@@ -59,7 +58,7 @@ class OrdinalDesign(WrappedDesign):
         odds = self._odds(point.coef)
         return self.gap_weights * odds * (1 + odds)
 
-    def evaluate(self, coef: Floats, plan: GramPlan | None = None) -> Point:
+    def evaluate(self, coef: Floats, plan: Plan | None = None) -> Point:
         point = self.inner.evaluate(coef)
         point.loss += float((self.gap_weights * gap_losses(self.differences @ coef)).sum())
         point.gradient -= self.differences.T @ (self.gap_weights * self._odds(coef))
@@ -69,10 +68,9 @@ class OrdinalDesign(WrappedDesign):
         of_gaps = self.differences.T @ (self._gap_curvatures(point) * (self.differences @ direction))
         return self.inner.hessian_product(point, direction) + of_gaps
 
-    def hessian(self, point: Point, plan: GramPlan, columns: Indices | None = None) -> Gram:
-        differences = self.differences if columns is None else self.differences[:, np.append(columns, -1)]
-        of_gaps = differences.T @ (self._gap_curvatures(point) * differences)
-        return Gram.of(self.inner.hessian(point, plan, columns).to_array() + of_gaps)
+    def hessian(self, point: Point, plan: Plan) -> Floats:
+        differences = self.differences[:, plan.rows]
+        return self.inner.hessian(point, plan) + differences.T @ (self._gap_curvatures(point) * differences)
 
     def dual_change(self, point: Point, step: Floats) -> DualChange:
         """A gap's odds move as a probability does, with a divergence that has the same bound."""

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import log_expit
 
 from fastlogit import _native
-from fastlogit._designs.device import prediction as on_device
-from fastlogit._designs.device.arrays import is_on_host, like, to_host
-from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.storage import Storage
+from fastlogit._device import prediction as on_device
+from fastlogit._device.arrays import is_on_host, like, to_host
+from fastlogit._device.storage import DeviceStorage
 from fastlogit._types import Floats
 
 Output = _native.Output

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit import _native, _threads
+from fastlogit import _native
 from fastlogit._errors import ColumnError
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 from fastlogit._types import Floats, Indices
 
 _SCAN_ELEMENTS = 1 << 20
-N_COPIES = 32  # parts of a copy, for the threads
 
 
 class Storage(ABC):
     """A checked matrix. Only the finiteness of its values is left open: the first pass over them shows it."""
 
     matrix: _native.Matrix
+    item_size = 8
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,30 +54,13 @@ class Storage(ABC):
             kind = "NaN" if np.isnan(value) else "infinity"
             raise ColumnError(f"Input X contains {kind} in row {row}, column {{column}}.", column)
 
-    def in_single_precision(self) -> Storage:
-        """A copy in float32, by rows, where that is quicker to read."""
-        return self
-
-    def row_lengths(self) -> Indices:
-        """The number of stored values in each row."""
-        return np.full(self.shape[0], self.matrix.n_entries // max(self.shape[0], 1))
-
-    @cached_property
-    def transposed_with_ones(self) -> Storage:
-        """A copy of [X, 1].T."""
-        shape = self.shape[1] + 1, self.shape[0]
-        if self.matrix.is_sparse:
-            return _compressed(*_native.transposed_with_ones(self.matrix), self.shape[0])
-        transposed = np.empty(shape)
-        transposed[:-1], transposed[-1] = self.to_array().T, 1
-        return DenseStorage(transposed)
-
 
 class DenseStorage(Storage):
     """An aligned, native float32 or float64 array whose rows or columns are contiguous, or float16 by rows."""
 
     def __init__(self, array: np.ndarray) -> None:
         self.array, self.matrix = array, _native.Half(array) if array.itemsize == 2 else _native.Dense(array)
+        self.item_size = array.itemsize
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DenseStorage, (self.array,)
@@ -88,14 +70,6 @@ class DenseStorage(Storage):
 
     def columns(self, columns: Indices) -> Storage:
         return self._take(None, columns)
-
-    def in_single_precision(self) -> Storage:
-        if self.array.itemsize < 8:
-            return self
-        copy = np.empty(self.shape, np.float32)
-        parts = np.array_split(copy, N_COPIES), np.array_split(self.array, N_COPIES)
-        _threads.run(lambda part: np.copyto(parts[0][part], parts[1][part]), N_COPIES)
-        return DenseStorage(copy)
 
     def _take(self, rows: Indices | None, columns: Indices | None) -> Storage:
         if self.array.itemsize == 2:
@@ -136,10 +110,7 @@ class SparseStorage(Storage):
         return SparseStorage(self.csr[rows])
 
     def columns(self, columns: Indices) -> Storage:
-        return _compressed(*_native.column_subset(self.matrix, columns), len(columns))
-
-    def row_lengths(self) -> Indices:
-        return np.diff(self.csr.indptr).astype(np.intp)
+        return SparseStorage(self.csr[:, columns])
 
     def to_array(self) -> Any:
         return sp.csr_array(self.csr)
@@ -151,11 +122,6 @@ class SparseStorage(Storage):
         entry = bad.argmax()
         row = np.searchsorted(self.csr.indptr, entry, side="right") - 1
         return int(row), int(self.csr.indices[entry]), self.csr.data[entry]
-
-
-def _compressed(values: Floats, indices: np.ndarray, starts: Indices, n_columns: int) -> SparseStorage:
-    narrow = starts.astype(np.int32) if len(values) < 2**31 else starts
-    return SparseStorage(sp.csr_array((values, indices, narrow), (len(starts) - 1, n_columns)))
 
 
 class TableStorage(Storage):
@@ -201,6 +167,7 @@ class ShiftedStorage(Storage):
 
     def __init__(self, inner: Storage, shift: Floats) -> None:
         self.inner, self.shift, self.matrix = inner, shift, _native.Shifted(inner.matrix, shift)
+        self.item_size = inner.item_size
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ShiftedStorage, (self.inner, self.shift)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._designs.design import Design, Moments, Point, Sum
-from fastlogit._designs.gram import Gram, GramPlan
+from fastlogit._designs.design import Design, Moments, Plan, Point, Sum
 from fastlogit._designs.local import LocalDesign
 from fastlogit._losses import Loss
 from fastlogit._types import Floats, Indices
@@ -43,9 +42,6 @@ class WrappedDesign(Design):
         """Only for work on the columns: the inner design has another loss."""
         return work(self.inner)
 
-    def margin_blocks(self, point: Point, plan: GramPlan) -> list[Gram]:
-        return [self.hessian(point, plan)]
-
     def curvature_moments(self, point: Point) -> Moments:
-        diagonal = self.hessian(point, GramPlan()).to_array().diagonal()[:-1, None]
+        diagonal = self.hessian(point, Plan.whole(self)).diagonal()[:-1, None]
         return Moments(np.zeros(1), np.zeros_like(diagonal), diagonal)

@@ -17,8 +17,8 @@ from fastlogit._designs.design import Design
 from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.reporting import Stopped
 from fastlogit._inputs.data import Data
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Solution, Status
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Progress, Solution, Status
 from fastlogit._types import Floats
 
 try:

@@ -12,7 +12,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit import _threads
-from fastlogit._designs.device.arrays import is_foreign
+from fastlogit._device.arrays import is_foreign
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
 from fastlogit._estimators.accuracy import scored_labels

@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import reduce
-from operator import add
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,8 +18,8 @@ from sklearn.utils import check_random_state
 from fastlogit import _native, _saving, _threads
 from fastlogit._designs import prediction
 from fastlogit._designs.design import Design
-from fastlogit._designs.device.arrays import is_foreign, is_on_host, like, to_host
 from fastlogit._designs.prediction import Output
+from fastlogit._device.arrays import is_foreign, is_on_host, like, to_host
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import penalties, reporting
 from fastlogit._estimators.accuracy import count_right, share_right
@@ -40,18 +38,18 @@ from fastlogit._inputs.placement import check_on_host
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_array, as_offset, is_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
-from fastlogit._penalties.penalty import Penalty
+from fastlogit._online import sgd
+from fastlogit._online.descent import Settings
+from fastlogit._online.memory import Memory
+from fastlogit._online.proof import Proof
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._saving import models, pickles
 from fastlogit._saving.container import Writer
 from fastlogit._saving.means import Means, needed_means
 from fastlogit._solvers.multilabel import solve_labels
 from fastlogit._solvers.one_versus_rest import fit_each_class
-from fastlogit._solvers.online import sgd
-from fastlogit._solvers.online.descent import Settings
-from fastlogit._solvers.online.memory import Memory
-from fastlogit._solvers.online.proof import Proof
 from fastlogit._solvers.paths.extrapolation import Fit
-from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.solve import solve
 from fastlogit._table import Table
 from fastlogit._types import Floats
@@ -165,7 +163,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def _solve(self, design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
         if self.solver != "sgd":
-            return solve(design, penalty, progress, start)
+            return solve(Problem(design, penalty), progress, start)
         if design.on_device:
             design.on_device.storage.refuse()
         rate = None if isinstance(self.learning_rate, str) else self.learning_rate
@@ -183,8 +181,8 @@ class Estimator(ClassifierMixin, BaseEstimator):
         """Fit, warn if need be, and only then set the attributes. `watched` solves where each step is a whole model."""
         progresses: list[Progress] = []
 
-        def new_progress() -> Progress:
-            progresses.append(Progress(self.tol, self.max_iter, report))
+        def new_progress(tol_factor: float = 1.0) -> Progress:
+            progresses.append(Progress(tol_factor * self.tol, self.max_iter, report))
             return progresses[-1]
 
         def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
@@ -213,9 +211,11 @@ class Estimator(ClassifierMixin, BaseEstimator):
         self._memory = Memory(sum(design.class_totals.tolist()))
         n_iters = [progress.n_iter for progress in progresses or ()] or [0] * len(data.classes)
         self.n_iter_ = np.array(n_iters if one_versus_rest else [max(n_iters)], np.int32)
-        whole = reduce(add, progresses or [Progress()])
+        whole, *later = progresses or [Progress()]
+        for progress in later:
+            whole.extend(progress)
         self.solver_, self.converged_ = "sgd" if self.solver == "sgd" else "newton", True
-        self.history_, self.route_ = whole.history(), "" if progresses is None else str(whole.work)
+        self.history_, self.route_ = whole.history(), "" if progresses is None else str(whole)
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fastlogit import _threads
-from fastlogit._designs.parts import Change, Numbered
 from fastlogit._designs.prediction import Output, for_each_label, likeliest, predict
 from fastlogit._errors import NamingColumns
 from fastlogit._estimators.accuracy import count_right
@@ -17,6 +16,7 @@ from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_offset
 from fastlogit._model import FittedModel
+from fastlogit._partitioned.parts import Change, Numbered
 from fastlogit._types import Floats
 
 
@@ -68,8 +68,8 @@ class Predictor:
 
 
 def predict_lazily(model: FittedModel, X: Any, offset: Any, output: Output | None) -> Any:
-    from fastlogit._designs.dask_parts import collection  # Dask is optional
     from fastlogit._inputs.dask_batches import dask_batches, row_chunks
+    from fastlogit._partitioned.dask_parts import collection  # Dask is optional
 
     predictor = Predictor.of(model, output)
     schema, owner, batches = predictor.schema, predictor.owner, dask_batches(X, offset=offset)

@@ -21,11 +21,11 @@ from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._model import coef_rows
-from fastlogit._penalties.penalty import Penalty
+from fastlogit._online.memory import Memory
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Progress
 from fastlogit._saving.pickles import default_parameters
-from fastlogit._solvers.online.memory import Memory
 from fastlogit._solvers.paths.path import solve_path
-from fastlogit._solvers.progress import Progress
 from fastlogit._types import Floats, Indices
 
 

@@ -21,7 +21,6 @@ from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import SparseStorage, Storage
-from fastlogit._designs.stream import StreamParts
 from fastlogit._errors import ColumnError, NamingColumns, ParameterError
 from fastlogit._estimators import penalties
 from fastlogit._estimators.online_state import State
@@ -40,9 +39,10 @@ from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._inputs.vocabulary import Key, Vocabulary
 from fastlogit._losses import ABSENT_MARGIN, loss_for
-from fastlogit._solvers.online import steps
-from fastlogit._solvers.online.descent import Settings, check_stable
-from fastlogit._solvers.online.memory import N_SUMS, NONZERO, SQUARES, SUM, Records, with_room
+from fastlogit._online import steps
+from fastlogit._online.descent import Settings, check_stable
+from fastlogit._online.memory import N_SUMS, NONZERO, SQUARES, SUM, Records, with_room
+from fastlogit._partitioned.stream import StreamParts
 from fastlogit._types import Floats, Indices
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from fastlogit._inputs.vectors import as_offset
 from fastlogit._inputs.vocabulary import Vocabulary
 from fastlogit._losses import ABSENT_MARGIN
 from fastlogit._model import coef_rows
-from fastlogit._solvers.online.memory import N_SUMS, Memory, Records
+from fastlogit._online.memory import N_SUMS, Memory, Records
 from fastlogit._types import Floats, Indices
 
 

@@ -16,11 +16,11 @@ from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.penalties import PenaltyShape
 from fastlogit._inputs.data import Data, read_data, with_class_weight
 from fastlogit._inputs.schema import Reading
-from fastlogit._penalties.penalty import Penalty
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Progress, Solution, Status
 from fastlogit._solvers import solve
 from fastlogit._solvers.paths import path
 from fastlogit._solvers.paths.extrapolation import NewProgress
-from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._types import Floats, Mask
 
 RIDGE_AS_L1_RATIO = 1e-3  # no strength keeps a ridge's columns out, so its path starts where this mix's would
@@ -160,7 +160,7 @@ def _solutions(
     design: Design, unit: Penalty, alphas: Floats, strongest: Solution, entry: float, new_progress: NewProgress
 ) -> Iterator[Solution]:
     """The fits at falling strengths, which are `strongest` until a penalised column enters."""
-    n_empty = np.count_nonzero((alphas >= entry) & (alphas > 0)) if unit.makes_zeros else 0
+    n_empty = np.count_nonzero((alphas >= entry) & (alphas > 0)) if unit.l1 is not None else 0
     n_empty = len(alphas) if strongest.status is Status.SEPARATED else n_empty
     yield from [strongest] * n_empty
     for solution, _ in path.solve_path(design, unit, alphas[n_empty:], new_progress, strongest.coef):

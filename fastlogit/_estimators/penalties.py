@@ -12,10 +12,8 @@ from fastlogit._errors import ParameterError
 from fastlogit._estimators.groups import group_numbers
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._penalties.group_lasso import GroupLasso
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers import conditioning
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem
 from fastlogit._types import Floats, Indices, Mask
 
 BARRING = 1e100  # a group's L1 strength that no gradient overcomes
@@ -96,15 +94,15 @@ class PenaltyShape:
         l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
         l2 = (alpha * (1 - l1_ratio)) * self.l2_factors
         if l1 is None or self.groups is None:
-            return ElasticNet(l2, l1, self.bounds, self.fit_intercept)
+            return Penalty(l2, l1, self.bounds, self.fit_intercept)
         l1[:-1][self.excluded] = BARRING  # a group lasso takes no bounds
-        return GroupLasso(l2, l1, self.groups, self.fit_intercept)
+        return Penalty(l2, l1, None, self.fit_intercept, self.groups)
 
 
 def spreads(design: Design, is_centred: bool = True) -> Floats:
     """Each column's weighted sum of squares, about its mean or else about 0."""
     with np.errstate(all="ignore"):
-        moments = conditioning.conditioned(design, ElasticNet.none(design.n_columns))[0].moments
+        moments = Problem(design, Penalty.none(design.n_columns)).conditioned().design.moments
     return moments.spread if is_centred else design.moments.squares
 
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from fastlogit._errors import SeparationWarning, warn
 from fastlogit._inputs.data import Data
-from fastlogit._solvers.progress import Solution, Status
+from fastlogit._problem import Solution, Status
 
 MOST_NAMES = 10
 

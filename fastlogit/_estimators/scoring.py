@@ -13,9 +13,9 @@ from sklearn.utils import _safe_indexing
 
 from fastlogit import _threads
 from fastlogit._designs import prediction
-from fastlogit._designs.device.arrays import Array, is_foreign
-from fastlogit._designs.device.design import ARRAYS_PER_MARGIN, Block, DeviceDesign
 from fastlogit._designs.prediction import Output
+from fastlogit._device.arrays import Array, is_foreign
+from fastlogit._device.design import ARRAYS_PER_MARGIN, Block, DeviceDesign
 from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
 from fastlogit._estimators.splits import RowDesign

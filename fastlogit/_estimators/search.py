@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from concurrent.futures import CancelledError
 from dataclasses import replace
 
 import numpy as np
@@ -14,15 +13,14 @@ from fastlogit._estimators import parameters, reporting
 from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.scoring import FoldScorer
 from fastlogit._estimators.splits import RowDesign, Split, training_part
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers import costs
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Progress, Solution
 from fastlogit._solvers.one_versus_rest import fit_each_class
 from fastlogit._solvers.paths.extrapolation import Fit
 from fastlogit._solvers.paths.path import solve_path
-from fastlogit._solvers.progress import Progress, Solution
 from fastlogit._types import Floats, Indices
 
-MOST_SIDE_BY_SIDE_PASS = 100 * costs.CALL  # up to here, threads gain more from a fold each than from sharing passes
+MOST_SIDE_BY_SIDE_PASS = 3e6  # up to here, threads gain more from a fold each than from sharing passes
 TIE = 1e-12  # relative: equal counts of right rows, spread differently over the folds, have means that round apart
 
 
@@ -41,11 +39,10 @@ class Search:
         self.scores, self.n_iter = np.empty(shape), np.empty(shape, np.int32)
         self.trained = np.empty((len(splits), design.n_classes), bool)  # whether a fold saw a class
         self._failures: dict[tuple[int, int, int], Solution] = {}
-        self._errors: list[BaseException] = []
         paths = [(fold, mix) for fold in range(len(splits)) for mix in range(len(ratios))]
         with reporting.counting_bar(self.scores.size, model.verbose) as self._advance:
-            if model.solver != "sgd" and costs.one_pass(design) <= MOST_SIDE_BY_SIDE_PASS:
-                _threads.run(lambda at: self._fit_path(*paths[at], ratios), len(paths), self._errors)
+            if model.solver != "sgd" and design.pass_cost <= MOST_SIDE_BY_SIDE_PASS:
+                _threads.run(lambda at: self._fit_path(*paths[at], ratios), len(paths))
             else:
                 for fold, mix in paths:
                     self._fit_path(fold, mix, ratios)
@@ -82,11 +79,7 @@ class Search:
             yield solution, progress.n_iter
 
     def _new_progress(self) -> Progress:
-        def stop_after_an_error(*_: float) -> None:
-            if self._errors:  # Ctrl-C, or one on another thread
-                raise CancelledError
-
-        return Progress(self.model.tol, self.model.max_iter, stop_after_an_error)
+        return Progress(self.model.tol, self.model.max_iter)
 
     def mean_coef(self, chosen: tuple[Indices, Indices, Indices]) -> Floats:
         """The mean of some fits. A fold has no say about a class that it never saw, if another fold did."""

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
-from fastlogit._designs.device.design import DeviceDesign
 from fastlogit._designs.local import LocalDesign
+from fastlogit._device.design import DeviceDesign
 from fastlogit._inputs.vectors import as_groups
 from fastlogit._types import Floats, Indices
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastlogit._cached import cached_property
 from fastlogit._frames.bins import Bins, Categories, Groups, uncross
 from fastlogit._frames.levels import Level
 from fastlogit._frames.names import all_strings

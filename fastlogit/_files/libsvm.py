@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit._designs.spool import Spool
 from fastlogit._files.chunk import Chunk, Origin, Request, opened, whole_if_possible
+from fastlogit._partitioned.spool import Spool
 
 CHUNK_BYTES = 1 << 22
 

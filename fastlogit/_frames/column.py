@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastlogit._cached import cached_property
 from fastlogit._frames.frame import Coded, Frame
 from fastlogit._frames.levels import (
     Level,

@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
+from fastlogit._cached import cached_property
 from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.frame import Frame, Kind, Numbers

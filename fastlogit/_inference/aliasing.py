@@ -8,14 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.gram import Gram, GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers import conditioning, costs
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem
 from fastlogit._types import Floats, Indices, Mask
 
 ALIASED = 1e-7  # the share of a column's length that the earlier columns must leave unexplained
@@ -37,10 +35,10 @@ class Columns(NamedTuple):
 
 
 def identified(design: Design, fit_intercept: bool) -> Columns:
-    shift, penalty = np.zeros(design.n_columns), ElasticNet.none(design.n_columns, fit_intercept)
-    if not design.n_columns or _sample_is_sound(design, penalty):
+    shift, penalty = np.zeros(design.n_columns), Penalty.none(design.n_columns, fit_intercept)
+    if not design.n_columns or _sample_is_sound(design):
         return Columns(design, shift, np.arange(design.n_columns), fit_intercept)
-    conditioning.check_range(design, penalty)
+    Problem(design, penalty).check_range()
     if fit_intercept and (far := _far_from_zero(design)).any():
         shift[far] = design.moments.mean[far, 0]
         shift[far] += design.shifted(shift).moments.mean[far, 0]  # so that a constant becomes exactly zero
@@ -73,7 +71,7 @@ def unknown_directions(columns: Columns) -> Floats | None:
 
 def gram(design: Design, columns: Indices) -> Floats:
     """Among some columns of [X, 1], under the weights."""
-    return design.total(partial(_gram, plan=costs.exact_plan(design))).to_array()[np.ix_(columns, columns)]
+    return design.total(_gram)[np.ix_(columns, columns)]
 
 
 def even_root(design: Design, columns: Indices) -> Floats:
@@ -87,15 +85,15 @@ def _far_from_zero(design: Design) -> Mask:
     return (design.moments.squares > FAR_FROM_ZERO * design.moments.spread)[:, 0]
 
 
-def _sample_is_sound(design: Design, penalty: Penalty) -> bool:
+def _sample_is_sound(design: Design) -> bool:
     """Columns that are independent in some rows are so in all, which spares a tall design a Gram matrix."""
     stride = design.n_rows // (20 * design.n_columns + 2000)
     if stride < 4 or design.is_sparse or not design.in_memory:
         return False
     sample = design.in_memory.rows(np.arange(0, design.n_rows, stride))
-    if not conditioning.are_ordinary(sample.moments, penalty) or _far_from_zero(sample).any():
+    if not sample.is_in_single_range() or _far_from_zero(sample).any():
         return False
-    return not len(Whitening.of(_gram(sample, GramPlan()).to_array(), damped=True).weak)
+    return not len(Whitening.of(_gram(sample), damped=True).weak)
 
 
 def _aliased(design: Design, layout: Layout, shift: Floats) -> Mask:
@@ -128,8 +126,8 @@ def _squared_moves(directions: Floats, part: LocalDesign) -> Floats:
     return (rows.margins(part.storage, directions) ** 2).sum(axis=1, where=rows.weights_of(part) > 0)
 
 
-def _gram(part: LocalDesign, plan: GramPlan) -> Gram:
-    return part.weighted_gram(rows.weights_of(part), plan)
+def _gram(part: LocalDesign) -> Floats:
+    return part.weighted_gram(rows.weights_of(part))
 
 
 def _gram_product(part: LocalDesign, directions: Floats) -> Floats:

@@ -18,7 +18,7 @@ from fastlogit._inference.layout import Layout
 from fastlogit._inference.model import Model
 from fastlogit._inference.sample import Sample
 from fastlogit._losses import loss_for
-from fastlogit._solvers.progress import Status
+from fastlogit._problem import Status
 from fastlogit._types import Floats
 
 OMNIBUS = "all terms"

@@ -11,14 +11,13 @@ from functools import partial
 import numpy as np
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import restarts, rows
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.profile import Likelihood, Trial
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._solvers.progress import Progress, Status
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem, Progress, Status
 from fastlogit._solvers.solve import solve
 from fastlogit._types import Floats
 
@@ -36,7 +35,7 @@ class Penalised(Likelihood):
         squares = np.append(design.moments.squares, design.moments.total)[layout.rows]
         self.constant = LEAST_SIZE + 0.5 * layout.n_logits * float(np.log(squares).sum())
 
-    def at(self, coef: Floats, plan: GramPlan | None = None) -> Trial:
+    def at(self, coef: Floats) -> Trial:
         trial, layout = super().at(coef), self.layout
         slopes = self.design.total(
             partial(_log_determinant_gradient, layout=layout, coef=coef, root=trial.inverse.root)
@@ -63,8 +62,8 @@ def _log_determinant_gradient(part: LocalDesign, layout: Layout, coef: Floats, r
 def maximise(design: Design, layout: Layout) -> Estimate:
     # A weak ridge gives a finite start near the estimate, whatever the offset and the columns' units.
     lengths = design.moments.spread if layout.fit_intercept else design.moments.squares
-    ridge = ElasticNet(np.vstack([lengths / design.moments.total, [0.0]]), fit_intercept=layout.fit_intercept)
-    start = layout.from_coef(solve(design, ridge, Progress(wants_proof=False)).coef)
+    ridge = Penalty(np.vstack([lengths / design.moments.total, [0.0]]), fit_intercept=layout.fit_intercept)
+    start = layout.from_coef(solve(Problem(design, ridge), Progress(wants_proof=False)).coef)
     objective = Penalised(design, layout)
     best, converged = objective.minimum(start, None, FIT_TOL)
     if lower := objective.lower_minimum(best, None):

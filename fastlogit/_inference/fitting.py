@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from fastlogit._cached import cached_property
 from fastlogit._inference import aliasing, firth, likelihood
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.families import Family, Problem
@@ -14,7 +14,7 @@ from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.model import Model
 from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.terms import Terms
-from fastlogit._solvers.progress import Status
+from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices, Mask
 
 RUNAWAY = 8  # in log odds: a lost coefficient that moves its rows less is not infinite, but could be anything

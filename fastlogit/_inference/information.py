@@ -13,15 +13,12 @@ from functools import partial
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastlogit._designs.design import Design, Point
+from fastlogit._designs.design import Design, Plan, Point
 from fastlogit._designs.wrapped import WrappedDesign
 from fastlogit._inference.layout import Layout
-from fastlogit._solvers import costs
-from fastlogit._solvers.directions.direction import Direction, Step
-from fastlogit._solvers.hessians.held import TINY
-from fastlogit._solvers.objective import Iterate, Objective
 from fastlogit._types import Floats, Indices
 
+TINY = 1e-250
 WEAK = 1e6  # the factor by which a direction may magnify a Gram matrix's rounding error
 _DAMPINGS = 10.0 ** np.arange(-14, 1)
 
@@ -69,9 +66,13 @@ class Whitening:
             self.log_determinant += 2 * np.log(lower.diagonal()).sum()
 
 
+def plan_of(design: Design, layout: Layout) -> Plan:
+    margins, rows = np.divmod(layout.positions, design.n_columns + 1)
+    return Plan(rows, margins)
+
+
 def inverse_information(design: Design, layout: Layout, point: Point) -> Whitening:
-    hessian = design.hessian(point, costs.exact_plan(design)).to_array()
-    hessian = hessian[np.ix_(layout.positions, layout.positions)]
+    hessian = design.hessian(point, plan_of(design, layout))
     inverse = Whitening.of(hessian)
     if len(inverse.weak):
 
@@ -87,23 +88,3 @@ def _hessian_products(layout: Layout, coef: Floats, directions: Floats, part: De
     """Part by part, so that all directions share one pass."""
     point = part.evaluate(coef)
     return np.column_stack([layout.pick(part.hessian_product(point, layout.to_coef(d))) for d in directions.T])
-
-
-class InformationNewton(Direction):
-    """Newton's steps by the exact information, whose last inverse it keeps."""
-
-    inverse: Whitening
-
-    def __init__(self, design: Design, layout: Layout) -> None:
-        self.layout, self.plan = layout, None if design.in_memory else costs.exact_plan(design)
-
-    def is_spent(self, objective: Objective, at: Iterate) -> bool:
-        return True
-
-    def renew(self, objective: Objective, at: Iterate) -> None:
-        self.inverse = inverse_information(objective.design, self.layout, at.point)
-
-    def step(self, objective: Objective, at: Iterate) -> Step:
-        whitened = self.layout.pick(at.gradient) @ self.inverse.root
-        change = self.layout.to_coef(-self.inverse.root @ whitened)
-        return Step(change, 0.5 * float(whitened @ whitened), may_expand=True, is_exact=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fastlogit._cached import cached_property
 from fastlogit._types import Floats, Indices
 
 

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastlogit._designs.adapted import Adapted
 from fastlogit._designs.design import Design
 from fastlogit._designs.ordinal import OrdinalDesign
 from fastlogit._designs.wrapped import WrappedDesign
 from fastlogit._errors import warn
-from fastlogit._inference.information import InformationNewton, Whitening, inverse_information
+from fastlogit._inference.information import Whitening, inverse_information, plan_of
 from fastlogit._inference.layout import Layout
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._solvers import costs
-from fastlogit._solvers.loop import minimise
-from fastlogit._solvers.objective import Objective
-from fastlogit._solvers.progress import Progress, Status
-from fastlogit._solvers.solve import culprits, solve
-from fastlogit._solvers.stopping import StoppingRule
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem, Progress, Status
+from fastlogit._solvers.solve import culprits, descend, solve
 from fastlogit._types import Floats, Indices
 
 TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
-CHEAP_HESSIAN = 5e6  # in the unit of `costs`: one that is worth taking again after the last step, for the last digits
+CHEAP_HESSIAN = 2e7  # as a cost: one that is worth taking again after the last step, for the last digits
 ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
 MOST_ESCAPES = 12
 
@@ -38,21 +36,27 @@ class Estimate:
 
 
 def maximise(design: Design, layout: Layout) -> Estimate:
-    penalty = ElasticNet.none(design.n_columns, layout.fit_intercept)
-    is_cheap = costs.exact_hessian(design, design.n_columns) <= CHEAP_HESSIAN + design.reading_cost
-    objective, direction, solution = Objective(design, penalty), InformationNewton(design, layout), None
+    penalty = Penalty.none(design.n_columns, layout.fit_intercept)
+    is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
+    target, inverses, solution = Adapted(design), [], None
+    target.announced = plan_of(design, layout) if design.takes_announcements else None
+
+    def invert() -> Callable[[Floats], Floats]:
+        inverses[:] = [inverse := inverse_information(design, layout, target.point)]
+        return lambda gradient: layout.to_coef(inverse.root @ (layout.pick(gradient) @ inverse.root))
+
     if isinstance(design, WrappedDesign):
-        at = objective.at(design.start())
+        start = design.start()
     else:
-        solution = solve(design, penalty, Progress(TOL, wants_proof=is_cheap and bool(design.in_memory)))
-        at = objective.at(layout.to_coef(layout.from_coef(solution.coef)), direction.plan)
+        solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=is_cheap and bool(design.in_memory)))
+        start = layout.to_coef(layout.from_coef(solution.coef))
     if solution is None or solution.status is not Status.SEPARATED:
-        rule = StoppingRule(objective, progress := Progress(TOL))
-        rule.takes_last_step, rule.ray = True, solution.ray if solution else None
-        solution, at = minimise(objective, direction, at, progress, rule)
-    is_stale = is_cheap or solution.status is not Status.CONVERGED
-    inverse = inverse_information(design, layout, at.point) if is_stale else direction.inverse
-    return Estimate(layout.from_coef(at.coef), solution.loss, inverse, solution.status, solution.ray)
+        solution = descend(target, Progress(TOL), start, layout.fit_intercept, invert, True, solution and solution.ray)
+    else:
+        target.evaluate(start, False)
+    if is_cheap or solution.status is not Status.CONVERGED:
+        invert()
+    return Estimate(layout.from_coef(target.point.coef), solution.loss, inverses[0], solution.status, solution.ray)
 
 
 def least_loss(design: Design, layout: Layout) -> float:
@@ -87,5 +91,5 @@ def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> In
     assert estimate.ray is not None
     # Thresholds separate the classes just if they separate the rows below each from those above.
     searched = design.inner if isinstance(design, OrdinalDesign) else design
-    found = culprits(searched, ElasticNet.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
+    found = culprits(searched, Penalty.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
     return found[found < layout.n_columns - layout.n_thresholds]

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlogit._designs.design import Design
-from fastlogit._designs.gram import GramPlan
+from fastlogit._designs.adapted import Adapted
+from fastlogit._designs.design import Design, Point
 from fastlogit._errors import warn
 from fastlogit._inference.information import Whitening, inverse_information
 from fastlogit._inference.layout import Layout
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._solvers.directions.direction import Direction, Step
-from fastlogit._solvers.directions.secants import MEMORY, Secants
-from fastlogit._solvers.loop import minimise
-from fastlogit._solvers.objective import Iterate, Objective, inner
-from fastlogit._solvers.progress import Progress, Status
-from fastlogit._solvers.stopping import StoppingRule
+from fastlogit._problem import Progress, Status
+from fastlogit._solvers.solve import descend
 from fastlogit._types import Floats
 
 MOST_STEPS = 300
@@ -27,60 +23,48 @@ PROFILE_TOL = 1e-4  # in standard errors: a minimum's value is off by its square
 
 
 @dataclass
-class Trial(Iterate):
+class Trial:
+    point: Point
+    value: float
+    gradient: Floats
     parameters: Floats
     inverse: Whitening
 
 
-class Likelihood(Objective):
+class Likelihood(Adapted):
     """The loss, with the inverse of the information at each point."""
 
     def __init__(self, design: Design, layout: Layout) -> None:
-        super().__init__(design, ElasticNet.none(design.n_columns, layout.fit_intercept))
-        self.layout = layout
+        super().__init__(design)
+        self.layout, self.is_coupled = layout, False  # the baseline class stays at zero
 
-    def at(self, coef: Floats, plan: GramPlan | None = None) -> Trial:
+    def at(self, coef: Floats) -> Trial:
         point, layout = self.design.evaluate(coef), self.layout
         gradient, inverse = layout.to_coef(layout.pick(point.gradient)), inverse_information(self.design, layout, point)
         return Trial(point, point.loss, gradient, layout.pick(coef), inverse)
 
+    def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
+        with np.errstate(all="ignore"):
+            self.trial = self.at(coef)
+        self.point = self.trial.point
+        return self.trial.value, self.trial.gradient
+
     def minimum(self, parameters: Floats, fixed: Floats | None, tol: float) -> tuple[Trial, bool]:
         """A local one, with `fixed @ parameters` kept as it is; and whether it was reached."""
-        start = self.at(self.layout.to_coef(parameters))
-        progress = Progress(tol / np.sqrt(2 * start.value), MOST_STEPS, wants_proof=False)
-        rule = StoppingRule(self, progress, may_separate=False)
-        solution, reached = minimise(self, _Scoring(self.layout, fixed), start, progress, rule)
-        assert isinstance(reached, Trial)
-        return reached, solution.status is Status.CONVERGED or rule.estimate * reached.value < 1e-9
+        layout, start = self.layout, self.layout.to_coef(parameters)
+
+        def invert() -> Callable[[Floats], Floats]:
+            root = _free_root(self.trial.inverse.root, fixed)
+            return lambda gradient: layout.to_coef(root @ (layout.pick(gradient) @ root))
+
+        progress = Progress(tol / np.sqrt(2 * self.at(start).value), MOST_STEPS, wants_proof=False)
+        solution = descend(self, progress, start, layout.fit_intercept, invert, False)
+        left = progress.history()["gap"][-1:].sum() * solution.value
+        return self.trial, solution.status is Status.CONVERGED or left < 1e-9
 
     def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
         """Another local minimum that is better, if one can be found. A convex loss has none."""
         return None
-
-
-class _Scoring(Direction):
-    """L-BFGS, seeded with the current inverse information."""
-
-    def __init__(self, layout: Layout, fixed: Floats | None) -> None:
-        self.layout, self.fixed, self.is_near = layout, fixed, False
-        self.secants: Secants | None = None
-
-    def is_spent(self, objective: Objective, at: Iterate) -> bool:
-        return True
-
-    def renew(self, objective: Objective, at: Iterate) -> None:
-        assert isinstance(at, Trial)
-        layout, root, older = self.layout, _free_root(at.inverse.root, self.fixed), self.secants
-        self.secants = Secants(lambda gradient: layout.to_coef(root @ (layout.pick(gradient) @ root)), at.coef.size)
-        if older and self.is_near:  # far from the minimum, the information changes too fast for old steps to help
-            self.secants.inherit(older, at, MEMORY // 2)
-
-    def step(self, objective: Objective, at: Iterate) -> Step:
-        assert self.secants is not None
-        change = self.secants.step_at(at)
-        decrease = -0.5 * inner(at.gradient, change)
-        self.is_near = decrease < 0.5
-        return Step(change * min(1.0, 3 * np.sqrt((at.point.loss + self.layout.size) / (abs(decrease) or 1))), decrease)
 
 
 def _free_root(root: Floats, fixed: Floats | None) -> Floats:

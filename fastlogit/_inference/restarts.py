@@ -9,12 +9,12 @@ import numpy as np
 
 from fastlogit import _native, _threads
 from fastlogit._designs.design import Design
-from fastlogit._designs.joining import _joined
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.profile import PROFILE_TOL, Likelihood, Trial
 from fastlogit._inference.refits import KnownFit
+from fastlogit._partitioned.joining import _joined
 from fastlogit._types import Floats
 
 # The penalty's curvature is at most a few times the likelihood's times the largest variance of a row's log odds.

@@ -12,7 +12,6 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.wrapped import Scores, WrappedDesign
 from fastlogit._inference import aliasing, rows
@@ -21,8 +20,7 @@ from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.observations import Observations, check_weight_type, read_labels
 from fastlogit._inputs.matrix import as_storage
-from fastlogit._solvers.costs import exact_plan
-from fastlogit._solvers.progress import Status
+from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices
 
 LEAST_MEAT = 1e-8  # where the information is 1: a direction with less may have none by construction
@@ -145,7 +143,7 @@ class Covariance:
         coef, root, weak = layout.to_coef(estimate.parameters), estimate.inverse.root, estimate.inverse.weak
         if isinstance(design, WrappedDesign):
             return self._whitened_meat(design.scores(coef), root)
-        sums = design.total(_Meat(layout, coef, exact_plan(design), root[:, weak], self))
+        sums = design.total(_Meat(layout, coef, root[:, weak], self))
         meat, measured = root.T @ sums[:, : layout.size] @ root, root.T @ sums[:, layout.size :]
         meat[:, weak], meat[weak] = measured, measured.T
         return meat
@@ -168,7 +166,6 @@ class _Meat:
 
     layout: Layout
     coef: Floats
-    plan: GramPlan
     weak: Floats
     covariance: Covariance
 
@@ -187,10 +184,7 @@ class _Meat:
         order = self.layout.rows
         meat = np.empty((len(scores), len(order)) * 2)
         for first, second in combinations_with_replacement(range(len(scores)), 2):
-            weights = scores[first] * scores[second]
-            gram = part.weighted_gram(np.maximum(weights, 0), self.plan).to_array()
-            if first != second:
-                gram = gram - part.weighted_gram(np.maximum(-weights, 0), self.plan).to_array()
+            gram = part.weighted_gram(scores[first] * scores[second])
             meat[first, :, second] = meat[second, :, first] = gram[np.ix_(order, order)]
         return meat.reshape(self.layout.size, -1)
 

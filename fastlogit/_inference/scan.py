@@ -23,7 +23,7 @@ from fastlogit._inference.profile import Profile
 from fastlogit._inference.refits import KnownFit
 from fastlogit._inference.report import Report
 from fastlogit._inference.sample import Sample
-from fastlogit._solvers.progress import Status
+from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices, Mask
 
 Finding = _native.Finding

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastlogit._cached import cached_property
 from fastlogit._designs.local import LocalDesign
 from fastlogit._frames.frame import Kind
 from fastlogit._inference import rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,12 +13,13 @@ import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit._designs.dask_parts import DaskParts, Partition, collection
+from fastlogit._cached import cached_property
 from fastlogit._frames.detect import is_pandas
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order, is_dask, unwrapped
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_array, check_length
+from fastlogit._partitioned.dask_parts import DaskParts, Partition, collection
 
 
 def dask_batches(X: Any, **vectors: Any) -> DaskParts:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastlogit._designs.design import Design
-from fastlogit._designs.device.design import DeviceDesign
-from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.parts import Parts
 from fastlogit._designs.storage import Storage
+from fastlogit._device.design import DeviceDesign
+from fastlogit._device.storage import DeviceStorage
 from fastlogit._errors import ParameterError
 from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
@@ -23,6 +22,7 @@ from fastlogit._inputs.survey import read_parts
 from fastlogit._inputs.targets import read_targets
 from fastlogit._inputs.text_columns import check_text_columns
 from fastlogit._losses import Multilabel
+from fastlogit._partitioned.parts import Parts
 
 
 @dataclass(frozen=True)

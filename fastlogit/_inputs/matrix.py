@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from fastlogit import _native
-from fastlogit._designs.device.arrays import is_foreign, is_on_host, to_host
-from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.storage import DenseStorage, SparseStorage, Storage, TableStorage
+from fastlogit._device.arrays import is_foreign, is_on_host, to_host
+from fastlogit._device.storage import DeviceStorage
 from fastlogit._table import Table
 
 MOST_COLUMNS = 2**31 - 2  # the kernels number columns with C ints

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._designs.device.arrays import is_tensor, to_host, to_torch
-from fastlogit._designs.device.storage import DeviceStorage
 from fastlogit._designs.storage import DenseStorage, Storage
+from fastlogit._device.arrays import is_tensor, to_host, to_torch
+from fastlogit._device.storage import DeviceStorage
 from fastlogit._errors import ParameterError
 from fastlogit._inputs.matrix import as_storage
 

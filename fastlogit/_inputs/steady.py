@@ -17,8 +17,8 @@ import numpy as np
 
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.parts import Change, Combine, Parts, composed
 from fastlogit._losses import loss_for
+from fastlogit._partitioned.parts import Change, Combine, Parts, composed
 from fastlogit._types import Floats
 
 TOLERANCE = 1e-10  # relative; adding the same rows in another order changes a sum by less

@@ -13,13 +13,13 @@ import numpy as np
 import scipy.sparse as sp
 from tqdm import tqdm
 
-from fastlogit._designs.parts import Numbered
-from fastlogit._designs.spool import Spool
-from fastlogit._designs.stream import StreamParts
 from fastlogit._frames.detect import is_frame, is_pandas, open_frame
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.vectors import as_array
+from fastlogit._partitioned.parts import Numbered
+from fastlogit._partitioned.spool import Spool
+from fastlogit._partitioned.stream import StreamParts
 
 _END = object()
 

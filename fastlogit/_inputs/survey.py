@@ -9,11 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from fastlogit._designs import joining
 from fastlogit._designs.design import Design, Moments
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.partitioned import PartitionedDesign
-from fastlogit._designs.parts import Parts
 from fastlogit._errors import NamingColumns
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, class_positions, merged_classes
@@ -22,6 +19,9 @@ from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.steady import Record, SteadyParts, class_marks, marked_moments
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._losses import loss_for
+from fastlogit._partitioned import joining
+from fastlogit._partitioned.design import PartitionedDesign
+from fastlogit._partitioned.parts import Parts
 from fastlogit._types import Floats
 
 FEW_COLUMNS = 1000

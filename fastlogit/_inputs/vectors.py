@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from fastlogit import _native
-from fastlogit._designs.device.arrays import is_foreign, to_host
+from fastlogit._device.arrays import is_foreign, to_host
 from fastlogit._errors import warn
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._inputs.dask_detect import check_same_order, is_dask

@@ -5,8 +5,9 @@ Every array has a row for each row of the block, and a column for each margin, o
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
+
+from fastlogit._cached import cached_property
 
 Array = Any
 
@@ -122,3 +123,13 @@ class MultinomialRows:
 
 
 Rows = BinomialRows | MultinomialRows
+
+
+def softened(xp: Any, margins: Array, softness: float) -> Array:
+    """Margins whose curvature is that of the kernels' `soften`."""
+    if not softness:
+        return margins
+    if margins.shape[1] == 1:
+        return xp.sign(margins) * xp.minimum(xp.abs(margins), xp.log1p((1 + xp.abs(margins)) ** 2 / softness))
+    behind = xp.max(margins, axis=1, keepdims=True) - margins
+    return -xp.minimum(behind, xp.log(2 + (1 + behind) ** 2 / softness))

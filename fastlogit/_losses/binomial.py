@@ -14,6 +14,7 @@ from fastlogit._types import Floats
 
 class Binomial(Loss):
     n_classes, n_margins, kernel = 2, 1, _native.Binomial()
+    ascent: Any = _native.BinomialAscent
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Binomial, ()
@@ -37,9 +38,3 @@ class Binomial(Loss):
         if not (negative and positive):
             return np.array([-ABSENT_MARGIN if positive else ABSENT_MARGIN])
         return np.array([math.log(positive) - math.log(negative)])
-
-    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
-        return curvature.coupling(0, 0).sum().reshape(1, 1)
-
-    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, None]:
-        return curvature.coupling(0, 0)[None], None

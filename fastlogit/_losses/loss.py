@@ -19,7 +19,8 @@ class Loss(ABC):
     n_margins: int  # of each row
     kernel: _native.Loss
     is_multilabel = False  # whether each margin has an outcome of its own
-    dual_ascent: Callable[..., _native.DualAscent] | None = _native.DualAscent  # that method's kernel, if there is one
+    is_coupled = False  # whether only the differences of a row's margins matter
+    ascent: Callable[[_native.Rows], _native.DualAscent] | None = None  # its kernel for dual coordinate ascent
 
     @abstractmethod
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
@@ -48,19 +49,6 @@ class Loss(ABC):
     def null_value(self, totals: Floats) -> float:
         """The loss there."""
         return float(-xlogy(totals, totals / totals.sum()).sum())
-
-    @abstractmethod
-    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
-        """The second derivatives by the margins, summed over the rows."""
-
-    @abstractmethod
-    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, Floats | None]:
-        """The second derivatives as coordinate descent takes them: a value for each margin and row, and weights."""
-
-    @property
-    def pairs(self) -> list[tuple[int, int]]:
-        """The pairs of margins whose couplings make up the second derivative."""
-        return [(0, 0)]
 
     def identified(self, step: Floats) -> Floats:
         """Remove, in place, any part of a step that changes no probability."""

@@ -17,7 +17,7 @@ class Multilabel(Loss):
 
     kernel: _native.Multilabel
     is_multilabel = True
-    dual_ascent = staticmethod(_native.label_ascent)
+    ascent = _native.LabelAscent
 
     def __init__(self, factors: Floats) -> None:
         self.factors, self.n_margins, self.n_classes = factors, len(factors), factors.size
@@ -42,12 +42,6 @@ class Multilabel(Loss):
 
     def null_value(self, totals: Floats) -> float:
         return sum(map(Binomial().null_value, self.label_totals(totals)))
-
-    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
-        return np.diag([curvature.coupling(k, k).sum() for k in range(self.n_margins)])
-
-    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, Floats | None]:
-        raise NotImplementedError("Coordinate descent takes one label at a time.")
 
     def shares(self, y: Floats) -> Floats:
         return y

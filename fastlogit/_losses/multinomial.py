@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,9 @@ from fastlogit._types import Floats, Mask
 
 
 class Multinomial(Loss):
+    is_coupled = True
+    ascent: Any = _native.MultinomialAscent
+
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self.n_margins = n_classes
         self.kernel = _native.Multinomial(n_classes)
@@ -26,21 +28,8 @@ class Multinomial(Loss):
     def null_intercepts(self, totals: Floats) -> Floats:
         return np.log(totals / totals.max(), out=np.full(len(totals), ABSENT_MARGIN), where=totals > 0)
 
-    def intercept_hessian(self, curvature: _native.Curvature) -> Floats:
-        weights = np.ones(curvature.n_rows) if curvature.weights is None else curvature.weights
-        products = _native.dense_hessian(_native.Dense(curvature.state.T), _native.given_curvature(weights))[:-1, :-1]
-        np.fill_diagonal(products, 0)
-        return np.diag(products.sum(axis=0)) - products
-
-    def coordinate_curvature(self, curvature: _native.Curvature) -> tuple[Floats, Floats | None]:
-        return curvature.state, curvature.weights
-
-    @property
-    def pairs(self) -> list[tuple[int, int]]:
-        return list(combinations(range(self.n_classes), 2))
-
     def identified(self, step: Floats) -> Floats:
-        _native.centre_rows(step)
+        step -= step.mean(axis=1, keepdims=True)
         return step
 
     def canonical(self, coef: Floats, free: Mask, totals: Floats) -> Floats:

@@ -12,7 +12,7 @@ from fastlogit._types import Floats
 
 
 class SoftMultinomial(Multinomial):
-    dual_ascent = None
+    ascent = None
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self.n_margins = n_classes

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastlogit._designs.design import Moments
+from fastlogit._online.memory import N_SUMS, Memory, Records, Seen
 from fastlogit._saving.container import check_known
-from fastlogit._solvers.online.memory import N_SUMS, Memory, Records, Seen
 
 
 def memory_to_state(memory: Memory, add: Callable[[np.ndarray], Any]) -> dict[str, Any]:

@@ -7,17 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlogit import _threads
+from fastlogit import _routes, _starts, _threads
 from fastlogit._designs.design import Design
 from fastlogit._designs.labels import LabelDesign
 from fastlogit._designs.local import LocalDesign
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers import conditioning
-from fastlogit._solvers.objective import null_coef
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem, Progress, Solution, Status
+from fastlogit._solvers import lockstep
 from fastlogit._solvers.one_versus_rest import side_by_side
-from fastlogit._solvers.progress import Progress, Solution, Status
 from fastlogit._solvers.solve import solve
-from fastlogit._solvers.starts import dual, lockstep
 from fastlogit._types import Floats, Indices
 
 LEAST_LABELS = 4  # fewer are solved sooner one by one
@@ -29,64 +27,58 @@ Found = Iterator[tuple[Indices, Solution]]  # some labels, and their solution or
 
 
 def solve_labels(
-    design: Design, penalty: Penalty, new_progress: Callable[[], Progress], start: Floats | None = None
+    design: Design, penalty: Penalty, new_progress: Callable[..., Progress], start: Floats | None = None
 ) -> Solution:
-    """`new_progress` gives each fit its limits."""
-    coef, solutions = np.asfortranarray(null_coef(design, penalty)), []
+    """`new_progress` gives each fit its limits, with any factor on its `tol`."""
+    coef, solutions = np.asfortranarray(Problem(design, penalty).null_coef()), []
     # A free intercept alone predicts a label that never varies.
     is_open = design.class_totals.reshape(-1, 2).all(axis=1) | (not penalty.has_free_intercept)
-    starts = {k: None if start is None else start[:, [k]] for k in np.flatnonzero(is_open).tolist()}
+    guesses = {k: None if start is None else start[:, [k]] for k in np.flatnonzero(is_open).tolist()}
     for labels, found in _together(design, penalty, np.flatnonzero(is_open), new_progress, start):
         if found.status is Status.CONVERGED:
             coef[:, labels] = found.coef
             solutions.append(replace(found, coef=found.coef[:, :0]))
             for k in labels.tolist():
-                del starts[k]
+                del guesses[k]
         else:
-            starts.update({k: found.coef[:, [at]] for at, k in enumerate(labels.tolist())})
-    for k, own_start in starts.items():
-        found = solve(design.one_versus_rest(k), penalty.margins(np.array([k])), new_progress(), own_start)
+            guesses.update({k: found.coef[:, [at]] for at, k in enumerate(labels.tolist())})
+    for k, own_start in guesses.items():
+        found = solve(Problem(design.one_versus_rest(k), penalty.margin(k)), new_progress(), own_start)
         coef[:, [k]] = found.coef
         solutions.append(replace(found, coef=found.coef[:, :0]))
     return replace(side_by_side(solutions) if solutions else Solution(coef, 0.0, Status.CONVERGED), coef=coef)
 
 
 def _together(
-    design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[[], Progress], start: Floats | None
+    design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress], start: Floats | None
 ) -> Found:
     if len(labels) < LEAST_LABELS or not penalty.is_smooth or penalty.unpenalised.any():
         return
     if not (design.in_memory or (design.on_device and design.on_device.can_share_labels)):
         return
-    with np.errstate(all="ignore"):
-        conditioned, shift = conditioning.conditioned(design, penalty)
+    problem = Problem(design, penalty).conditioned()
+    conditioned = problem.design
     rows, local = conditioned.in_memory or conditioned.on_device, design.in_memory
     assert rows
-    if local and shift is None and dual.suits(local.against_rest(labels[0]), penalty):
+    if local and problem.shift is None and _routes.DUAL.suits(Problem(local.against_rest(labels[0]), penalty)):
         yield from _by_dual_ascent(local, penalty, labels, new_progress)
     elif lockstep.suits(conditioned):
         for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
             part = LabelDesign.of(rows, some)
-            guess = None if start is None else conditioning.with_intercept_moved(start[:, some], shift, 1)
+            guess = None if start is None else problem.inward(start[:, some])
             with np.errstate(all="ignore"):
                 solutions = lockstep.start(part, penalty, new_progress(), guess)
             for own, solution in zip(some[:, None], solutions, strict=False):
-                yield own, replace(solution, coef=conditioning.with_intercept_moved(solution.coef, shift, -1))
+                yield own, replace(solution, coef=problem.outward(solution.coef))
 
 
 def _by_dual_ascent(
-    design: LocalDesign, penalty: Penalty, labels: Indices, new_progress: Callable[[], Progress]
+    design: LocalDesign, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress]
 ) -> Found:
     """A thread takes a few vectors of labels at a time."""
     size = VECTOR_LABELS * (1 if len(labels) <= 4 * VECTOR_LABELS else 2)
     batches = np.split(labels, range(size, len(labels) - 1, size))
-    progresses = [new_progress() for _ in batches]
-    for progress in progresses:
-        progress.tol *= BATCH_TOL
-    with np.errstate(all="ignore"):
-        found = _threads.run(
-            lambda at: dual.start(LabelDesign.of(design, batches[at]), penalty, progresses[at], solve), len(batches)
-        )
-    for some, own in zip(batches, found, strict=True):
-        if own.coef is not None:
-            yield some, own if isinstance(own, Solution) else Solution(own.coef, np.nan, Status.STALLED)
+    progresses = [new_progress(BATCH_TOL) for _ in batches]
+    problems = [Problem(LabelDesign.of(design, some), penalty) for some in batches]
+    found = _threads.run(lambda at: _starts.by_dual_ascent(problems[at], progresses[at]), len(batches))
+    yield from ((some, own) for some, own in zip(batches, found, strict=True) if own)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from fastlogit._designs.design import Design
-from fastlogit._penalties.penalty import Penalty
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Solution
 from fastlogit._solvers.paths.extrapolation import Fit
-from fastlogit._solvers.progress import Solution
 from fastlogit._types import Floats
 
 Fits = Callable[[Design, Penalty, Floats | None], Iterable[Fit]]  # one, or those of a path
@@ -18,7 +18,7 @@ Fits = Callable[[Design, Penalty, Floats | None], Iterable[Fit]]  # one, or thos
 def fit_each_class(fits: Fits, design: Design, penalty: Penalty, start: Floats | None = None) -> list[Fit]:
     """One class after another, since a path under way holds a Hessian."""
     by_class = [
-        list(fits(design.one_versus_rest(k), penalty.margins(np.array([k])), None if start is None else start[:, [k]]))
+        list(fits(design.one_versus_rest(k), penalty.margin(k), None if start is None else start[:, [k]]))
         for k in range(design.n_margins)
     ]
     by_step = (zip(*own, strict=True) for own in zip(*by_class, strict=True))

@@ -1,173 +1,146 @@
-"""The way in to the Newton family: it conditions the design, takes a route, and runs the outer loop."""
+"""The way in to Newton's method: any start that suits, and then one compiled call."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fastlogit._designs.design import Design, Point
+from fastlogit import _native, _routes
+from fastlogit._designs.adapted import Adapted
+from fastlogit._designs.design import Design
 from fastlogit._errors import NamingColumns
-from fastlogit._penalties.elastic_net import ElasticNet
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers import conditioning, routes, separation
-from fastlogit._solvers.directions.working_set import WorkingSet, widened
-from fastlogit._solvers.loop import minimise
-from fastlogit._solvers.objective import Iterate, Objective
-from fastlogit._solvers.progress import Progress, Solution, Status
-from fastlogit._solvers.starts import interior, small
-from fastlogit._solvers.starts.start import Start
-from fastlogit._solvers.stopping import StoppingRule
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Problem, Progress, Solution, Status
+from fastlogit._solvers import separation
 from fastlogit._types import Floats, Indices
 
-FEW_ENTRIES = 4  # for each column: with more, a pass costs more than the vectors do
-MOST_USED = 0.5  # of the columns, if a copy without the others is to repay its cost
+MOST_USED = 0.5  # entries for each column, if a copy without the empty columns is to repay its cost
 
 
 class Solver:
-    """Fits of one design, which share their work. Their penalties may differ only in strength, from `weakest` up.
+    """Fits of one design, which share their work. Their penalties may differ only in strength, from the problem's up."""
 
-    `point`, for a working set, is its start, already evaluated. Its columns need no conditioning.
-    """
+    def __init__(self, problem: Problem) -> None:
+        self.design, self.problem = problem.design, problem
+        self.method: _native.Method | None = None
 
-    def __init__(self, design: Design, weakest: Penalty, point: Point | None = None) -> None:
-        self.given, self.design, self.weakest, self.point, self.is_subset = design, design, weakest, point, bool(point)
-        self.shift: Floats | None = None
-        self.is_conditioned, self.kept = self.is_subset, Start()
-        self.small = small.prepare(design.in_memory, weakest) if design.in_memory else None
-        self._last_coef = point.coef if point else None  # what the caller has of `point`'s coefficients
-
-    def solve(self, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
-        """Minimise the design's loss plus the penalty. `start` is left as it is, and dropped if it is poor."""
-        found: Solution | Floats | None = start
-        if self.small and self.given.in_memory and not progress.watch:
-            found = small.solve(self.small, self.given.in_memory, penalty, progress, start)
-        if not isinstance(found, Solution):
-            with np.errstate(all="ignore"):
-                try:
-                    found = self._solve_in_general(penalty, progress, found)
-                except OverflowError as error:
-                    if hasattr(error, "__notes__"):  # a stream has noted it as its source's own
-                        raise
-                    conditioning.check_range(self.given, penalty)
-                    raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.") from None
-        found.coef = self.given.loss.canonical(found.coef, penalty.unrestrained, self.given.class_totals)
-        if found.status is Status.CONVERGED and conditioning.is_swamped(found.coef, self.shift):
-            found.status, found.lower_bound = Status.STALLED, -np.inf
-        if self.given.roughness > 1 and progress.wants_proof:  # the proof assumes float64
+    def solve(self, penalty: Penalty, progress: _native.Progress, start: Floats | None = None) -> Solution:
+        """`start` is left as it is, and dropped if it is poor."""
+        design, found = self.design, None
+        if start is None and not progress.watch:
+            found = _routes.start_for(self.problem.under(penalty), progress, solve)
+        if found is None or found.status is not Status.CONVERGED:
+            found = self._minimise(penalty, progress, found.coef if found else start, found)
+        if design.n_margins > 1:
+            found.coef = design.loss.canonical(found.coef, penalty.unrestrained, design.class_totals)
+        if design.roughness > 1 and progress.proof_target < math.inf:  # the proof assumes float64
             found.lower_bound = -np.inf
-            progress.work.note("a duality gap in float32, which is no proof")
+            progress.note("a duality gap in float32, which is no proof")
         if found.ray is not None:
-            found.culprits = partial(culprits, self.given, penalty, found.ray, found.status)
+            found.culprits = partial(culprits, design, penalty, found.ray, found.status)
         return found
 
-    def _condition(self) -> None:
-        if not self.is_conditioned:
-            self.is_conditioned, (self.design, self.shift) = True, conditioning.conditioned(self.given, self.weakest)
-
-    def _start(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Start | Solution:
-        route = None if self.is_subset or progress.watch else routes.start_for(self.given, penalty, coef is not None)
-        if route is None or route.needs_conditioning:
-            if self.kept.moments is None:
-                self._condition()
-            coef = None if coef is None else conditioning.with_intercept_moved(coef, self.shift, 1)
-        if route is None:
-            if coef is not None and penalty.is_smooth:
-                coef = self.design.loss.identified(coef.copy())
-            return replace(self.kept, coef=coef, lower_bound=-np.inf)
-        start = route.start(
-            self.design.in_memory or self.design, penalty, progress, solve, *([] if coef is None else [coef])
+    def _minimise(
+        self, penalty: Penalty, progress: _native.Progress, guess: Floats | None, known: Solution | None
+    ) -> Solution:
+        if self.method is None:
+            self.problem, self.method = _routes.method_for(self.problem, progress, is_started=known is not None)
+        problem, design, watch = self.problem.under(penalty), self.design, progress.watch
+        null_value = -math.inf if guess is None or design.has_offset else design.loss.null_value(design.class_totals)
+        if watch and problem.shift is not None:
+            progress.watch = lambda coef: watch(problem.outward(coef))
+        status, coef, loss, value, lower_bound, ray = self.method.solve(
+            penalty.kernel(design.n_margins),
+            progress,
+            None if guess is None else np.ascontiguousarray(problem.inward(guess)),
+            problem.null_coef(),
+            null_value,
+            problem.is_conditioned,
+            known.lower_bound if known else -math.inf,
         )
-        if isinstance(start, Solution):
-            start.coef = conditioning.with_intercept_moved(start.coef, self.shift, -1)
-        elif start.moments is None and not self.is_conditioned:
-            self._condition()
-            start.coef = None if start.coef is None else conditioning.with_intercept_moved(start.coef, self.shift, 1)
-        return start
-
-    def _solve_in_general(self, penalty: Penalty, progress: Progress, coef: Floats | None) -> Solution:
-        was_last = coef is not None and self._last_coef is not None and np.array_equal(coef, self._last_coef)
-        start = self._start(penalty, progress, coef)
-        is_evaluated = was_last and not progress.n_iter
-        if isinstance(start, Solution):
-            return start
-        objective = Objective(self.design, penalty, progress.work, start.moments)
-        direction = start.direction or routes.direction_for(
-            self.design, penalty, progress, None if self.is_subset else _solve_subset
+        if status is Status.UNCONDITIONED:
+            self.problem, self.method = self.problem.conditioned(), None
+            return self._minimise(penalty, progress, guess, known)
+        if status is Status.OVERFLOWED:
+            raise ValueError("The fit overflows float64. Rescale X, the weights or the offset.")
+        self.problem.is_conditioned = True
+        if status is Status.CONVERGED and problem.is_swamped(coef):
+            status, lower_bound = Status.STALLED, -math.inf
+        return Solution(
+            problem.outward(coef), loss, status, value, lower_bound, ray if ray is None else problem.outward(ray)
         )
-        if start.direction is None or start.direction is self.kept.direction:
-            direction.restart(objective, progress.target)
-        at = (
-            objective.of(self.point)
-            if self.point and is_evaluated
-            else objective.start_at(start.coef, direction.plan)[0]
-        )
-        self.point = None
-        rule = StoppingRule(objective, progress, start.lower_bound)
-        if start.is_near:
-            rule.try_gradient(at)
-
-        def watch(at: Iterate) -> None:
-            if progress.watch:
-                progress.watch(conditioning.with_intercept_moved(at.coef.copy(), self.shift, -1))
-
-        rule.is_too_slow = None if isinstance(direction, WorkingSet) else interior.patience(objective, progress)
-        solution, at = minimise(objective, direction, at, progress, rule, watch)
-        local = self.design.in_memory if solution.status is Status.STALLED and rule.is_too_slow else None
-        if local and interior.iteration_cost(local, penalty) < np.inf:
-            found = interior.start(local, penalty, progress, solution)
-            rule, at = StoppingRule(objective, progress, found.lower_bound), objective.start_at(found.coef)[0]
-            direction.restart(objective, progress.target)
-            solution, at = minimise(objective, direction, at, progress, rule, watch)
-        is_reusable = start.is_reusable and not isinstance(direction, WorkingSet)
-        self.kept, self.point = (
-            replace(start, direction=direction if is_reusable else None, is_reusable=True, is_near=False),
-            at.point,
-        )
-        if solution.ray is not None:
-            solution.ray = conditioning.with_intercept_moved(solution.ray, self.shift, -1)
-        solution.coef = self._last_coef = conditioning.with_intercept_moved(solution.coef.copy(), self.shift, -1)
-        return solution
 
 
-def solve(design: Design, penalty: Penalty, progress: Progress, start: Floats | None = None) -> Solution:
+def solve(problem: Problem, progress: _native.Progress, start: Floats | None = None) -> Solution:
+    design, penalty = problem.design, problem.penalty
     if progress.watch or (used := _used_columns(design, penalty)) is None:
-        return Solver(design, penalty).solve(penalty, progress, start)
+        return Solver(problem).solve(penalty, progress, start)
     penalty, start = penalty.columns(used), None if start is None else start[np.append(used, -1)]
     with NamingColumns(lambda: used):
-        return widened(Solver(design.columns(used), penalty).solve(penalty, progress, start), used, design.n_columns)
+        found = Solver(Problem(design.columns(used), penalty)).solve(penalty, progress, start)
+    return widened(found, used, design.n_columns)
+
+
+def descend(
+    target: Adapted,
+    progress: _native.Progress,
+    start: Floats,
+    fit_intercept: bool,
+    invert: Callable[[], Callable[[Floats], Floats]],
+    is_exact: bool,
+    ray: Floats | None = None,
+) -> Solution:
+    """Without a penalty, by a model of the Hessian that `invert` supplies afresh at each of the target's points.
+
+    Only an exact one is watched for separation, and so the target of any other need not be convex.
+    """
+    model = _native.AdaptedModel(lambda *_: invert(), "the information", 0, is_exact)
+    method = _native.Newton(_native.Adapter(target), _native.Smooth(model))
+    method.may_separate = method.takes_last_step = is_exact
+    penalty = Penalty.none(target.n_columns, fit_intercept).kernel(target.n_margins)
+    status, coef, *rest = method.solve(penalty, progress, None, np.ascontiguousarray(start), 0, True, -math.inf, ray)
+    return Solution(coef, rest[0], Status.STALLED if status is Status.OVERFLOWED else status, *rest[1:])
 
 
 def _used_columns(design: Design, penalty: Penalty) -> Indices | None:
     """Those that hold entries, if most hold none, as with hashed words. The others' coefficients are zero."""
-    local = design.in_memory
-    if not (local and local.is_sparse and penalty.kernel and local.n_entries < FEW_ENTRIES * local.n_columns):
+    if not (design.is_sparse and design.n_entries < MOST_USED * design.n_columns and design.in_memory):
         return None
-    # A bound may keep an empty column from zero.
-    is_used = np.logical_or.reduce(penalty.feasible(np.zeros((local.n_columns + 1, 1)))[:-1], axis=1)
-    is_used[local.storage.to_array().indices] = True
-    return np.flatnonzero(is_used) if 0 < np.count_nonzero(is_used) < MOST_USED * local.n_columns else None
+    if penalty.groups is not None or penalty.bounds is not None:
+        return None
+    is_used = np.zeros(design.n_columns, bool)
+    is_used[design.in_memory.storage.to_array().indices] = True
+    return np.flatnonzero(is_used) if is_used.any() else None
 
 
-def _solve_subset(design: Design, penalty: Penalty, progress: Progress, point: Point) -> Solution:
-    return Solver(design, penalty, point).solve(penalty, progress, point.coef)
+def widened(solution: Solution, columns: Indices, n_columns: int) -> Solution:
+    def widen(coef: Floats) -> Floats:
+        full = np.zeros((n_columns + 1, coef.shape[1]))
+        full[columns], full[-1] = coef[:-1], coef[-1]
+        return full
+
+    ray, culprits = None if solution.ray is None else widen(solution.ray), solution.culprits
+    return replace(solution, coef=widen(solution.coef), ray=ray, culprits=culprits and (lambda: columns[culprits()]))
 
 
 def null_loss(design: Design, fit_intercept: bool) -> float:
     """The least loss of the intercepts and the offset alone."""
     if fit_intercept and not design.has_offset:
         return design.loss.null_value(design.class_totals)
-    return solve(design.columns(np.arange(0)), ElasticNet.none(0, fit_intercept), Progress(0.0)).loss
+    return solve(Problem(design.columns(np.arange(0)), Penalty.none(0, fit_intercept)), Progress(0.0)).loss
 
 
-def culprits(design: Design, penalty: Penalty, ray: Floats, status: Status) -> Indices:
+def culprits(design: Design, penalty: Penalty, ray: Floats, status: _native.Status) -> Indices:
     """Once every row is on its own side, any column may join the ray. Find how few of its strongest are enough."""
     ranked = separation.strongest_columns(design, penalty, ray)
     too_few, enough = 0, len(ranked)
     while status is Status.SEPARATED and enough - too_few > 1:
         count = min(2 * too_few + 1, (too_few + enough) // 2)
         columns = np.sort(ranked[:count])
-        fit = solve(design.columns(columns), penalty.columns(columns), Progress(wants_proof=False))
+        fit = solve(Problem(design.columns(columns), penalty.columns(columns)), Progress(wants_proof=False))
         too_few, enough = (too_few, count) if fit.status is Status.SEPARATED else (count, enough)
     return ranked[:enough]

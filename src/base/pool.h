@@ -33,6 +33,15 @@ typedef volatile int64_t Shared;
 #define shared_replace(at, old, value) (InterlockedCompareExchange64(at, value, old) == (old))
 #endif
 
+#ifdef _MSC_VER
+#define THREAD_LOCAL __declspec(thread)
+#else
+#define THREAD_LOCAL _Thread_local
+#endif
+
+static THREAD_LOCAL double signals_checked_at;
+static THREAD_LOCAL int is_in_part; /* where no error can be raised */
+
 #if defined(__x86_64__) /* which Microsoft's compiler does not define */
 #define relax() __builtin_ia32_pause()
 #elif defined(__aarch64__)

@@ -5,6 +5,7 @@
 #ifndef FASTLOGIT_SIMD_H
 #define FASTLOGIT_SIMD_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -47,6 +48,13 @@ typedef uint32_t vwords;
 #define BLEND(mask, yes, no) ((mask) ? (yes) : (no))
 #define prefetch(address) ((void)0)
 #define prefetch_near(address) ((void)0)
+#endif
+
+/* Keeps the compiler from loading a vector again for each of its uses. */
+#if VECTOR_BYTES >= 32
+#define in_register(v) __asm__("" : "+v"(*(v)))
+#else
+#define in_register(v) ((void)0)
 #endif
 
 /* Tiles are as large as the register file allows. */
@@ -106,6 +114,13 @@ PRIMITIVE vd magnitude(vd v) { return from_bits(bits_of(v) & 0x7fffffffffffffffu
 PRIMITIVE vd with_sign_of(vd size, vd sign) { return from_bits(bits_of(size) | (bits_of(sign) & 0x8000000000000000u)); }
 PRIMITIVE vd larger(vd a, vd b) { return if_less(a, b, b, a); } /* NaN in `a` comes through */
 
+PRIMITIVE vd square_root(vd v) {
+    double x[VD];
+    store(x, v);
+    for (int i = 0; i < VD; i++) x[i] = sqrt(x[i]);
+    return load_doubles(x);
+}
+
 /* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2. */
 PRIMITIVE vd exp_nonpositive(vd x) {
     const double rounder = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */
@@ -151,6 +166,40 @@ PRIMITIVE float floats_largest(vf v) {
     return x[0];
 }
 #endif
+
+/* The sums of four vectors' lanes, in about the time of two. */
+#if VECTOR_BYTES == 32
+PRIMITIVE void four_sums(vd a, vd b, vd c, vd d, double *out) {
+    vd ab = _mm256_hadd_pd(a, b), cd = _mm256_hadd_pd(c, d);
+    store(out, _mm256_blend_pd(ab, cd, 12) + _mm256_permute2f128_pd(ab, cd, 0x21));
+}
+PRIMITIVE void four_float_sums(vf a, vf b, vf c, vf d, double *out) {
+    vf all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    store(out, _mm256_cvtps_pd(_mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1)));
+}
+#else
+#define FOUR(sum) out[0] = sum(a), out[1] = sum(b), out[2] = sum(c), out[3] = sum(d)
+PRIMITIVE void four_sums(vd a, vd b, vd c, vd d, double *out) { FOUR(lane_sum); }
+PRIMITIVE void four_float_sums(vf a, vf b, vf c, vf d, double *out) { FOUR(floats_sum); }
+#endif
+
+/* total += factor * x, for four values whatever the vectors' width. */
+PRIMITIVE void add_four(double *total, double factor, const double *x) {
+    double sums[4];
+    for (int i = 0; i < 4; i++) sums[i] = total[i] + factor * x[i];
+    memcpy(total, sums, sizeof sums);
+}
+
+/* The same for any number of values, touching no others. */
+PRIMITIVE void add_few(double *total, double factor, const double *x, ptrdiff_t count) {
+    double sums[2];
+    for (; count >= 4; count -= 4, total += 4, x += 4) add_four(total, factor, x);
+    if (count & 2) {
+        for (int i = 0; i < 2; i++) sums[i] = total[i] + factor * x[i];
+        memcpy(total, sums, sizeof sums);
+    }
+    if (count & 1) total[count - 1] += factor * x[count - 1];
+}
 
 /* exp(x) for x <= 0, to six digits. It stops at exp(-40), so that no product of two is subnormal. */
 PRIMITIVE vf exp_floats(vf x) {

@@ -1,281 +1,371 @@
-# Hessians as weighted Gram matrices of [X, 1].
-#
-# Dense rows are first packed into a panel, which is cut into strips, panel[strip, row, :]. Each pair of strips gives
-# one square of the result.
+"""The Hessian among some coefficients, from weighted Gram matrices of their columns, which are here called lines.
+
+With several margins, there is a Gram matrix for each pair's coupling, which gives both the pair's own block and its
+share of their two diagonal ones. Where the margins use few columns in common, each block is taken by itself instead.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memset
+
+from ..base.members cimport Member
+from ..base.pool cimport count_parts, share
+from ..base.simd cimport PADDING, TINY, clear, round_up
+from ..linalg.blas cimport BAND_LINES, CHUNK_BYTES, Dots, blas
+from ..losses.loss cimport chosen
+from ..matrices.matrix cimport LOOKAHEAD, Row, take_rooms
+
+cdef double SINGLE_NOISE = 1e-6  # of the diagonal: above the rounding error of float32's sums
+cdef double MOST_SUMS = 4e7  # that the pairs' Gram matrices may hold
 
 cdef enum:
-    PANEL_DEPTH = 128  # rows summed in the panel's precision before they are added in float64
-    SHARED_PANEL_BYTES = 1 << 20
-    MOST_OWN_SIZE = 128  # of a Hessian that each part sums for itself
+    SPARSE_CHUNK = 64  # rows
+    MOST_OWN_SIZE = 128 * 128  # of a result that each part sums for itself, however few they then are
 
 
-cdef class Given(Loss):
-    """Stands for a loss whose second derivatives are the weights."""
-
-    def __cinit__(self):
-        self.n_margins = 1
-
-    cdef void couple(self, Targets targets, Index k, Index other, Index start, Index stop, double* out) noexcept nogil:
-        memcpy(out, targets.weights + start, (stop - start) * sizeof(double))
+cdef inline double count_pairs(Index n_margins) noexcept nogil:
+    return max(0.5 * n_margins * (n_margins - 1), 1.0)
 
 
-def given_curvature(weights):
-    return Curvature(Given(), weights, weights, weights)
+cdef inline double pairs_products(double n_lines, Index n_margins) noexcept nogil:
+    if n_margins > 1 and count_pairs(n_margins) * n_lines * n_lines > MOST_SUMS:
+        return INFINITY
+    return count_pairs(n_margins) * (0.5 * n_lines + 3) * (n_lines + 4)
 
 
-cdef void pack_row(
-    const double* x, Index n_columns, const double* centre, const double* scale, double root, real* out, Index depth,
-) noexcept nogil:
-    """One row of [X, 1] in a panel; standardised if that is of float32."""
-    cdef Index width = strip_width(out), first = 0, j, size
-    while first <= n_columns:
-        size = min(width, n_columns - first)
-        if size < width:
-            out[size] = <real>root
-        if real is float:
-            for j in range(size):
-                out[j] = <real>((x[first + j] - centre[first + j]) * scale[first + j] * root)
-        elif size == width:  # a loop of fixed length is unrolled
-            for j in range(strip_width(out)):
-                out[j] = x[first + j] * root
-        else:
-            for j in range(size):
-                out[j] = x[first + j] * root
-        first += width
-        out += depth * width
+cdef inline double blocks_products(double n_members, Index n_margins) noexcept nogil:
+    return (0.5 * n_members + 3 * n_margins) * (n_members + 4 * n_margins)
 
 
-cdef void add_squares(
-    const real* panel, Index n_columns, Index depth, Index n_rows, double factor, double* out, Index stride, Index part,
-    Index n_parts,
-) noexcept nogil:
-    """A share of the lower triangle of out += factor * panel.T @ panel."""
-    cdef Index width = strip_width(panel), a, b, row, tile = -1
-    for a in range((n_columns + width - 1) // width):
-        for b in range(a + 1):
-            tile, row = tile + 1, 0
-            while row < n_rows and tile % n_parts == part:
-                add_strip(
-                    panel + (a * depth + row) * width, Grid(1, width), min(width, n_columns - a * width),
-                    panel + (b * depth + row) * width, min(<Index>PANEL_DEPTH, n_rows - row),
-                    min(width, n_columns - b * width), factor, out + (a * stride + b) * width, stride,
-                )
-                row += PANEL_DEPTH
+cdef double dense_cost(Matrix matrix, Extent extent, bint single) noexcept nogil:
+    cdef double products = min(pairs_products(extent.n_rows, extent.n_margins), blocks_products(extent.count, extent.n_margins))
+    cdef double packing = extent.n_rows * (0.5 if matrix.columns == NULL else 0.3 * single)
+    packing += matrix.is_sparse * (8 + 1.5 * matrix.n_entries / max(matrix.n_rows, 1))
+    return matrix.n_rows * (packing + products * (0.03 if single else 0.06))
 
 
-cdef void mirror(double* square, Index size, Index stride, Index start, Index stop) noexcept nogil:
-    """Fill rows `start` to `stop` of the upper triangle from the lower one."""
-    cdef Index i, j
-    for i in range(start + 1, size):
-        for j in range(start, min(stop, i)):
-            square[j * stride + i] = square[i * stride + j]
+cdef double sparse_cost(Matrix matrix, Extent extent) noexcept nogil:
+    cdef double length = matrix.n_entries / max(matrix.n_rows, 1.0), n_pairs = count_pairs(extent.n_margins)
+    cdef double size = 1 + length * min((extent.n_rows - 1.0) / max(matrix.n_columns, 1), 1.0)
+    if not matrix.is_sparse or pairs_products(extent.n_rows, extent.n_margins) == INFINITY:
+        return INFINITY
+    size = size if extent.row_size < 0 else extent.row_size
+    return matrix.n_rows * (15 + 1.5 * length + 1.5 * n_pairs + size * (size + 5) * (0.6 + 0.1 * n_pairs)) + (
+        6 * n_pairs * extent.n_rows * extent.n_rows * (n_pairs > 1)
+    )
 
 
-cdef struct Panels:
-    double* packed
-    double* expanded  # a sparse row as a dense one
-    double* coupling
-    Scratch scratch
+cdef double gram_cost(Matrix matrix, Extent extent, bint single) noexcept nogil:
+    return min(dense_cost(matrix, extent, single), sparse_cost(matrix, extent))
 
 
-cdef enum Stage:
-    BY_ROWS
-    BY_BLOCKS
-    PACKING
-    MULTIPLYING
-    MIRRORING_BLOCKS
-    MIRRORING
+@cython.final
+cdef class Gram(Summation):
+    """Its caller sets `targets`, `rows` and `moments`.
 
-
-cdef class DenseHessian(Summation):
-    """The loss's Hessian, whose coefficients go margin by margin.
-
-    Small ones are split by rows, those of several margins by blocks, and the rest share one panel after another.
+    A small result is split by rows. For a large one, the threads share the bands of one chunk of rows after another.
     """
 
-    cdef Matrix matrix
-    cdef Loss loss
-    cdef Targets targets
-    cdef Panels* panels
-    cdef Index* rows  # of the shared panel
-    cdef const double* centre
-    cdef const double* scale
-    cdef Index order, depth, n_packed
-    cdef bint single, is_small
-    cdef Stage stage
+    def __cinit__(self):
+        self.layout = Arena.__new__(Arena)
 
-    def __cinit__(self, Matrix matrix, Curvature curvature, double n_used_rows, bint single):
-        cdef Index thread, n_rooms, widest = round_up(matrix.n_columns + 1, 3 * VF)
-        cdef Index order = (matrix.n_columns + 1) * curvature.loss.n_margins
-        cdef double work = n_used_rows * (order + 8) * (4 + order / 8.0)
-        self.matrix, self.loss, self.targets, self.single = matrix, curvature.loss, curvature.targets, single
-        self.order, self.is_small = order, order <= MOST_OWN_SIZE or work < 16 * PART_WORK
-        self.n_threads, self.depth = threads_for(count_parts(matrix.n_rows, work)), PANEL_DEPTH
-        self.prepare(order * order, count_parts(matrix.n_rows, work, order * order) if self.is_small else 1)
-        n_rooms = self.n_threads
-        if not self.is_small and self.loss.n_margins == 1:
-            self.depth = round_up(SHARED_PANEL_BYTES // (4 * widest), PANEL_DEPTH)
-            self.rows, n_rooms = self.arena.indices(self.depth), 1
-        self.panels = <Panels*>self.arena.take(self.n_threads * sizeof(Panels))
-        for thread in range(self.n_threads):
-            self.panels[thread].scratch = take_room(self.arena, matrix, 1).scratch
-            self.panels[thread].expanded = self.arena.doubles(matrix.n_columns + self.depth + 8 * PANEL_DEPTH)
-            self.panels[thread].coupling = self.panels[thread].expanded + matrix.n_columns
-            if thread < n_rooms:
-                self.panels[thread].packed = self.arena.zeros(widest * self.depth)
+    cdef int find_lines(self, Matrix matrix, Index n_margins) except -1 nogil:
+        """Number the members' rows in order of appearance, and sort the members by margin."""
+        cdef Index place, k, count = self.members.count
+        cdef int* lines = <int*>memset(self.layout.ints(matrix.n_columns + 1), -1, (matrix.n_columns + 1) * sizeof(int))
+        cdef Index* columns = self.layout.indices(count)
+        cdef Member member
+        self.starts = <Index*>self.layout.zeros(n_margins + 2)
+        self.order, self.n_lines, self.n_margins = self.layout.indices(count), 0, 0
+        for place in range(count):
+            member = self.members.listed[place]
+            self.starts[member.margin + 2] += 1
+            if lines[member.row] < 0:
+                lines[member.row], columns[self.n_lines], self.n_lines = <int>self.n_lines, member.row, self.n_lines + 1
+        for k in range(n_margins):
+            self.n_margins += self.starts[k + 2] > 0
+            self.starts[k + 2] += self.starts[k + 1]
+        for place in range(count):
+            k = self.members.listed[place].margin
+            self.order[self.starts[k + 1]] = place
+            self.starts[k + 1] += 1
+        self.tile.lines, self.tile.columns, self.ones = lines, Choice(columns, 0, self.n_lines), lines[matrix.n_columns]
+        if self.ones >= 0:
+            columns[self.ones] = 0  # any will do, since ones take its place
+        return 0
 
-    cdef inline const double* dense_row(self, Index i, Panels* own) noexcept nogil:
-        cdef Row row = self.matrix.row(i, own.scratch)
-        if row.columns == NULL:
-            return row.values
-        clear(own.expanded, self.matrix.n_columns)
-        row_add(row, 1, own.expanded)
-        return own.expanded
+    cdef void add_bands(self, Band whole) noexcept nogil:
+        """The longest first."""
+        cdef Index at, height = whole.n_left if self.is_sparse else BAND_LINES
+        cdef Band band = whole
+        for at in range((whole.n_left + height - 1) // height - 1 if whole.n_left and whole.n_right else -1, -1, -1):
+            band.left, band.n_left = whole.left + at * height, min(height, whole.n_left - at * height)
+            band.out = whole.out + at * height * self.stride
+            if whole.is_lower:
+                band.n_right = at * height + band.n_left
+            self.bands[self.n_bands], self.n_bands = band, self.n_bands + 1
 
-    cdef inline void pack(self, const double* x, double root, double* panel, Index at) noexcept nogil:
-        cdef Index n_columns = self.matrix.n_columns
-        if self.single:
-            pack_row(x, n_columns, self.centre, self.scale, root, <float*>panel + at * 3 * VF, self.depth)
-        else:
-            pack_row(x, n_columns, NULL, NULL, root, panel + at * 3 * VD, self.depth)
+    cdef int find_bands(self, Index n_margins) except -1 nogil:
+        cdef Index k, other, size = self.n_lines, margin = self.members.listed[0].margin
+        cdef Index* starts = self.starts
+        self.n_bands = self.n_pairs = 0
+        self.bands = <Band*>self.layout.take(
+            (n_margins * (n_margins + 1) // 2 if self.n_margins > 1 else 1) * (size // BAND_LINES + 1), sizeof(Band)
+        )
+        if self.n_margins == 1:
+            self.n_pairs = 1
+            self.add_bands(Band(margin, margin, 0, size, 0, size, 0, True))
+        for k in range(n_margins if self.n_margins > 1 else 0):
+            for other in range(k + (not self.is_by_pairs)):
+                if self.is_by_pairs:
+                    self.add_bands(Band(k, other, 0, size, 0, size, self.n_pairs * size * size, True))
+                else:
+                    self.add_bands(
+                        Band(
+                            k, other, starts[k], starts[k + 1] - starts[k], starts[other],
+                            starts[other + 1] - starts[other], starts[k] * self.stride + starts[other], k == other,
+                        )
+                    )
+                self.n_pairs += 1
+        return 0
 
-    cdef void multiply(
-        self, Panels* own, Index k, Index other, Index n_rows, double* total, Index part, Index n_parts,
-    ) noexcept nogil:
-        cdef Index width = self.matrix.n_columns + 1
-        cdef double* out = total + (k * self.order + other) * width
-        cdef double sign = 1 if k == other else -1
-        if self.single:
-            add_squares(<float*>own.packed, width, self.depth, n_rows, sign, out, self.order, part, n_parts)
-        else:
-            add_squares(own.packed, width, self.depth, n_rows, sign, out, self.order, part, n_parts)
+    cdef int standardise(self, Index n_columns, Index n_margins) except -1 nogil:
+        """Float32 needs columns of unit size. They are centred too, if each margin's intercept can undo that."""
+        cdef Index line, place, n_intercepts = 0
+        cdef double total = self.moments[n_columns].sum, variance
+        cdef double* centre = self.layout.doubles(2 * self.n_lines)
+        cdef Moments own
+        self.intercepts = self.layout.indices(n_margins)
+        for place in range(self.members.count):
+            if self.members.listed[place].row == n_columns:
+                self.intercepts[self.members.listed[place].margin], n_intercepts = place, n_intercepts + 1
+        for line in range(self.n_lines):
+            own = self.moments[self.tile.columns.listed[line]]
+            centre[line] = own.sum / total * (n_intercepts == self.n_margins and line != self.ones)
+            variance = max(own.squares / total - centre[line] * centre[line], 1e-12 * own.squares / total)
+            centre[self.n_lines + line] = 1 / sqrt(variance) if variance > TINY and line != self.ones else 1
+        self.tile.centre, self.tile.scale = centre, centre + self.n_lines
+        return 0
 
-    cdef void add_block(self, Panels* own, Index k, Index other, Index start, Index stop, double* total) noexcept nogil:
-        cdef Index i, size, n_packed = 0
-        while start < stop:
-            size = min(stop - start, 8 * PANEL_DEPTH)
-            self.loss.couple(self.targets, k, other, start, start + size, own.coupling)
-            for i in range(size):
-                if own.coupling[i] > 0:
-                    self.pack(self.dense_row(start + i, own), sqrt(own.coupling[i]), own.packed, n_packed)
-                    n_packed += 1
-                    if n_packed == PANEL_DEPTH:
-                        self.multiply(own, k, other, n_packed, total, 0, 1)
-                        n_packed = 0
-            start += size
-        self.multiply(own, k, other, n_packed, total, 0, 1)
+    cdef void pack(self, Bench bench, Choice rows, Index first, Index thread) noexcept nogil:
+        """Put some rows in the tile, from its row `first` on."""
+        cdef Tile tile = self.tile
+        cdef Index at, line, item_size = 8 if tile.scale == NULL else 4, padded = round_up(rows.count, PADDING)
+        tile.rows, tile.out = rows, bench.tile + first * item_size
+        if not self.is_direct and (<Matrix>self.matrix).n_columns:
+            (<Matrix>self.matrix).gather(tile, self.rooms[thread].scratch)
+        for line in range(self.n_lines if padded > rows.count and not self.is_direct else 0):
+            memset(<char*>tile.out + (line * tile.stride + rows.count) * item_size, 0, (padded - rows.count) * item_size)
+        for at in range(padded if self.ones >= 0 else 0):
+            if item_size == 4:
+                (<float*>tile.out)[self.ones * tile.stride + at] = 1
+            else:
+                (<double*>tile.out)[self.ones * tile.stride * (not self.is_direct) + at] = 1
 
-    cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
-        cdef Index k, other, n_rows = self.matrix.n_rows
-        for k in range(self.loss.n_margins):
-            for other in range(k + 1):
-                self.add_block(
-                    &self.panels[thread], k, other, share(n_rows, part, self.n_terms),
-                    share(n_rows, part + 1, self.n_terms), total,
+    cdef void point(self, Bench bench, Choice rows) noexcept nogil:
+        cdef Index at, line
+        for at in range(self.n_ordered):
+            line = at if self.is_by_pairs else self.tile.lines[self.members.listed[self.order[at]].row]
+            if not self.is_direct:
+                bench.lines[at] = bench.tile + line * self.tile.stride * (8 if self.tile.scale == NULL else 4)
+            elif line == self.ones:
+                bench.lines[at] = bench.tile
+            else:
+                bench.lines[at] = (<Matrix>self.matrix).columns + (
+                    self.tile.columns.listed[line] * (<Matrix>self.matrix).column_stride + rows.start
                 )
 
+    cdef void multiply(self, Band band, Bench bench, const void** lines, Choice rows, double* total) noexcept nogil:
+        (<Loss>self.loss).couple(self.targets, band.k, band.other, rows, bench.couplings)
+        blas.add_dots(
+            Dots(
+                lines + band.left, lines + band.right, bench.couplings, total + band.out, band.n_left, band.n_right, 0,
+                rows.count, self.stride, self.tile.scale != NULL, band.is_lower,
+            )
+        )
+
+    cdef void add_sparse(self, Bench bench, Choice rows, Index thread, double* total) noexcept nogil:
+        """A product goes to either triangle, with all pairs of margins side by side."""
+        cdef Index at, pair, entry, line, size, in_block, n_rest = self.n_lines - self.n_diagonal, depth = self.depth
+        cdef Index* downs = bench.places
+        cdef Index* acrosses = downs + (<Matrix>self.matrix).longest_row + 2
+        cdef double* values = <double*>bench.tile
+        cdef double* weights = bench.couplings + depth * SPARSE_CHUNK
+        cdef Row row
+        for pair in range(self.n_pairs):
+            (<Loss>self.loss).couple(
+                self.targets, self.bands[pair].k, self.bands[pair].other, rows, bench.couplings + pair * SPARSE_CHUNK
+            )
+        clear(weights, depth)
+        for at in range(rows.count):
+            if rows.listed != NULL:
+                (<Matrix>self.matrix).expect(chosen(rows, min(at + LOOKAHEAD, rows.count - 1)))
+            row, size, in_block = (<Matrix>self.matrix).row(chosen(rows, at), self.rooms[thread].scratch), 0, -1
+            for entry in range(row.size):
+                acrosses[size] = line = self.tile.lines[row.columns[entry]]
+                values[size], size = row.values[entry], size + (<size_t>line < <size_t>n_rest)
+                in_block = entry if line >= n_rest else in_block
+            acrosses[size], values[size], size = self.ones, 1, size + (self.ones >= 0)
+            for entry in range(size):
+                downs[entry], acrosses[entry] = acrosses[entry] * self.stride * depth, acrosses[entry] * depth
+            if in_block >= 0:
+                downs[size], acrosses[size] = self.tile.lines[row.columns[in_block]] * self.stride, n_rest
+                values[size], size = row.values[in_block], size + 1
+            for pair in range(self.n_pairs):
+                weights[pair] = bench.couplings[pair * SPARSE_CHUNK + at]
+            blas.add_outer(downs, acrosses, values, size, weights, depth, total)
+
+    cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
+        cdef Index band, stop = share(self.rows.count, part + 1, self.n_terms)
+        cdef Choice rows = Choice(self.rows.listed, share(self.rows.count, part, self.n_terms), 0)
+        cdef Bench bench = self.benches[thread]
+        while rows.start < stop:
+            rows.count = min(self.chunk_rows, stop - rows.start)
+            if self.is_sparse:
+                self.add_sparse(bench, rows, thread, total)
+            else:
+                self.pack(bench, rows, 0, thread)
+                self.point(bench, rows)
+                for band in range(self.n_bands):
+                    self.multiply(self.bands[band], bench, bench.lines, rows, total)
+            rows.start += rows.count
+
     cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index a, width = self.matrix.n_columns + 1
-        cdef Index k = part // self.loss.n_margins, other = part % self.loss.n_margins
-        cdef Panels* shared = &self.panels[0]
-        cdef const double* x
+        cdef Choice rows = self.chunk
+        cdef Index first = 2 * PADDING * part
         if self.stage == BY_ROWS:
             Summation.run(self, part, thread)
-        elif self.stage == BY_BLOCKS and k + other < self.loss.n_margins:  # the diagonal first, as it takes longest
-            self.add_block(&self.panels[thread], k + other, other, 0, self.matrix.n_rows, self.total)
         elif self.stage == PACKING:
-            for a in range(share(self.n_packed, part, self.n_parts), share(self.n_packed, part + 1, self.n_parts)):
-                self.matrix.expect(self.rows[min(a + 4, self.n_packed - 1)])
-                x = self.dense_row(self.rows[a], &self.panels[thread])
-                self.pack(x, sqrt(shared.coupling[a]), shared.packed, a)
-        elif self.stage == MULTIPLYING:
-            self.multiply(shared, 0, 0, self.n_packed, self.total, part, self.n_parts)
-        elif self.stage == MIRRORING_BLOCKS and other < k:
-            mirror(self.total + (k * self.order + other) * width, width, self.order, 0, width)
-        elif self.stage == MIRRORING:  # a band of rows at a time, so that each cache line is fetched once
-            mirror(self.total, self.order, self.order, 8 * part, 8 * part + 8)
-
-    cdef int share_panels(self) except -1 nogil:
-        cdef double* coupling = self.panels[0].coupling
-        cdef double* waiting = coupling + self.depth
-        cdef Index i, n_rows = self.matrix.n_rows
-        self.n_packed = 0
-        for i in range(n_rows):
-            if i % PANEL_DEPTH == 0:
-                self.loss.couple(self.targets, 0, 0, i, min(i + PANEL_DEPTH, n_rows), waiting)
-            self.rows[self.n_packed], coupling[self.n_packed] = i, waiting[i % PANEL_DEPTH]
-            self.n_packed += waiting[i % PANEL_DEPTH] > 0
-            if self.n_packed == self.depth or i == n_rows - 1:
-                self.stage = PACKING
-                self.launch(self.n_threads)
-                self.stage = MULTIPLYING
-                self.launch(4 * self.n_threads)
-                self.n_packed = 0
-        return 0
-
-    cdef int compute(self, double* out) except -1 nogil:
-        cdef Index n_threads = self.n_threads
-        self.size, self.total = self.order * self.order, out
-        if self.is_small:
-            self.stage, self.n_threads = BY_ROWS, n_threads
-            self.sum_into(out)
-        elif self.loss.n_margins > 1:
-            clear(out, self.size)
-            self.stage = BY_BLOCKS
-            self.launch(self.loss.n_margins * self.loss.n_margins)
+            rows.start, rows.count = rows.start + first, min(2 * PADDING, rows.count - first)
+            self.pack(self.benches[0], rows, first, thread)
         else:
-            clear(out, self.size)
-            self.share_panels()
-        self.stage, self.n_threads = MIRRORING_BLOCKS, n_threads if self.order > MOST_OWN_SIZE else 1
-        self.launch(self.loss.n_margins * self.loss.n_margins)
-        self.stage = MIRRORING
-        self.launch((self.order + 7) // 8)
-        self.n_threads = n_threads
+            self.multiply(self.bands[part], self.benches[thread], self.benches[0].lines, rows, self.total)
+
+    cdef int sum_up(self, Matrix matrix, Index size, double work, double* total) except -1 nogil:
+        cdef Index thread, n_terms = count_parts(self.rows.count // SPARSE_CHUNK, work, size)
+        cdef bint is_by_rows = self.is_sparse or size <= MOST_OWN_SIZE or n_terms >= 16
+        self.prepare(size, n_terms if is_by_rows else 1)
+        self.hire(n_terms if is_by_rows else count_parts(self.n_bands, work))
+        self.rooms = take_rooms(self.arena, matrix, 1, self.n_threads)
+        self.benches = <Bench*>self.arena.take(self.n_threads, sizeof(Bench))
+        for thread in range(self.n_threads):
+            if self.is_sparse:
+                self.benches[thread].tile = <char*>self.arena.doubles(matrix.longest_row + 2)
+                self.benches[thread].places = self.arena.indices(2 * matrix.longest_row + 4)
+            elif is_by_rows or thread == 0:
+                self.benches[thread].tile = <char*>self.arena.take(1 if self.is_direct else self.n_lines, CHUNK_BYTES + 64)
+                self.benches[thread].lines = <const void**>self.arena.take(self.n_ordered, sizeof(void*))
+            self.benches[thread].couplings = self.arena.doubles(self.depth * (self.chunk_rows + 1))
+        if is_by_rows:
+            self.stage = BY_ROWS
+            return self.sum_into(total)
+        clear(total, size)
+        self.total, self.chunk = total, Choice(self.rows.listed, 0, 0)
+        while self.chunk.start < self.rows.count:
+            self.chunk.count, self.stage = min(self.chunk_rows, self.rows.count - self.chunk.start), PACKING
+            self.launch((self.chunk.count + 2 * PADDING - 1) // (2 * PADDING))
+            self.point(self.benches[0], self.chunk)
+            self.stage = MULTIPLYING
+            self.launch(self.n_bands)
+            self.chunk.start += self.chunk.count
+        return 0
+
+    cdef void assemble(self, const double* sums, Index n_margins, double* out) noexcept nogil:
+        """The Hessian of several margins."""
+        cdef Index a, b, low, high, k, other, count = self.members.count, size = self.n_lines
+        cdef Index apart = 1 if self.is_sparse else size * size
+        cdef Member first, second
+        cdef double value
+        for a in range(count):
+            first = self.members.listed[self.order[a]]
+            for b in range(a + 1):
+                second, value = self.members.listed[self.order[b]], 0
+                low, high, k = self.tile.lines[first.row], self.tile.lines[second.row], first.margin
+                low, high = min(low, high), max(low, high)
+                if not self.is_by_pairs:
+                    value = sums[a * count + b]
+                elif k != second.margin:
+                    value = pair_sum(self, sums + (k * (k - 1) // 2 + second.margin) * apart, high, low)
+                else:
+                    for other in range(k):
+                        value += pair_sum(self, sums + (k * (k - 1) // 2 + other) * apart, high, low)
+                    for other in range(k + 1, n_margins):
+                        value += pair_sum(self, sums + (other * (other - 1) // 2 + k) * apart, high, low)
+                value = value if k == second.margin else -value
+                out[self.order[a] * count + self.order[b]] = out[self.order[b] * count + self.order[a]] = value
+
+    cdef void undo_standard(self, double* out) noexcept nogil:
+        """First in the rows, and then in the columns. The intercepts' own stay as they are."""
+        cdef Index a, b, line, count = self.members.count
+        cdef const double* intercept
+        cdef double* row
+        cdef double size, centre
+        for a in range(count):
+            row, line = out + a * count, self.tile.lines[self.members.listed[a].row]
+            if line != self.ones:
+                size, centre = 1 / self.tile.scale[line], self.tile.centre[line]
+                intercept = out + self.intercepts[self.members.listed[a].margin] * count if centre else row
+                row[a] *= 1 + SINGLE_NOISE
+                for b in range(count):
+                    row[b] = size * row[b] + centre * intercept[b]
+        for b in range(count):  # `order` has served
+            self.order[b] = self.tile.lines[self.members.listed[b].row]
+        for a in range(count):
+            row = out + a * count
+            for b in range(count):
+                centre = self.tile.centre[self.order[b]]
+                row[b] = row[b] / self.tile.scale[self.order[b]]
+                row[b] += centre * row[self.intercepts[self.members.listed[b].margin] if centre else b]
+
+    cdef int compute(
+        self, Matrix matrix, Loss loss, Members members, Index n_diagonal, bint single, double* out
+    ) except -1 nogil:
+        cdef Index line, count = members.count
+        if not count:
+            return 0
+        self.layout.rewind()
+        self.matrix, self.loss, self.members, self.n_diagonal = <void*>matrix, <void*>loss, members, n_diagonal
+        self.find_lines(matrix, loss.n_margins)
+        cdef Index n_margins = loss.n_margins if self.n_margins > 1 else 1
+        cdef Extent extent = Extent(count, self.n_lines, n_margins, -1 if self.moments == NULL else 0)
+        for line in range(0 if self.moments == NULL else self.n_lines):
+            extent.row_size += self.moments[self.tile.columns.listed[line]].nonzero / self.moments[matrix.n_columns].sum
+        cdef double cost = dense_cost(matrix, extent, single)
+        self.is_sparse = n_diagonal or sparse_cost(matrix, extent) < cost
+        self.is_by_pairs = self.is_sparse or pairs_products(self.n_lines, n_margins) <= blocks_products(count, n_margins)
+        self.n_ordered = self.n_lines if self.is_by_pairs else count
+        self.stride, single = self.n_ordered - n_diagonal + (n_diagonal > 0), single and not self.is_sparse
+        self.find_bands(loss.n_margins)
+        self.depth = round_up(self.n_pairs, 4) if self.is_sparse and n_margins > 1 else 1
+        self.is_direct = matrix.columns != NULL and self.rows.listed == NULL and not single
+        self.chunk_rows = SPARSE_CHUNK if self.is_sparse else CHUNK_BYTES // (4 if single else 8)
+        self.tile.stride, self.tile.scale = self.chunk_rows + (16 if single else 8), NULL
+        if single:
+            self.standardise(matrix.n_columns, loss.n_margins)
+        cdef Index size = self.n_ordered * self.stride * (max(self.depth, self.n_pairs) if self.is_by_pairs else 1)
+        cdef double* sums = out if n_margins == 1 else self.layout.doubles(size)
+        cost = sparse_cost(matrix, extent) if self.is_sparse else cost
+        self.sum_up(matrix, size, 4 * cost * self.rows.count / max(matrix.n_rows, 1), sums)
+        if n_margins == 1:
+            mirror(out, count - n_diagonal, self.stride, self.is_sparse)
+        else:
+            self.assemble(sums, n_margins, out)
+        if single:
+            self.undo_standard(out)
         return 0
 
 
-def dense_hessian(Matrix matrix, Curvature curvature, const double[::1] centre=None, const double[::1] scale=None):
-    """Given `centre` and `scale`, it is that of (X - centre) * scale, multiplied in float32."""
-    cdef Index size = (matrix.n_columns + 1) * curvature.loss.n_margins
-    cdef Index n_used = matrix.n_rows if curvature.weights is None else np.count_nonzero(curvature.weights)
-    cdef DenseHessian job = DenseHessian(matrix, curvature, n_used, scale is not None)
-    cdef double[:, ::1] out = np.empty((size, size))
-    job.centre, job.scale = optional(centre), optional(scale)
-    with nogil:
-        job.compute(&out[0, 0])
-    return out.base
+cdef inline double pair_sum(Gram gram, const double* sums, Index high, Index low) noexcept nogil:
+    cdef double value = sums[(high * gram.n_lines + low) * gram.depth]
+    return value + sums[(low * gram.n_lines + high) * gram.depth] if gram.is_sparse and low < high else value
 
 
-def rescale_gram(double[:, ::1] gram, const double[::1] factors, const double[::1] u, const double[::1] v):
-    """Scale by `factors` on both sides, and add u v.T + v u.T."""
-    cdef Index i, j
-    with nogil:
-        for i in range(gram.shape[0]):
-            for j in range(gram.shape[0]):
-                gram[i, j] = gram[i, j] * (factors[i] * factors[j]) + (u[i] * v[j] + v[i] * u[j])
-
-
-def thinned(const double[::1] influence, const double[::1] weights, double n_sampled):
-    """The weights of a sample of about so many rows, each drawn with a chance in proportion to its influence."""
-    cdef Index i, n_rows = influence.shape[0]
-    cdef double[::1] out = np.empty(n_rows)
-    cdef const double* given = optional(weights)
-    cdef double rate, chance
-    with nogil:
-        rate = n_sampled / max(vector_sum(optional(influence), n_rows), TINY)
-        for i in range(n_rows):
-            chance = min(rate * influence[i], 1.0)
-            out[i] = (1 if given == NULL else given[i]) / chance if uniform(i) < chance else 0
-    return out.base
-
-
-def draw_by_class(const double[::1] y, const double[::1] weights, const double[::1] rates):
-    """Rows, each drawn with its weight times its class's rate; and those chances."""
-    cdef Index i, count = 0
-    cdef Index[::1] rows = np.empty(y.shape[0] + 1, np.intp)
-    cdef double[::1] chances = np.empty(y.shape[0] + 1)
-    with nogil:
-        for i in range(y.shape[0]):
-            rows[count], chances[count] = i, min(rates[<Index>y[i]] * (1 if weights is None else weights[i]), 1.0)
-            count += uniform(~<uint64_t>i) < chances[count]
-    return rows.base[:count].copy(), chances.base[:count].copy()
+cdef void mirror(double* square, Index size, Index stride, bint is_sum) noexcept nogil:
+    """Make it symmetric, from its lower triangle or from the sum of both. Each cache line is fetched once."""
+    cdef Index i, j, first = 0
+    while first < size:
+        for i in range(first + 1, size):
+            for j in range(first, min(first + 8, i)):
+                square[i * stride + j] += square[j * stride + i] if is_sum else 0
+                square[j * stride + i] = square[i * stride + j]
+        first += 8

@@ -41,3 +41,15 @@ def two_classes(cnp.ndarray y):
         for i in range(size):
             marks[i] = 1 - marks[i]
     return low, high, places
+
+
+def draw_by_class(const double[::1] y, const double[::1] weights, const double[::1] rates):
+    """Rows, each drawn with its weight times its class's rate; and those chances."""
+    cdef Index i, count = 0
+    cdef Index[::1] rows = np.empty(y.shape[0] + 1, np.intp)
+    cdef double[::1] chances = np.empty(y.shape[0] + 1)
+    with nogil:
+        for i in range(y.shape[0]):
+            rows[count], chances[count] = i, min(rates[<Index>y[i]] * (1 if weights is None else weights[i]), 1.0)
+            count += uniform(~<uint64_t>i) < chances[count]
+    return rows.base[:count].copy(), chances.base[:count].copy()

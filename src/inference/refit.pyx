@@ -194,7 +194,8 @@ cdef class Refit:
             for j in range(self.size):
                 for i in range(count):
                     leverages[i] += self.panel[j * BLOCK_ROWS + i] * self.panel[j * BLOCK_ROWS + i]
-            weigh(leverages, self.weights + start, count)
+            for i in range(count):
+                leverages[i] *= self.weights[start + i]
             self.set_curvatures(leverages, start, count, leverages)
             for i in range(count):
                 slopes[i] = leverages[i] * copysign(0.5 - fabs(self.state[start + i]), self.state[start + i])

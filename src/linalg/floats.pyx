@@ -39,6 +39,9 @@ cdef inline void combine_float_lines(
         for line in range(lines.count):
             for a in range(4):
                 entries[a] = load_floats(x + line * lines.stride + (4 * tile + a) * VF)
+            if lines.ahead:
+                for a in range(max(VF // 4, 1)):
+                    prefetch(x + line * lines.stride + 4 * tile * VF + 16 * a + lines.ahead)
             for k in range(<Index>sizeof(classes[0])):
                 for a in range(4):
                     sums[a][k] += entries[a] * factors[k * lines.count + line]

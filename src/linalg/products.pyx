@@ -10,10 +10,6 @@ ctypedef fused vector:
     vf
     vd
 
-cdef struct Grid:  # the steps between a matrix's elements
-    Index down
-    Index across
-
 cdef enum:
     STRIP_BYTES = 24576  # of the right operand, so that they stay in the nearest cache
     PRODUCT_ROWS = 96  # and the left operand's stay in the next
@@ -158,59 +154,9 @@ def product(const double[:, :] left, const double[:, :] right):
     if work:
         job.left, job.right, job.out = left, right, out
         job.n_bands = (left.shape[0] + PRODUCT_ROWS - 1) // PRODUCT_ROWS
-        job.n_threads = threads_for(count_parts(MOST_PARTS, work / 8))
+        job.hire(count_parts(MOST_PARTS, work / 8))
         job.start(job.n_bands * count_parts(right.shape[1] // (2 * PRODUCT_ROWS), work / 8 / job.n_bands))
     return out
-
-
-cdef class Combination(Job):
-    """Between a stack of vectors and one more: their inner products, or else out += their combination."""
-
-    cdef const double* stack
-    cdef double* vector
-    cdef double* factors
-    cdef Index n_vectors, stride, size
-    cdef bint combine
-
-    cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index start = share(self.size, part, self.n_parts), stop = share(self.size, part + 1, self.n_parts)
-        cdef Index first = 0
-        cdef double* factors = self.factors + (0 if self.combine else part * self.n_vectors)
-        while first < self.n_vectors:
-            line_product(
-                self.stack + first * self.stride + start,
-                Lines(min(<Index>COLUMN_GROUP, self.n_vectors - first), stop - start, self.stride, 0, 1),
-                self.vector + start, 0, Scalars(factors + first, 1, 0), 1, self.combine,
-            )
-            first += COLUMN_GROUP
-
-
-cdef Combination combination_of(const double[:, ::1] stack, const double[::1] vector):
-    cdef Combination job = Combination()
-    job.stack, job.n_vectors, job.size = &stack[0, 0], stack.shape[0], stack.shape[1]
-    job.stride, job.vector = stack.shape[1], <double*>&vector[0]
-    job.n_parts = count_parts(job.size // 256, job.size * job.n_vectors)
-    return job
-
-
-def inner_products(const double[:, ::1] stack, const double[::1] vector):
-    """stack @ vector"""
-    if not stack.size:
-        return np.zeros(stack.shape[0])
-    cdef Combination job = combination_of(stack, vector)
-    cdef double[:, ::1] sums = np.zeros((job.n_parts, job.n_vectors))
-    job.factors = &sums[0, 0]
-    job.start(job.n_parts)
-    return sums.base[0] if job.n_parts == 1 else sums.base.sum(axis=0)
-
-
-def add_combination(double[::1] out, const double[::1] factors, const double[:, ::1] stack):
-    """out += factors @ stack"""
-    cdef Combination job
-    if stack.size:
-        job = combination_of(stack, out)
-        job.factors, job.combine = <double*>&factors[0], True
-        job.start(job.n_parts)
 
 
 def inner(first, second):
@@ -219,6 +165,4 @@ def inner(first, second):
     cdef cnp.ndarray b = cnp.PyArray_FROM_OTF(second, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY)
     if cnp.PyArray_SIZE(a) != cnp.PyArray_SIZE(b):
         raise ValueError("The arrays differ in size.")
-    if cnp.PyArray_SIZE(a) > 2 * PART_WORK:
-        return float(inner_products(a.reshape(1, -1), b.ravel())[0])
     return dot(<double*>cnp.PyArray_DATA(a), <double*>cnp.PyArray_DATA(b), cnp.PyArray_SIZE(a))

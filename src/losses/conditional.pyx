@@ -129,7 +129,7 @@ def conditional_terms(margins, y, starts, n_cases, directions):
     cdef Index n_parts = count_parts(len(sizes), cells.sum() * (50.0 + 10 * len(directions)))
     job.margins, job.y, job.starts, job.n_cases, job.directions = margins, y, starts, n_cases, directions
     job.losses, job.residuals, job.products = np.empty(len(sizes)), np.empty(len(y)), np.empty(directions.shape)
-    job.n_threads = threads_for(n_parts)
+    job.hire(n_parts)
     job.rooms = np.empty((job.n_threads, 2 * cells.max() + CACHE_LINE))
     job.start(n_parts)
     return job.losses.base, job.residuals.base, job.products.base

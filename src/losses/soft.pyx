@@ -3,6 +3,9 @@
 cdef class SoftMultinomial(Multinomial):
     """y has a row of shares for each row of X. Only the loss and its first derivatives depend on them."""
 
+    def __cinit__(self, Index n_classes):
+        self.target_size = n_classes
+
     cdef double derive(self, Block block, Targets targets) noexcept nogil:
         cdef vd total = splat(0), weight, observed, rest, factor, chance, residual, excess
         cdef Index i = 0, k, lane, count, stride = block.stride, n_classes = block.n_classes

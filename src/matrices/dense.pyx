@@ -1,155 +1,15 @@
-# Dense matrices. A "line" is a row in C order and a column in Fortran order, so two register-tiled loops over lines
-# give both products in both orders.
+# Dense matrices. A "line" is a row in C order and a column in Fortran order, so `line_product` gives both
+# products in both orders.
 
-cdef struct Lines:
-    Index count
-    Index length
-    Index stride
-    Index ahead  # distance to the data that will be wanted next, or 0
-    int power  # to which each entry is raised: 1, 2, or 0 for whether it is not zero
-
-cdef struct Scalars:  # one for each line and class
-    double* values
-    Index line_stride
-    Index class_stride
-
-ctypedef fused ClassTile:
-    One
-    Two
-    Three
-    Four
-    Five
-
-ctypedef fused Unroll:
-    One
-    Four
+ctypedef fused stored:
+    float
+    double
 
 cdef enum:
     DENSE_BLOCK_BYTES = 32768
     LARGEST_BLOCK_BYTES = 262144  # a block is read twice, so it must stay in the second cache
+    GATHERED_AT_ONCE = 16  # rows
     COLUMN_GROUP = 8  # more streams at once would defeat the hardware prefetcher
-
-
-cdef inline void raise_entries(vd* entries, Index count, int power) noexcept nogil:
-    cdef Index a
-    if power == 2:
-        for a in range(count):
-            entries[a] *= entries[a]
-    elif power == 0:
-        for a in range(count):
-            entries[a] = if_less(splat(0), magnitude(entries[a]), splat(1), splat(0))
-
-
-cdef inline void dot_tile(
-    const real* x, Lines lines, const double* vectors, Index stride, Scalars out, ClassTile* classes, Unroll* height,
-) noexcept nogil:
-    cdef vd sums[4][5]
-    cdef vd entries[4]
-    cdef vd factor
-    cdef Index a, k, j = 0, rest = lines.length % VD
-    for a in range(<Index>sizeof(height[0])):
-        for k in range(<Index>sizeof(classes[0])):
-            sums[a][k] = splat(0)
-    while j + VD <= lines.length:
-        for a in range(<Index>sizeof(height[0])):
-            entries[a] = load(x + a * lines.stride + j)
-            prefetch(x + a * lines.stride + j + lines.ahead)
-        raise_entries(entries, sizeof(height[0]), lines.power)
-        for k in range(<Index>sizeof(classes[0])):
-            factor = load(vectors + k * stride + j)
-            for a in range(<Index>sizeof(height[0])):
-                sums[a][k] += entries[a] * factor
-        j += VD
-    if rest:
-        for a in range(<Index>sizeof(height[0])):
-            entries[a] = load_first(x + a * lines.stride + j, rest)
-        raise_entries(entries, sizeof(height[0]), lines.power)
-        for k in range(<Index>sizeof(classes[0])):
-            factor = load_first(vectors + k * stride + j, rest)
-            for a in range(<Index>sizeof(height[0])):
-                sums[a][k] += entries[a] * factor
-    for a in range(<Index>sizeof(height[0])):
-        for k in range(<Index>sizeof(classes[0])):
-            out.values[a * out.line_stride + k * out.class_stride] += lane_sum(sums[a][k])
-
-
-cdef inline void combine_tile(
-    const real* x, Lines lines, double* vectors, Index stride, Scalars factors, ClassTile* classes, Unroll* width,
-    Index count,
-) noexcept nogil:
-    cdef vd sums[4][5]
-    cdef vd entries[4]
-    cdef vd factor
-    cdef Index a, k, line
-    for k in range(<Index>sizeof(classes[0])):
-        for a in range(<Index>sizeof(width[0])):
-            if Unroll is Four:
-                sums[a][k] = load(vectors + k * stride + a * VD)
-            else:
-                sums[a][k] = load_first(vectors + k * stride, count)
-    for line in range(lines.count):
-        for a in range(<Index>sizeof(width[0])):
-            entries[a] = load(x + a * VD) if Unroll is Four else load_first(x, count)
-            prefetch(x + a * VD + lines.ahead)
-        raise_entries(entries, sizeof(width[0]), lines.power)
-        for k in range(<Index>sizeof(classes[0])):
-            factor = splat(factors.values[line * factors.line_stride + k * factors.class_stride])
-            for a in range(<Index>sizeof(width[0])):
-                sums[a][k] += entries[a] * factor
-        x += lines.stride
-    for k in range(<Index>sizeof(classes[0])):
-        for a in range(<Index>sizeof(width[0])):
-            if Unroll is Four:
-                store(vectors + k * stride + a * VD, sums[a][k])
-            else:
-                store_first(vectors + k * stride, sums[a][k], count)
-
-
-cdef void tiled_product(
-    const real* x, Lines lines, double* vectors, Index stride, Scalars scalars, ClassTile* classes, bint combine,
-) noexcept nogil:
-    cdef Index at = 0
-    if combine:
-        while at + 4 * VD <= lines.length:
-            combine_tile(x + at, lines, vectors + at, stride, scalars, classes, <Four*>NULL, VD)
-            at += 4 * VD
-        while at < lines.length:
-            combine_tile(
-                x + at, lines, vectors + at, stride, scalars, classes, <One*>NULL, lanes_left(at, lines.length)
-            )
-            at += VD
-        return
-    while at + 4 <= lines.count:
-        dot_tile(x + at * lines.stride, lines, vectors, stride, scalars, classes, <Four*>NULL)
-        scalars.values += 4 * scalars.line_stride
-        at += 4
-    while at < lines.count:
-        dot_tile(x + at * lines.stride, lines, vectors, stride, scalars, classes, <One*>NULL)
-        scalars.values += scalars.line_stride
-        at += 1
-
-
-cdef void line_product(
-    const real* x, Lines lines, double* vectors, Index stride, Scalars scalars, Index n_classes, bint combine,
-) noexcept nogil:
-    """With `combine`, vectors[k] += sum(scalars[line, k] * line); without, scalars[line, k] += line @ vectors[k]."""
-    cdef Index tile, tiles_left = (n_classes + CLASS_TILE - 1) // CLASS_TILE
-    while n_classes:
-        tile = (n_classes + tiles_left - 1) // tiles_left
-        if tile == 1:
-            tiled_product(x, lines, vectors, stride, scalars, <One*>NULL, combine)
-        elif tile == 2 or CLASS_TILE == 2:
-            tiled_product(x, lines, vectors, stride, scalars, <Two*>NULL, combine)
-        elif tile == 3:
-            tiled_product(x, lines, vectors, stride, scalars, <Three*>NULL, combine)
-        elif tile == 4:
-            tiled_product(x, lines, vectors, stride, scalars, <Four*>NULL, combine)
-        else:
-            tiled_product(x, lines, vectors, stride, scalars, <Five*>NULL, combine)
-        vectors += tile * stride
-        scalars.values += tile * scalars.class_stride
-        n_classes -= tile
-        tiles_left -= 1
 
 
 cdef inline void copy_strided(const real* x, Index stride, Index size, bint fetch_next, double* out) noexcept nogil:
@@ -165,29 +25,51 @@ cdef inline void copy_strided(const real* x, Index stride, Index size, bint fetc
             prefetch(<const char*>(x + j * stride) + 2 * CACHE_LINE)
 
 
-cdef class Dense(Matrix):
+cdef void gather_strided(const stored* x, Grid grid, Tile tile, real* out) noexcept nogil:
+    cdef Index offsets[GATHERED_AT_ONCE]
+    cdef Index at, line, first = 0, count
+    cdef const stored* column
+    if grid.down == 1 and tile.rows.listed == NULL:
+        for line in range(tile.columns.count):
+            column = x + chosen(tile.columns, line) * grid.across + tile.rows.start
+            for at in range(tile.rows.count):
+                put(tile, line, at, column[at], out)
+        return
+    while first < tile.rows.count:
+        count = min(<Index>GATHERED_AT_ONCE, tile.rows.count - first)
+        for at in range(count):
+            offsets[at] = chosen(tile.rows, first + at) * grid.down
+        for line in range(tile.columns.count):
+            column = x + chosen(tile.columns, line) * grid.across
+            for at in range(count):
+                put(tile, line, first + at, column[offsets[at]], out)
+        first += count
+
+
+cdef class Dense(ByRows):
     """An aligned float32 or float64 array whose rows, or else columns, are contiguous."""
 
     cdef object array
     cdef const char* data
-    cdef Index item_size, row_stride, column_stride
+    cdef Index item_size, row_stride
     cdef bint by_rows
 
-    def __cinit__(self, array):
-        cdef const float[:, :] floats
-        cdef const double[:, :] doubles
-        cdef Index row_bytes = array.shape[1] * array.itemsize + 1
-        self.array, self.item_size = array, array.itemsize
-        if self.item_size == sizeof(float):
-            floats = array
-            self.data = <const char*>&floats[0, 0] if array.size else NULL
-        else:
-            doubles = array
-            self.data = <const char*>&doubles[0, 0] if array.size else NULL
-        self.n_rows, self.n_columns = array.shape
+    def __init__(self, cnp.ndarray array not None):
+        cdef Index item_size = cnp.PyArray_ITEMSIZE(array)
+        if cnp.PyArray_NDIM(array) != 2 or cnp.PyArray_TYPE(array) not in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE):
+            raise ValueError("The array is no matrix of float32 or float64.")
+        self.array, self.n_rows, self.n_columns = array, cnp.PyArray_DIM(array, 0), cnp.PyArray_DIM(array, 1)
+        self.point_at(
+            cnp.PyArray_DATA(array), item_size,
+            Grid(cnp.PyArray_STRIDE(array, 0) // item_size, cnp.PyArray_STRIDE(array, 1) // item_size),
+        )
+
+    cdef void point_at(self, const void* data, Index item_size, Grid grid) noexcept nogil:
+        cdef Index row_bytes = self.n_columns * item_size + 1
+        self.data, self.item_size = <const char*>data, item_size
+        self.row_stride, self.column_stride = grid.down, grid.across
         self.n_entries, self.longest_row, self.class_major = self.n_rows * self.n_columns, self.n_columns, True
-        self.row_stride, self.column_stride = array.strides[0] // self.item_size, array.strides[1] // self.item_size
-        self.by_rows = self.column_stride == 1 and self.row_stride != 1 or self.n_rows == 1 and self.column_stride == 1
+        self.by_rows = self.column_stride == 1 and (self.row_stride != 1 or self.n_rows == 1)
         if self.by_rows:
             self.block_rows = min(<Index>BLOCK_ROWS, max(16, DENSE_BLOCK_BYTES // row_bytes))
             if self.block_rows * row_bytes > LARGEST_BLOCK_BYTES:
@@ -247,6 +129,25 @@ cdef class Dense(Matrix):
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
         self.product(block, total, True, 1)
+
+    cdef void add_column_sums(self, Block block, double* totals, Index n_sums, Scratch scratch) noexcept nogil:
+        cdef Index which
+        for which in range(n_sums):
+            self.product(block, totals + which * (self.n_columns + 1) * block.n_classes, True, (which + 1) % 3)
+
+    cdef void add_row_squares(self, Block block, const double* factors, Scratch scratch) noexcept nogil:
+        self.product(block, <double*>factors, False, 2)
+
+    cdef void gather(self, Tile tile, Scratch scratch) noexcept nogil:
+        cdef Grid grid = Grid(self.row_stride, self.column_stride)
+        if self.item_size == sizeof(float) and tile.scale == NULL:
+            gather_strided(<const float*>self.data, grid, tile, <double*>tile.out)
+        elif self.item_size == sizeof(float):
+            gather_strided(<const float*>self.data, grid, tile, <float*>tile.out)
+        elif tile.scale == NULL:
+            gather_strided(<const double*>self.data, grid, tile, <double*>tile.out)
+        else:
+            gather_strided(<const double*>self.data, grid, tile, <float*>tile.out)
 
 
 cdef void take_line(

@@ -15,7 +15,7 @@ cdef inline float widened(uint16_t half) noexcept nogil:
     return word.value
 
 
-cdef class Half(Matrix):
+cdef class Half(ByRows):
     """A float16 array whose rows are contiguous."""
 
     cdef const uint16_t[:, :] bits

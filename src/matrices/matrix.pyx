@@ -1,101 +1,26 @@
-# What every kernel needs of X. A new storage format supplies `row`, and may override the two products for speed.
+"""The interface of a matrix in memory, and a pass over its rows. The formats themselves are vector kernels."""
 
-cdef struct Row:
-    const double* values
-    const int* columns  # NULL when the row holds every column in order
-    Index size
-
-cdef struct Scratch:
-    double* values  # room for the longest row
-    int* columns
-    double* classes  # room for one value a class, in whole vectors
-    double* panel  # what more the matrix has asked for
-
-cdef struct Block:
-    Index start  # first row
-    Index n_rows
-    Index n_classes
-    double* z  # class-major
-    Index stride
+from ..base.pool cimport count_parts, share
+from ..base.simd cimport CACHE_LINE, PADDING, clear, round_up, vector_sum
 
 cdef enum:
-    BLOCK_ROWS = 256
     BLOCK_MARGINS = 16384
-    CACHED_COLUMNS = 65536  # more coefficients than this do not stay in the nearer caches
-    MARGIN_WORK = 16  # the loss of one margin, in multiplications
-    ROWS_AHEAD = 12  # how early a kernel that reads row by row asks for one
-
-
-cdef inline Index column_at(Row row, Index entry) noexcept nogil:
-    return entry if row.columns == NULL else row.columns[entry]
-
-
-cdef inline double row_dot(Row row, const double* coef) noexcept nogil:
-    cdef double even = 0, odd = 0
-    cdef Index entry = 0
-    if row.columns == NULL:
-        return dot(row.values, coef, row.size)
-    while entry + 1 < row.size:
-        even += row.values[entry] * coef[row.columns[entry]]
-        odd += row.values[entry + 1] * coef[row.columns[entry + 1]]
-        entry += 2
-    if entry < row.size:
-        even += row.values[entry] * coef[row.columns[entry]]
-    return even + odd
-
-
-cdef inline void row_add(Row row, double factor, double* total) noexcept nogil:
-    cdef Index entry
-    if row.columns == NULL:
-        add_scaled(total, factor, row.values, row.size)
-    else:
-        for entry in range(row.size):
-            total[row.columns[entry]] += factor * row.values[entry]
-
-
-cdef inline void expect_coefficients(Row row, const double* coef, Index width) noexcept nogil:
-    """Start fetching the `width` values that each of a sparse row's columns has in `coef`."""
-    cdef Index entry, line
-    cdef const double* first
-    if row.columns != NULL:
-        for entry in range(row.size):
-            first = coef + row.columns[entry] * width
-            prefetch_near(first + width - 1)
-            for line in range((width + 6) // 8):
-                prefetch_near(first + 8 * line)
-
-
-cdef inline void row_dots(Row row, const double* coef, Index stride, Index n_classes, double* out) noexcept nogil:
-    """out[k] = sum_j x[j] * coef[j, k], for `out` padded to whole vectors."""
-    cdef Index k = 0, entry, count
-    cdef vd total
-    while k < n_classes:
-        total, count = splat(0), lanes_left(k, n_classes)
-        for entry in range(row.size):
-            total += splat(row.values[entry]) * load_first(coef + column_at(row, entry) * stride + k, count)
-        store(out + k, total)
-        k += VD
 
 
 cdef class Matrix:
     """A read-only matrix. Coefficients are flat (n_columns + 1) x n_classes arrays in `order`, intercepts last."""
 
-    cdef readonly Index n_rows, n_columns, n_entries
-    cdef readonly bint is_sparse
-    cdef readonly Index least_rows  # fewer than this are not worth a part of their own
-    cdef Index longest_row, block_rows, panel_size
-    cdef bint class_major
-
     @property
     def order(self):
         return "F" if self.class_major else "C"
 
-    cdef Index intercept_at(self, Index k, Index n_classes) noexcept nogil:
-        return k * (self.n_columns + 1) + self.n_columns if self.class_major else self.n_columns * n_classes + k
-
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         """Row i, valid until `scratch` is used again. No column appears twice."""
         return Row(NULL, NULL, 0)
+
+    cdef Index row_size(self, Index i) noexcept nogil:
+        """At least its number of entries, and over all rows at most `n_entries`."""
+        return self.longest_row
 
     cdef void expect(self, Index i) noexcept nogil:
         """Start fetching row i, for kernels that jump between rows."""
@@ -103,97 +28,103 @@ cdef class Matrix:
     cdef void expect_later(self, Index i) noexcept nogil:
         """Start fetching whatever `expect(i)` will have to read."""
 
-    cdef inline void expect_columns(self, Index i, const double* coef, Index width, Scratch scratch) noexcept nogil:
-        """`expect_coefficients` for row i, if they are too many to be in cache. It uses `scratch`."""
-        if self.is_sparse and self.n_columns * width > CACHED_COLUMNS and i < self.n_rows:
-            expect_coefficients(self.row(i, scratch), coef, width)
-
     cdef void stage(self, Block block, Scratch scratch) noexcept nogil:
         """Get ready for the two products with this block."""
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
         """z += X[block] @ coef"""
-        cdef Index i, k
-        for i in range(block.n_rows):
-            if block.n_classes == 1:
-                block.z[i] += row_dot(self.row(block.start + i, scratch), coef)
-            else:
-                self.expect(min(block.start + i + ROWS_AHEAD, self.n_rows - 1))
-                self.expect_columns(block.start + i + 1, coef, block.n_classes, scratch)
-                row_dots(self.row(block.start + i, scratch), coef, block.n_classes, block.n_classes, scratch.classes)
-                for k in range(block.n_classes):
-                    block.z[k * block.stride + i] += scratch.classes[k]
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
         """total += X[block].T @ z"""
-        cdef Index i, k, entry, n_classes = block.n_classes
-        cdef Row row
-        for i in range(block.n_rows):
-            if n_classes > 1:
-                self.expect_columns(block.start + i + 1, total, n_classes, scratch)
-            row = self.row(block.start + i, scratch)
-            if n_classes == 1:
-                row_add(row, block.z[i], total)
-                continue
-            for k in range(n_classes):
-                scratch.classes[k] = block.z[k * block.stride + i]
-            for entry in range(row.size):
-                add_scaled(total + column_at(row, entry) * n_classes, row.values[entry], scratch.classes, n_classes)
+
+    cdef void add_column_sums(self, Block block, double* totals, Index n_sums, Scratch scratch) noexcept nogil:
+        """totals[j, k] += the first `n_sums` of Σ z[k] * (x, x², [x != 0]), as an array in `order`."""
+
+    cdef void add_row_squares(self, Block block, const double* factors, Scratch scratch) noexcept nogil:
+        """z += X[block]² @ factors"""
+
+    cdef void gather(self, Tile tile, Scratch scratch) noexcept nogil:
+        pass
+
+    cdef int copy_from(self, Matrix source, Choice rows, Choice columns) except -1 nogil:
+        """Only for a format that holds a copy: become source[rows][:, columns]."""
+        raise NotImplementedError
 
 
-cdef struct Room:  # one thread's buffers
-    Block block
-    Scratch scratch
+cdef class Shape(Matrix):
+    """Has no entries, and serves to ask what work on such a matrix would cost."""
+
+    def __init__(self, Index n_rows, Index n_columns, Index n_entries, bint is_sparse):
+        self.n_rows, self.n_columns, self.n_entries, self.is_sparse = n_rows, n_columns, n_entries, is_sparse
 
 
-cdef Room take_room(Arena arena, Matrix matrix, Index n_classes) except *:
+cdef Room* take_rooms(Arena arena, Matrix matrix, Index n_classes, Index count) except NULL nogil:
+    """Each block has room for one more class."""
     cdef Index most_rows = matrix.block_rows if matrix.panel_size else max(1, BLOCK_MARGINS // n_classes)
-    cdef Index stride = round_up(min(matrix.block_rows, most_rows), VD)
+    cdef Index at, stride = round_up(max(min(matrix.block_rows, most_rows, matrix.n_rows), 1), 8)
     cdef Index margins = stride * (n_classes + 1), classes = round_up(n_classes, 8)
-    cdef double* memory = arena.doubles(margins + classes + matrix.panel_size + 2 * matrix.longest_row + 2 * CACHE_LINE)
-    cdef double* values = memory + margins + classes + matrix.panel_size
-    clear(memory, margins + classes)  # padding lanes take part in the arithmetic, so they must hold numbers
-    return Room(
-        Block(0, 0, n_classes, memory, stride),
-        Scratch(values, <int*>(values + matrix.longest_row), memory + margins, memory + margins + classes),
-    )
+    cdef Index size = round_up(margins + classes + matrix.panel_size + 2 * matrix.longest_row + CACHE_LINE, PADDING)
+    cdef Room* rooms = <Room*>arena.take(count, sizeof(Room))
+    cdef double* memory = arena.doubles(count * size)
+    cdef double* values
+    for at in range(count):
+        clear(memory, margins + classes)  # padding lanes take part in the arithmetic, so they must hold numbers
+        values = memory + margins + classes + matrix.panel_size
+        rooms[at].block = Block(0, 0, n_classes, memory, stride)
+        rooms[at].scratch = Scratch(
+            values, <int*>(values + matrix.longest_row), memory + margins, memory + margins + classes
+        )
+        memory += size
+    return rooms
 
 
-cdef class Workspace:
-    """The buffers of a kernel that runs on one thread."""
+cdef void start_margins(Matrix matrix, Block block, const double* coef, const double* offset) noexcept nogil:
+    """The intercepts, plus any offset, which is class-major."""
+    cdef Index i, k
+    cdef double intercept
+    cdef double* z
+    for k in range(block.n_classes):
+        z, intercept = block.z + k * block.stride, coef[matrix.intercept_at(k, block.n_classes)]
+        for i in range(block.stride):
+            z[i] = intercept
+        if offset != NULL:
+            add_scaled(z, 1, offset + k * matrix.n_rows + block.start, block.n_rows)
 
-    cdef Arena arena
-    cdef Scratch scratch
 
-    def __cinit__(self, Matrix matrix, Index n_classes=1):
-        self.arena = Arena()
-        self.scratch = take_room(self.arena, matrix, n_classes).scratch
+cdef void compute_margins(
+    Matrix matrix, Block block, const double* coef, const double* offset, Scratch scratch
+) noexcept nogil:
+    start_margins(matrix, block, coef, offset)
+    matrix.stage(block, scratch)
+    matrix.add_margins(block, coef, scratch)
+
+
+cdef void add_gradient(Matrix matrix, Block block, double* total, Scratch scratch) noexcept nogil:
+    """total += [X, 1][block].T @ z, for a block that is staged."""
+    cdef Index k
+    for k in range(block.n_classes):
+        total[matrix.intercept_at(k, block.n_classes)] += vector_sum(block.z + k * block.stride, block.n_rows)
+    matrix.add_transposed(block, total, scratch)
 
 
 cdef class RowPass(Summation):
     """A sum over the blocks of a matrix's rows."""
 
-    cdef Matrix matrix
-    cdef Room* rooms
-
-    cdef void visit(self, Block block, Index thread, double* total) noexcept nogil:
+    cdef void visit(self, Matrix matrix, Block block, Index thread, double* total) noexcept nogil:
         pass
 
-    cdef int over(self, Matrix matrix, Index n_classes, Index size, double work=0) except -1:
+    cdef int over(self, Matrix matrix, Index n_classes, Index size, double work=0) except -1 nogil:
         """Prepare a result of this size. `work` is by default that of a product with the matrix."""
-        cdef Index thread
         work = work or (matrix.n_entries * (4.0 if matrix.is_sparse else 1) + MARGIN_WORK * matrix.n_rows) * n_classes
         self.prepare(size, count_parts(matrix.n_rows // max(matrix.least_rows, 1), work, size))
-        self.matrix, self.rooms = matrix, <Room*>self.arena.take(self.n_threads * sizeof(Room))
-        for thread in range(self.n_threads):
-            self.rooms[thread] = take_room(self.arena, matrix, n_classes)
+        self.source, self.rooms = <void*>matrix, take_rooms(self.arena, matrix, n_classes, self.n_threads)
         return 0
 
     cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
         cdef Block block = self.rooms[thread].block
-        cdef Index stop = share(self.matrix.n_rows, part + 1, self.n_terms)
-        block.start = share(self.matrix.n_rows, part, self.n_terms)
+        cdef Index stop = share((<Matrix>self.source).n_rows, part + 1, self.n_terms)
+        block.start = share((<Matrix>self.source).n_rows, part, self.n_terms)
         while block.start < stop:
-            block.n_rows = min(block.stride, self.matrix.block_rows, stop - block.start)
-            self.visit(block, thread, total)
+            block.n_rows = min(block.stride, (<Matrix>self.source).block_rows, stop - block.start)
+            self.visit(<Matrix>self.source, block, thread, total)
             block.start += block.n_rows

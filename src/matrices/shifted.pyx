@@ -1,6 +1,6 @@
 # A matrix less a constant in some columns, without a copy.
 
-cdef class Shifted(Matrix):
+cdef class Shifted(ByRows):
     """X - shift. Subtracting before multiplying keeps the digits of a column such as a timestamp."""
 
     cdef Matrix inner
@@ -15,6 +15,7 @@ cdef class Shifted(Matrix):
         self.n_rows, self.n_columns, self.n_entries = inner.n_rows, inner.n_columns, inner.n_entries
         self.is_sparse, self.block_rows = inner.is_sparse, min(inner.block_rows, BLOCK_ROWS // 4)
         self.longest_row = inner.longest_row + (len(moved) if inner.is_sparse else 0)
+        self.n_entries += self.n_rows * (self.longest_row - inner.longest_row)
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         cdef Index entry, column, size = self.longest_row - self.inner.longest_row
@@ -36,6 +37,9 @@ cdef class Shifted(Matrix):
                 scratch.columns[size], scratch.values[size] = <int>column, row.values[entry]
                 size += 1
         return Row(scratch.values, scratch.columns, size)
+
+    cdef Index row_size(self, Index i) noexcept nogil:
+        return self.inner.row_size(i) + self.longest_row - self.inner.longest_row
 
     cdef void expect(self, Index i) noexcept nogil:
         self.inner.expect(i)

@@ -2,122 +2,111 @@
 
 from libc.stdlib cimport qsort
 
-ctypedef fused integer:
-    int32_t
-    int64_t
-
 cdef enum:
     STREAM_AHEAD = 256  # entries: short rows in short blocks are too irregular for the hardware prefetcher
 
 
+cdef inline Index integer_at(const void* values, bint wide, Index i) noexcept nogil:
+    return (<const int64_t*>values)[i] if wide else (<const int32_t*>values)[i]
+
+
 cdef void compressed_product(
-    const real* values, const integer* indices, const integer* starts, Block block, double* coef, bint transposed,
+    Csr matrix, const real* values, const integer* indices, Block block, double* coef, bint transposed,
 ) noexcept nogil:
     """z += X[block] @ coef, or coef += X[block].T @ z."""
-    cdef Index i, entry, start, stop
-    cdef double total
+    cdef Index i, entry = matrix.row_start(block.start), stop
+    cdef double even, odd
     for i in range(block.n_rows):
-        start, stop = starts[block.start + i], starts[block.start + i + 1]
+        stop = matrix.row_start(block.start + i + 1)
         if transposed:
-            total = block.z[i]
-            for entry in range(start, stop):
-                coef[indices[entry]] += total * values[entry]
+            even = block.z[i]
+            while entry < stop:
+                coef[indices[entry]] += even * values[entry]
+                entry += 1
             continue
-        prefetch_range(values + start + STREAM_AHEAD, min(stop - start, 64) * sizeof(real))
-        prefetch_range(indices + start + STREAM_AHEAD, min(stop - start, 64) * sizeof(integer))
-        total = 0
-        for entry in range(start, stop):
-            total += values[entry] * coef[indices[entry]]
-        block.z[i] += total
+        prefetch(values + entry + STREAM_AHEAD)
+        prefetch(values + entry + STREAM_AHEAD + CACHE_LINE // sizeof(real))
+        prefetch(indices + entry + STREAM_AHEAD)
+        even = odd = 0
+        while entry + 1 < stop:
+            even += values[entry] * coef[indices[entry]]
+            odd += values[entry + 1] * coef[indices[entry + 1]]
+            entry += 2
+        if entry < stop:
+            even += values[entry] * coef[indices[entry]]
+        block.z[i] += even + odd
+        entry = stop
 
 
-cdef class Csr(Matrix):
+cdef class Csr(ByRows):
     """Checked CSR arrays without duplicates: float32 or float64 values, int32 or int64 indices in any order."""
 
-    cdef const float[::1] floats
-    cdef const double[::1] doubles
-    cdef const int32_t[::1] narrow_indices, narrow_starts
-    cdef const int64_t[::1] wide_indices, wide_starts
-    cdef bint single, wide
+    cdef tuple arrays
+    cdef const char* values
+    cdef const char* indices
+    cdef const void* starts
+    cdef bint single, wide, has_wide_starts
 
-    def __cinit__(self, data, indices, indptr, Index n_columns, Index longest_row):
-        self.single, self.wide = data.itemsize == sizeof(float), indices.itemsize == sizeof(int64_t)
-        if self.single:
-            self.floats = data
-        else:
-            self.doubles = data
-        if self.wide:
-            self.wide_indices, self.wide_starts = indices, indptr
-        else:
-            self.narrow_indices, self.narrow_starts = indices, indptr
-        self.n_rows, self.n_columns, self.longest_row = len(indptr) - 1, n_columns, longest_row
-        self.n_entries, self.is_sparse, self.block_rows = self.row_start(self.n_rows), True, BLOCK_ROWS // 4
+    def __init__(self, cnp.ndarray data, cnp.ndarray indices, cnp.ndarray indptr, Index n_columns, Index longest_row):
+        self.arrays, self.values = (data, indices, indptr), cnp.PyArray_BYTES(data)
+        self.indices, self.starts = cnp.PyArray_BYTES(indices), cnp.PyArray_DATA(indptr)
+        self.single, self.wide = cnp.PyArray_ITEMSIZE(data) == 4, cnp.PyArray_ITEMSIZE(indices) == 8
+        self.has_wide_starts, self.longest_row = cnp.PyArray_ITEMSIZE(indptr) == 8, longest_row
+        self.n_rows, self.n_columns = len(indptr) - 1, n_columns
+        self.n_entries = self.row_start(self.n_rows)
+
+    def __cinit__(self):
+        self.is_sparse, self.block_rows = True, BLOCK_ROWS // 2
 
     cdef inline Index row_start(self, Index i) noexcept nogil:
-        return self.wide_starts[i] if self.wide else self.narrow_starts[i]
+        return integer_at(self.starts, self.has_wide_starts, i)
+
+    cdef Index row_size(self, Index i) noexcept nogil:
+        return self.row_start(i + 1) - self.row_start(i)
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         cdef Index entry, start = self.row_start(i)
         cdef Row row = Row(scratch.values, scratch.columns, self.row_start(i + 1) - start)
-        if row.size == 0:
-            return row
         if self.single:
-            copy_strided(&self.floats[start], 1, row.size, False, scratch.values)
+            copy_strided(<const float*>self.values + start, 1, row.size, False, scratch.values)
         else:
-            row.values = &self.doubles[start]
+            row.values = <const double*>self.values + start
         if self.wide:
             for entry in range(row.size):
-                scratch.columns[entry] = <int>self.wide_indices[start + entry]
+                scratch.columns[entry] = <int>(<const int64_t*>self.indices)[start + entry]
         else:
-            row.columns = <const int*>&self.narrow_indices[start]
+            row.columns = <const int*>self.indices + start
         return row
 
     cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
-        if self.n_entries == 0:
-            return
         if self.single and self.wide:
-            compressed_product(&self.floats[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
+            compressed_product(self, <float*>self.values, <int64_t*>self.indices, block, coef, transposed)
         elif self.single:
-            compressed_product(
-                &self.floats[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed
-            )
+            compressed_product(self, <float*>self.values, <int32_t*>self.indices, block, coef, transposed)
         elif self.wide:
-            compressed_product(&self.doubles[0], &self.wide_indices[0], &self.wide_starts[0], block, coef, transposed)
+            compressed_product(self, <double*>self.values, <int64_t*>self.indices, block, coef, transposed)
         else:
-            compressed_product(
-                &self.doubles[0], &self.narrow_indices[0], &self.narrow_starts[0], block, coef, transposed
-            )
+            compressed_product(self, <double*>self.values, <int32_t*>self.indices, block, coef, transposed)
 
     cdef void add_margins(self, Block block, const double* coef, Scratch scratch) noexcept nogil:
         if block.n_classes == 1:
             self.product(block, <double*>coef, False)
         else:
-            Matrix.add_margins(self, block, coef, scratch)
+            ByRows.add_margins(self, block, coef, scratch)
 
     cdef void add_transposed(self, Block block, double* total, Scratch scratch) noexcept nogil:
         if block.n_classes == 1:
             self.product(block, total, True)
         else:
-            Matrix.add_transposed(self, block, total, scratch)
+            ByRows.add_transposed(self, block, total, scratch)
 
     cdef void expect(self, Index i) noexcept nogil:
         cdef Index start = self.row_start(i), size = min(self.row_start(i + 1) - start, 64)
-        if size == 0:
-            return
-        if self.single:
-            prefetch_range(&self.floats[start], size * sizeof(float))
-        else:
-            prefetch_range(&self.doubles[start], size * sizeof(double))
-        if self.wide:
-            prefetch_range(&self.wide_indices[start], size * sizeof(int64_t))
-        else:
-            prefetch_range(&self.narrow_indices[start], size * sizeof(int32_t))
+        prefetch_range(self.values + (start << (3 - self.single)), size << (3 - self.single))
+        prefetch_range(self.indices + (start << (2 + self.wide)), size << (2 + self.wide))
 
     cdef void expect_later(self, Index i) noexcept nogil:
-        if self.wide:
-            prefetch(&self.wide_starts[i])
-        else:
-            prefetch(&self.narrow_starts[i])
+        prefetch(<const char*>self.starts + (i << (2 + self.has_wide_starts)))
 
 
 def inspect_compressed(const integer[::1] indices, const integer[::1] indptr, Index limit):
@@ -172,15 +161,15 @@ cdef int compare_columns(const void* a, const void* b) noexcept nogil:
 cdef class Neighbours(RowPass):
     cdef int[:, ::1] nearest  # a row for each thread
 
-    cdef void visit(self, Block block, Index thread, double* unused) noexcept nogil:
+    cdef void visit(self, Matrix matrix, Block block, Index thread, double* unused) noexcept nogil:
         cdef Scratch scratch = self.rooms[thread].scratch
         cdef int* nearest = &self.nearest[thread, 0]
         cdef Index i, entry
         cdef Row row
         cdef bint rising
         for i in range(block.start, block.start + block.n_rows):
-            self.matrix.expect(min(i + ROWS_AHEAD, self.matrix.n_rows - 1))
-            row, rising = self.matrix.row(i, scratch), True
+            matrix.expect(min(i + ROWS_AHEAD, matrix.n_rows - 1))
+            row, rising = matrix.row(i, scratch), True
             for entry in range(1, row.size):
                 rising &= row.columns[entry - 1] < row.columns[entry]
             if not rising:

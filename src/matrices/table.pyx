@@ -1,6 +1,6 @@
 # Tables: numeric columns beside categorical ones, which stay vectors of codes.
 
-cdef class Coded(Matrix):
+cdef class Coded(ByRows):
     """The arrays of a `Table`. A negative code sets no level."""
 
     cdef const double[::1, :] numbers
@@ -42,7 +42,7 @@ cdef class Coded(Matrix):
         cdef const double* levels
         cdef const int* codes
         if block.n_classes > 1:
-            Matrix.add_margins(self, block, coef, scratch)
+            ByRows.add_margins(self, block, coef, scratch)
             return
         for column in range(self.longest_row):
             levels = coef + self.starts[column]
@@ -59,7 +59,7 @@ cdef class Coded(Matrix):
         cdef double* levels
         cdef const int* codes
         if block.n_classes > 1:
-            Matrix.add_transposed(self, block, total, scratch)
+            ByRows.add_transposed(self, block, total, scratch)
             return
         for column in range(self.longest_row):
             levels = total + self.starts[column]
@@ -72,7 +72,7 @@ cdef class Coded(Matrix):
                     levels[codes[i]] += block.z[i]
 
 
-cdef class Filled(Matrix):
+cdef class Filled(ByRows):
     """A matrix whose NaNs read as 0, followed by an indicator of NaN for each of the columns `indicated`."""
 
     cdef Matrix inner
@@ -108,6 +108,9 @@ cdef class Filled(Matrix):
             scratch.values[size], scratch.columns[size] = value, column
             size += column >= 0
         return Row(scratch.values, scratch.columns, size)
+
+    cdef Index row_size(self, Index i) noexcept nogil:
+        return self.inner.row_size(i) if self.is_sparse else self.n_columns
 
     cdef void expect(self, Index i) noexcept nogil:
         self.inner.expect(i)

@@ -114,7 +114,6 @@ def ftrl_rows(
     cdef const double* offsets = optional(offset)
     cdef double* z = space.scratch.classes
     cdef double weight, loss = 0
-    cdef Job clock = Job()
     cdef Row row
     with nogil:
         if may_centre:
@@ -124,7 +123,7 @@ def ftrl_rows(
                     list_as_centred(&leader, k)
         for i in range(matrix.n_rows):
             if i % 1024 == 1023:
-                clock.heed_signals()
+                heed_signals()
             weight = 1 if row_weights == NULL else row_weights[i]
             if weight == 0:
                 continue

@@ -146,7 +146,7 @@ def sgd_rows(
             for visit in range(first, last):
                 expect_rows(matrix, order, visit)
                 prefetch(&y[order[min(visit + LOOKAHEAD, order.shape[0] - 1)]])
-                matrix.expect_columns(order[min(visit + 2, order.shape[0] - 1)], d.coef, coef_stride, space.scratch)
+                expect_columns(matrix, order[min(visit + 2, order.shape[0] - 1)], d.coef, coef_stride, space.scratch)
                 i, z = order[visit], residuals + (visit - first) * width
                 row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
                 reach = row_margins(&d, row, z) + steps[0, ones]
@@ -221,7 +221,7 @@ def copy_rows(cnp.ndarray large, cnp.ndarray places, cnp.ndarray small, bint is_
                     far[at[i] * down + k * across] = near[i * width + k]
 
 
-cdef class Touched(Matrix):
+cdef class Touched(ByRows):
     """A matrix without the columns that store no entry, at a cost that does not depend on how many those are."""
 
     cdef Matrix inner
@@ -313,7 +313,7 @@ cdef class Touched(Matrix):
 
 
 cdef class Schedule:
-    """The steps of online SGD through one batch, whose sums it adds to the records. See `_solvers/online/steps.py`."""
+    """The steps of online SGD through one batch, whose sums it adds to the records. See `_online/steps.py`."""
 
     cdef Touched batch
     cdef const double[:, ::1] records, terms
@@ -394,7 +394,7 @@ def ascend_rows(
     with nogil:
         for visit in range(order.shape[0]):
             expect_rows(matrix, order, visit)
-            matrix.expect_columns(order[min(visit + 2, order.shape[0] - 1)], &table[0, 0], 3, space.scratch)
+            expect_columns(matrix, order[min(visit + 2, order.shape[0] - 1)], &table[0, 0], 3, space.scratch)
             i = order[visit]
             row, weight = matrix.row(i, space.scratch), 1 if row_weights == NULL else row_weights[i]
             z, reach = shrunk(table[ones, 0], table[ones, 2]) + (0 if offsets == NULL else offsets[i]), table[ones, 1]

@@ -76,11 +76,11 @@ cdef class Prediction(RowPass):
     cdef Output output
     cdef bint one_versus_rest
 
-    cdef void visit(self, Block block, Index thread, double* n_bad) noexcept nogil:
+    cdef void visit(self, Matrix matrix, Block block, Index thread, double* n_bad) noexcept nogil:
         if self.intercept == NULL:
-            compute_margins(self.matrix, block, self.coef, self.offset, self.rooms[thread].scratch)
+            compute_margins(matrix, block, self.coef, self.offset, self.rooms[thread].scratch)
         else:
-            margins_by_class(self.matrix, block, self.coef, self.intercept, self.offset, self.rooms[thread].scratch)
+            margins_by_class(matrix, block, self.coef, self.intercept, self.offset, self.rooms[thread].scratch)
         if not finish_block(block, self.output, self.one_versus_rest, &self.out[block.start, 0]):
             n_bad[0] += 1
 
@@ -138,10 +138,6 @@ cdef inline void* data_of(object array) noexcept:
 
 cdef inline Index length_of(object array, int axis) noexcept:
     return cnp.PyArray_DIM(<cnp.ndarray>array, axis)
-
-
-cdef inline Index integer_at(const void* values, bint wide, Index i) noexcept:
-    return (<const int64_t*>values)[i] if wide else (<const int32_t*>values)[i]
 
 
 cdef inline double value_at(const Entries* x, Index i) noexcept:

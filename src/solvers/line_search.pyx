@@ -1,5 +1,12 @@
-# The line search, as a rule that is told each trial's outcome, so that compiled and Python loops can share it.
-# It looks for a point that meets Wolfe's conditions on a convex function that is not negative.
+"""The line search, as a rule that is told each trial's outcome.
+
+It looks for a point that meets Wolfe's conditions on a convex function that is not negative.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, fabs
+
+from ..base.simd cimport clipped
 
 cdef double ROUNDING = 1e-14  # of an objective
 cdef double ARMIJO = 1e-4
@@ -9,11 +16,6 @@ cdef double TAIL_SLOPE = 1e-3  # of the objective: a step that promises less and
 cdef enum:
     MOST_TRIALS = 60
     LONGEST_STEP = 1024
-
-cdef struct Knot:
-    double length
-    double rise
-    double slope
 
 
 cdef double interpolated(Knot low, Knot high) noexcept nogil:
@@ -28,20 +30,9 @@ cdef double interpolated(Knot low, Knot high) noexcept nogil:
     return low.length + clipped(corner, 1e-8, 1 - 1e-6) * width
 
 
+@cython.final
 cdef class LineSearch:
-    """While not `is_over`, evaluate at `length` and call `accepts`. The last trial accepted is the result."""
-
-    cdef readonly double length
-    cdef readonly bint is_over
-    cdef double value, slope, flatness, noise
-    cdef Knot low, high
-    cdef Index n_trials, n_high, n_low
-    cdef bint may_expand
-
-    def __init__(self, double value=0, double slope=0, bint may_expand=False, double noise=0):
-        """`noise` is the objective's rounding error, where that is known to be unusual."""
-        self.begin(value, slope, may_expand, 0.7)
-        self.noise = max(noise, self.noise)
+    """While not `is_over`, evaluate at `length` and call `test`. The last trial accepted is the result."""
 
     cdef void begin(self, double value, double slope, bint may_expand, double flatness) noexcept nogil:
         """After an overshoot, the search goes on until the slope is `flatness` times the first."""
@@ -50,9 +41,6 @@ cdef class LineSearch:
         self.noise, self.n_low = ROUNDING * value, 0
         # A step that promises several times the whole objective is too long.
         self.length, self.is_over = min(1.0, 4 * value / -slope) if slope < 0 else 1, False
-
-    def accepts(self, double value, double slope):
-        return self.test(value, slope)
 
     cdef bint test(self, double value, double slope) noexcept nogil:
         cdef Knot knot = Knot(self.length, value - self.value, slope)
@@ -76,6 +64,7 @@ cdef class LineSearch:
             self.length = max(self.length, 0.5 * (self.low.length + self.high.length))
         self.is_over = (
             self.low.slope >= self.flatness * self.slope and self.low.length > 0
+            or self.low.length >= 0.5 and self.low.slope * (self.high.length - self.low.length) > 0.1 * self.low.rise
             or self.high.length - self.low.length < 1e-13 * self.low.length
             or self.n_trials >= (6 if -self.slope < self.noise else MOST_TRIALS)
         )

@@ -21,10 +21,11 @@ from sklearn.linear_model import LogisticRegression as Reference
 
 import fastlogit
 from fastlogit import LogisticRegression, _threads
-from fastlogit._designs import dask_parts, partitioned
-from fastlogit._designs.dask_parts import DaskParts
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inputs.data import read_data
+from fastlogit._partitioned import dask_parts
+from fastlogit._partitioned import design as partitioned
+from fastlogit._partitioned.dask_parts import DaskParts
 
 UNEVEN = (0, 1, 399, 0, 150, 50, 300, 0)
 

@@ -5,12 +5,12 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from fastlogit._designs.gram import GramPlan
 from layouts import LAYOUTS
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_softmax, softmax
 
 from fastlogit._designs import prediction
-from fastlogit._designs.gram import GramPlan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import ShiftedStorage
 from fastlogit._inputs.matrix import as_storage

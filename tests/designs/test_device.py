@@ -12,6 +12,7 @@ import warnings
 import array_api_strict as strict
 import numpy as np
 import pytest
+from fastlogit._designs.gram import GramPlan
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,10 +22,8 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
-from fastlogit._designs.device import arrays, storage
-from fastlogit._designs.gram import GramPlan
+from fastlogit._device import arrays, models, storage
 from fastlogit._inputs.data import read_data
-from fastlogit._solvers.hessians import device as models
 
 TORCH_DEVICE = os.environ.get("FASTLOGIT_TEST_TORCH")
 needs_torch = pytest.mark.skipif(not TORCH_DEVICE, reason="set FASTLOGIT_TEST_TORCH to cpu or cuda")

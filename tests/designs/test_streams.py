@@ -13,6 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
+from fastlogit._designs.gram import GramPlan
+from fastlogit._solvers.hessians.choice import Choice
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
@@ -21,12 +23,10 @@ from sklearn.utils import estimator_checks
 
 import fastlogit
 from fastlogit import LogisticRegression, SeparationWarning
-from fastlogit._designs import joining
-from fastlogit._designs.gram import GramPlan
-from fastlogit._designs.stream import StreamParts
 from fastlogit._inputs.data import read_batches, read_data
 from fastlogit._inputs.stream import Stream
-from fastlogit._solvers.hessians.choice import Choice
+from fastlogit._partitioned import joining
+from fastlogit._partitioned.stream import StreamParts
 
 
 def problem(n_classes=2, n_rows=1200, n_columns=6):
@@ -412,14 +412,14 @@ def test_streams_that_cannot_be_fitted_are_refused(wrap):
 
 @pytest.mark.parametrize("most_held", [2**26, 0])
 def test_an_iterator_reaches_the_optimum(most_held, monkeypatch):
-    monkeypatch.setattr("fastlogit._designs.joining.MOST_HELD_BYTES", most_held)
+    monkeypatch.setattr("fastlogit._partitioned.joining.MOST_HELD_BYTES", most_held)
     X, y = problem(3)
     model = LogisticRegression(tol=1e-8, class_weight="balanced").fit_batches(iter(split(X[y.argsort()], np.sort(y))))
     assert_same_model(model, LogisticRegression(tol=1e-8, class_weight="balanced").fit(X, y))
 
 
 def test_an_iterator_without_room_on_disk_is_an_error(monkeypatch):
-    monkeypatch.setattr("fastlogit._designs.spool.MOST_IN_MEMORY", 1)
+    monkeypatch.setattr("fastlogit._partitioned.spool.MOST_IN_MEMORY", 1)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
     with pytest.raises(OSError, match="no room to keep them"):
         LogisticRegression().fit_batches(iter(split(*problem())))

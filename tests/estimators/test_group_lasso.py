@@ -15,7 +15,6 @@ from scipy.special import log_softmax
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
-from fastlogit._solvers.starts import group_descent
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -13,7 +13,6 @@ from oracle import PROMISED_GAP, Problem, make_data
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, SeparationWarning, logistic_path
-from fastlogit._solvers.paths import pool
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -25,8 +25,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import dump_svmlight_file
 
 from fastlogit import LogisticRegression
-from fastlogit._designs import joining, spool
 from fastlogit._files import chunk, delimited, libsvm, read_batches
+from fastlogit._partitioned import joining, spool
 
 pytestmark = pytest.mark.filterwarnings("error")
 

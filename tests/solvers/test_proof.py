@@ -10,7 +10,6 @@ from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, fit_quietl
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, SeparationWarning
-from fastlogit._solvers.directions import working_set
 
 
 def with_missing_code(seed, code):

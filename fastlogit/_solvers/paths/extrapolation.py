@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
-from fastlogit._penalties.penalty import Penalty
-from fastlogit._solvers.progress import Progress, Solution
+from fastlogit._penalty import Penalty
+from fastlogit._problem import Progress, Solution
 from fastlogit._solvers.solve import Solver
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats
 
 Fit = tuple[Solution, int]  # with its number of iterations
 NewProgress = Callable[[], Progress]  # gives each strength its limits
@@ -20,11 +18,6 @@ LONGEST_STRIDE = math.log(2)  # over a larger ratio of strengths, the path is no
 class Extrapolation:
     def __init__(self, start: Floats | None) -> None:
         self.known: list[tuple[float, Floats]] = [] if start is None else [(0.0, start)]  # a start lies on no line
-
-    def of_rows(self, rows: Indices) -> Extrapolation:
-        part = Extrapolation(None)
-        part.known = [(alpha, coef[rows]) for alpha, coef in self.known]
-        return part
 
     def add(self, alpha: float, coef: Floats) -> None:
         self.known = [*self.known[-1:], (alpha, coef)]
@@ -39,8 +32,10 @@ class Extrapolation:
         behind, ahead = math.log(first / second), math.log(second / alpha)
         if ahead > min(2 * behind, LONGEST_STRIDE):
             return last
-        guess, face = last + (ahead / behind) * (last - before), penalty.face(last)
-        return np.where(face.mask, np.clip(guess, face.lower, face.upper), last)
+        guess = last + (ahead / behind) * (last - before)
+        if penalty.l1 is not None:
+            guess[:-1] *= guess[:-1] * last[:-1] > 0 if penalty.groups is None else last[:-1] != 0
+        return guess
 
     def fit(self, solver: Solver, unit: Penalty, alpha: float, progress: Progress) -> Fit:
         penalty = unit.scaled(alpha)

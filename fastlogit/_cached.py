@@ -1,0 +1,19 @@
+"""A cached property without a lock. That of Python 3.11 is shared by all instances, and can hang a forked child."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        def __init__(self, function: Callable[[Any], Any]) -> None:
+            self.function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            return (
+                self if instance is None else vars(instance).setdefault(self.function.__name__, self.function(instance))
+            )

@@ -1,1 +1,0 @@
-"""Penalties: functions of the coefficients. They never see X or the loss."""

@@ -1,0 +1,157 @@
+"""The table of routes: what each needs of a problem, and where it repays its cost. The first of each list that suits is
+taken. Costs are counts of work, in about nanoseconds of one core, so the same data takes the same route everywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastlogit import _native, _principal, _starts
+from fastlogit._designs.adapted import Adapted, AdaptedSubset
+from fastlogit._designs.design import Design
+from fastlogit._device import models as device_models
+from fastlogit._partitioned import dual as streamed_dual
+from fastlogit._problem import Problem, Solution
+
+SMALL_COST = 2e5  # of a Hessian and its factor: no route is worth choosing, as Newton's method is done before that
+EASY_HESSIAN = 10  # passes: where the whole Hessian costs less, nothing is quicker than Newton's method
+LEAST_SAMPLED_PASS = 1.5e5  # below this cost, a sample's own fit takes longer than it saves
+LEAST_DUAL_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too much to be solved one by one
+LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
+MOST_SPAN_HEIGHT = 5  # rows for each column
+SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
+LEAST_SINGLE_COLUMNS, LEAST_SINGLE_HESSIAN = 48, 4  # the second in passes: with less, float32's copy is not repaid
+
+
+class Route(NamedTuple):
+    name: str
+    needs: Callable[[Problem], Any]
+    pays: Callable[[Problem], Any]
+    run: Callable[..., Any]
+
+    def suits(self, problem: Problem) -> bool:
+        return bool(self.pays(problem) and self.needs(problem))
+
+
+def _is_ridge(problem: Problem) -> bool:
+    return (
+        problem.penalty.is_smooth and bool(problem.design.class_totals.all()) and not problem.penalty.unpenalised.any()
+    )
+
+
+def _has_costly_hessian(problem: Problem) -> bool:
+    return problem.design.hessian_cost() > EASY_HESSIAN * problem.design.pass_cost
+
+
+STARTS = (
+    Route(
+        "sample",
+        lambda problem: problem.design.can_sample,
+        lambda problem: problem.design.pass_cost > LEAST_SAMPLED_PASS and _starts.is_tall(problem.design),
+        _starts.from_sample,
+    ),
+    DUAL := Route(
+        "dual",
+        lambda problem: (
+            problem.design.in_memory and problem.design.is_sparse and problem.design.loss.ascent and _is_ridge(problem)
+        ),
+        lambda problem: (
+            problem.design.n_columns >= LEAST_DUAL_WIDTH * problem.design.n_rows and _has_costly_hessian(problem)
+        ),
+        _starts.by_dual_ascent,
+    ),
+    Route("streamed dual", streamed_dual.suits, _has_costly_hessian, streamed_dual.start),
+)
+
+
+def _models(problem: Problem, kernel: _native.Design) -> list[_native.Model]:
+    """In rising quality. The solver climbs as far as the fit turns out to need."""
+    design, width, n_margins = problem.design, problem.design.n_columns + 1, problem.design.n_margins
+    if design.on_device and isinstance(kernel, _native.Adapter):
+        return device_models.Ladder(design.on_device, kernel.target, problem.penalty.fit_intercept).models()
+    if design.hessian_cost() < max(SMALL_COST, 3 * design.pass_cost):
+        return [_native.Factors(1)]
+    block = design.diagonal_block if design.repays_diagonal_block() else slice(0, 0)
+    models: list[_native.Model] = [_native.Diagonal()]
+    if isinstance(kernel, _native.Rows):
+        sizes = [size for size in SPAN_SIZES if size < min(0.7 * width, 2 * design.n_rows)]
+        sizes = sizes if design.n_rows < MOST_SPAN_HEIGHT * width else []
+        sizes += [design.n_rows] * (max(sizes, default=0) < design.n_rows < min(width, SPAN_SIZES[-1]))
+        models += [_native.RowSpan(kernel, size) for size in sizes]
+    if design.in_memory and isinstance(kernel, _native.Rows) and _principal.suits(design.in_memory):
+        models[1:] = [
+            _principal.Principal(design.in_memory, kernel, problem.penalty.fit_intercept).model(),
+            *models[3:],
+        ]
+    if width <= design.n_rows or not design.in_memory or design.n_rows >= SPAN_SIZES[-1]:
+        models.append(_native.Factors(n_margins, block.start, block.stop))
+    return [*models, _native.Factors(1)] if n_margins > 1 else models
+
+
+def _smooth(problem: Problem, kernel: _native.Design) -> _native.Method:
+    return _native.Newton(kernel, _native.Smooth(*_models(problem, kernel)))
+
+
+def _proximal(problem: Problem, kernel: _native.Design) -> _native.Method:
+    swept = None if problem.design.hessian_cost() < SMALL_COST else _native.Quadratic()
+    return _native.Newton(kernel, _native.Proximal(_native.HeldQuadratic(), swept))
+
+
+def _working_set(problem: Problem, kernel: _native.Design) -> _native.Method:
+    subset: _native.Design
+    if isinstance(kernel, _native.Rows):
+        subset = _native.Subset(kernel, _native.SparseCopy() if problem.design.is_sparse else _native.DenseCopy())
+        swept: _native.Quadratic = _native.ColumnQuadratic(subset)
+    else:
+        subset, swept = _native.Adapter(AdaptedSubset(problem.design)), _native.Quadratic()
+    inner = _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), swept))
+    return _native.WorkingSet(kernel, inner, problem.penalty.kind.__new__(problem.penalty.kind))
+
+
+METHODS = (
+    Route("smooth", lambda problem: problem.penalty.is_smooth, lambda problem: True, _smooth),
+    Route(
+        "working set",
+        lambda problem: problem.design.n_columns,
+        lambda problem: (
+            problem.design.n_columns > LEAST_SET_COLUMNS
+            or problem.design.n_margins * problem.design.n_columns > 4 * LEAST_SET_COLUMNS
+        ),
+        _working_set,
+    ),
+    Route("proximal", lambda problem: True, lambda problem: True, _proximal),
+)
+
+
+def start_for(problem: Problem, progress: _native.Progress, solve: _starts.Solve) -> Solution | None:
+    """A start gets near the optimum by a method that suits one kind of problem. One that proves its gap ends the fit."""
+    if problem.design.hessian_cost() < SMALL_COST:
+        return None
+    route = next((route for route in STARTS if route.suits(problem)), None)
+    return route and route.run(problem, progress, solve)
+
+
+def _wants_single(design: Design, is_smooth: bool) -> bool:
+    """Whether passes in float32 should serve until the end is near."""
+    if design.is_sparse or design.n_columns < LEAST_SINGLE_COLUMNS or not is_smooth:
+        return False
+    return design.hessian_cost() > max(LEAST_SINGLE_HESSIAN * design.pass_cost, SMALL_COST)
+
+
+def method_for(problem: Problem, progress: _native.Progress, is_started: bool) -> tuple[Problem, _native.Method]:
+    """The compiled method, and the problem as that takes it."""
+    is_rough = not is_started and _wants_single(problem.design, problem.penalty.is_smooth)
+    if is_rough or not problem.design.in_memory:  # else the first pass finds out whether it need be
+        problem = problem.conditioned()
+    design = problem.design
+    if is_rough := is_rough and design.fits_single():
+        progress.note("float32 passes")
+    kernel = (
+        design.in_memory.fitting_kernel(is_rough) if design.in_memory else _native.Adapter(Adapted(design, is_rough))
+    )
+    for route in METHODS:
+        # A working set's steps are not the whole model's, so callbacks could not be shown them.
+        if route.suits(problem) and not (progress.watch and route.run is _working_set):
+            break
+    return problem, route.run(problem, kernel)

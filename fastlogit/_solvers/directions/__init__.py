@@ -1,1 +1,0 @@
-"""Ways to find the next step, for the one outer loop."""

@@ -1,1 +1,0 @@
-"""Models of the Hessian that are quick to solve with."""

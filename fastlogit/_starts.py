@@ -1,0 +1,50 @@
+"""Starts that are only a few large calls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fastlogit import _native
+from fastlogit._designs.design import Design
+from fastlogit._problem import Problem, Progress, Solution, Status
+
+Solve = Callable[[Problem, _native.Progress], Solution]
+
+SAMPLE_SHARE, SAMPLE_TOL = 1 / 16, 0.02
+LEAST_ROWS_PER_COLUMN = 20  # in each class of the sample
+USEFUL_GAP = 0.5  # a dual point with a larger one is a worse start than the null model
+
+
+def is_tall(design: Design) -> bool:
+    totals = design.class_totals
+    if not SAMPLE_SHARE * design.n_rows / len(totals) >= LEAST_ROWS_PER_COLUMN * design.n_columns > 0:
+        return False
+    return bool(totals.min() * design.n_rows >= 2 * design.n_columns * totals.sum())
+
+
+def from_sample(problem: Problem, progress: _native.Progress, solve: Solve) -> Solution | None:
+    sample = problem.design.sample(SAMPLE_SHARE * problem.design.n_rows)
+    try:
+        found = solve(Problem(sample, problem.penalty), Progress(SAMPLE_TOL, 15, wants_proof=False))
+    except ValueError:  # the fit of all rows will meet the cause, and name its row rightly
+        return None
+    if found.status is not Status.CONVERGED:
+        return None
+    progress.note("a sample's fit")
+    return Solution(problem.outward(found.coef), math.nan, Status.RUNNING)
+
+
+def by_dual_ascent(problem: Problem, progress: _native.Progress, solve: Solve | None = None) -> Solution | None:
+    design = problem.design.in_memory
+    assert design is not None
+    assert design.loss.ascent is not None
+    intercepts = design.loss.null_intercepts(design.class_totals)
+    ascent = design.loss.ascent(design.fitting_kernel())
+    if (found := ascent.solve(problem.penalty.kernel(design.n_margins), progress, intercepts)) is None:
+        return None
+    coef, loss, value, lower_bound = found
+    solution = Solution(problem.outward(coef), loss, Status.RUNNING, value, lower_bound)
+    if solution.gap <= progress.proof_target:
+        solution.status = Status.CONVERGED
+    return solution if solution.gap < USEFUL_GAP else None

@@ -1,0 +1,17 @@
+"""From users' values to numbers: labels, hashes and bins."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, log  # no-cython-lint
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t  # no-cython-lint
+from libc.string cimport memcpy  # no-cython-lint
+
+import numpy as np  # no-cython-lint
+
+from ..base.buffers cimport *  # no-cython-lint
+from ..base.simd cimport *  # no-cython-lint
+
+cnp.import_array()
+
+include "classes.pyx"
+include "hashing.pyx"
+include "binning.pyx"

@@ -1,0 +1,198 @@
+# Each loss's visit to a row, for dual coordinate ascent.
+
+cdef inline void expect_table(const DualRow* row, const float* table, Index width) noexcept nogil:
+    cdef Index entry, line
+    for entry in range(row.size):
+        for line in range((width + 15) // 16):
+            prefetch_near(table + row.entries[entry].column * width + 16 * line)
+
+
+@cython.final
+cdef class BinomialAscent(DualAscent):
+    def __init__(self, design):
+        DualAscent.__init__(self, design, 1)
+
+    cdef inline double visit(self, Index i, float* table) noexcept nogil:
+        cdef DualRow* row = self.rows + i
+        cdef Entry* entries = row.entries
+        cdef Index entry
+        cdef float even = 0, odd = 0, move
+        for entry in range(row.size // 2):
+            even += entries[2 * entry].value * table[entries[2 * entry].column]
+            odd += entries[2 * entry + 1].value * table[entries[2 * entry + 1].column]
+        even += entries[row.size - 1].value * table[entries[row.size - 1].column] * (row.size % 2)
+        cdef double z = even + odd - row.alone * row.residual + (0 if self.design.offset == NULL else self.design.offset[i])
+        cdef double chance = self.design.now.y[i] + row.residual, excess = scalar_sigmoid(z) - chance
+        cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
+        cdef double change = excess / (1 + row.reach * variance)
+        row.residual += change
+        move = <float>(row.weight * change)
+        for entry in range(row.size):
+            table[entries[entry].column] -= move * entries[entry].value
+        return 0.5 * row.weight * excess * excess / variance
+
+    cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:
+        cdef Index at
+        for at in range(start, stop):
+            prefetch(self.design.now.y + (self.look_ahead(at, stop) - self.rows))
+            self.gains[at] = self.visit(self.order[at], table)
+
+    cdef void export(self, Index i) noexcept nogil:
+        cdef double y = self.design.now.y[i]
+        self.residuals[i] = weight_of(self.design.now, i) * clipped(self.rows[i].residual, -y, 1 - y)
+
+
+@cython.final
+cdef class MultinomialAscent(DualAscent):
+    def __init__(self, design):
+        DualAscent.__init__(self, design, round_up(design.n_margins, VF))
+
+    cdef void start_row(self, Index i) noexcept nogil:
+        memset(self.chances + i * self.width, 0, self.width * sizeof(float))
+        self.chances[i * self.width + <Index>self.design.now.y[i]] = 1
+
+    cdef inline double visit(self, Index i, float* table, float* z, float* damping) noexcept nogil:
+        """The new q solves log(q / p) = -reach (q - old q) + a constant, with the logarithm's slope at their mean."""
+        cdef DualRow* row = self.rows + i
+        cdef Index k, entry, width = self.width, own = <Index>self.design.now.y[i]
+        cdef float* chances = self.chances + i * width
+        cdef const Entry* entries = row.entries
+        cdef float* line
+        cdef vf total, largest = splat_floats(-1e30), chance, old, mean, gap = splat_floats(0)
+        cdef vf new_sum = splat_floats(0), old_sum = splat_floats(0), factor
+        for k in range(width // VF):
+            total = splat_floats(-row.alone) * load_floats(chances + k * VF)
+            for entry in range(row.size):
+                total += splat_floats(entries[entry].value) * load_floats(
+                    table + entries[entry].column * width + k * VF
+                )
+            store_floats(z + k * VF, total)
+        z[own] += row.alone
+        for k in range(self.design.n_margins, width):
+            z[k] = -1e30
+        for k in range(0 if self.design.offset == NULL else self.design.n_margins):
+            z[k] += <float>self.design.offset[k * self.design.n_rows + i]
+        for k in range(width // VF):
+            largest = larger_floats(largest, load_floats(z + k * VF))
+        largest, total = splat_floats(floats_largest(largest)), splat_floats(0)
+        for k in range(width // VF):
+            chance = exp_floats(load_floats(z + k * VF) - largest)
+            total += chance
+            store_floats(z + k * VF, chance)
+        factor = splat_floats(<float>1 / floats_sum(total))
+        for k in range(width // VF):
+            chance, old = load_floats(z + k * VF) * factor, load_floats(chances + k * VF)
+            mean = splat_floats(0.5) * (chance + old)
+            total = splat_floats(1) / (mean + splat_floats(row.reach) * mean * mean)
+            gap += (chance - old) * (chance - old) * total * (splat_floats(1) + splat_floats(row.reach) * mean)
+            chance, old = chance * total * mean, old * total * mean
+            new_sum, old_sum = new_sum + chance, old_sum + old
+            store_floats(z + k * VF, chance)
+            store_floats(damping + k * VF, old)
+        factor = splat_floats(floats_sum(old_sum) / floats_sum(new_sum))
+        for k in range(width // VF):
+            total = factor * load_floats(z + k * VF) - load_floats(damping + k * VF)
+            store_floats(chances + k * VF, load_floats(chances + k * VF) + total)
+            total *= splat_floats(row.weight)
+            for entry in range(row.size):
+                line = table + entries[entry].column * width + k * VF
+                store_floats(line, load_floats(line) - splat_floats(entries[entry].value) * total)
+        row.residual = 1 - chances[own]
+        return 0.5 * row.weight * floats_sum(gap)
+
+    cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:
+        cdef Index at, later
+        cdef bint is_far = self.table_size > CACHED_COLUMNS
+        for at in range(start, stop):
+            later = self.look_ahead(at, stop) - self.rows
+            prefetch(self.design.now.y + later)
+            prefetch_range(self.chances + later * self.width, self.width * sizeof(float) - 1)
+            if is_far:
+                expect_table(self.rows + self.order[min(at + 1, stop - 1)], table, self.width)
+            self.gains[at] = self.visit(self.order[at], table, room, room + self.width + 16)
+
+    cdef void export(self, Index i) noexcept nogil:
+        cdef const float* chances = self.chances + i * self.width
+        cdef Index k, n_rows = self.design.n_rows, own = <Index>self.design.now.y[i]
+        cdef double others = 0, factor
+        for k in range(self.design.n_margins):
+            others += fabs(chances[k]) * (k != own)
+        factor = weight_of(self.design.now, i) / (others + fabs(chances[own]))
+        for k in range(self.design.n_margins):
+            self.residuals[k * n_rows + i] = factor * (fabs(chances[k]) if k != own else -others)
+
+
+@cython.final
+cdef class LabelAscent(DualAscent):
+    """`chances` hold each label's probability of the outcome that did not happen.
+
+    It needs no shards, since other labels keep the other threads busy.
+    """
+
+    cdef Multilabel labels
+    cdef const unsigned char* flags
+    cdef float* factors  # the mean of each label's two, and then half their difference
+
+    def __init__(self, design):
+        cdef Index k
+        DualAscent.__init__(self, design, round_up(design.n_margins, VF), False)
+        self.labels, self.flags = self.design.loss, <const unsigned char*>self.design.now.y
+        self.factors = <float*>self.arena.zeros(self.width)
+        for k in range(self.labels.n_margins):
+            self.factors[k] = 0.5 * (self.labels.factors[k, 0] + self.labels.factors[k, 1])
+            self.factors[self.width + k] = 0.5 * (self.labels.factors[k, 0] - self.labels.factors[k, 1])
+
+    cdef void start_row(self, Index i) noexcept nogil:
+        memset(self.chances + i * self.width, 0, self.width * sizeof(float))
+
+    cdef inline double visit(self, Index i, float* table, float* signs, float* offsets) noexcept nogil:
+        """As for two classes, for a vector of labels at a time."""
+        cdef DualRow* row = self.rows + i
+        cdef const Entry* entries = row.entries
+        cdef const unsigned char* flags = self.flags + i * self.design.n_margins
+        cdef Index k, entry, width = self.width
+        cdef float* line
+        cdef vf z, sign, factor, wrong, odds, excess, mean, variance, change, gap = splat_floats(0), total = splat_floats(0)
+        for k in range(self.design.n_margins):
+            signs[k] = 1 - 2 * flags[k]
+        for k in range(0 if self.design.offset == NULL else self.design.n_margins):
+            offsets[k] = <float>self.design.offset[k * self.design.n_rows + i]
+        k = 0
+        while k < width:
+            z, sign, wrong = load_floats(offsets + k), load_floats(signs + k), load_floats(self.chances + i * width + k)
+            factor = load_floats(self.factors + k) + sign * load_floats(self.factors + width + k)
+            for entry in range(row.size):
+                z += splat_floats(entries[entry].value) * load_floats(table + entries[entry].column * width + k)
+            z = larger_floats(sign * z - splat_floats(row.alone) * factor * wrong, splat_floats(-30))
+            odds = exp_floats(-z)
+            excess = splat_floats(1) / (splat_floats(1) + odds) - wrong
+            mean = wrong + splat_floats(0.5) * excess
+            variance = larger_floats(mean * (splat_floats(1) - mean), splat_floats(1e-20))
+            change = excess / (splat_floats(1) + splat_floats(row.reach) * factor * variance)
+            gap += factor * excess * (excess / variance)
+            store_floats(self.chances + i * width + k, wrong + change)
+            total += factor * wrong
+            change *= splat_floats(row.weight) * factor * sign
+            for entry in range(row.size):
+                line = table + entries[entry].column * width + k
+                store_floats(line, load_floats(line) - splat_floats(entries[entry].value) * change)
+            k += VF
+        row.residual = floats_sum(total)
+        return 0.5 * row.weight * floats_sum(gap)
+
+    cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:
+        cdef Index at, later
+        for at in range(start, stop):
+            later = self.look_ahead(at, stop) - self.rows
+            prefetch_range(self.flags + later * self.design.n_margins, self.design.n_margins)
+            prefetch_range(self.chances + later * self.width, self.width * sizeof(float) - 1)
+            expect_table(self.rows + self.order[min(at + 1, stop - 1)], table, self.width)
+            self.gains[at] = self.visit(self.order[at], table, room, room + self.width + 16)
+
+    cdef void export(self, Index i) noexcept nogil:
+        cdef Index k, flag
+        cdef double size
+        for k in range(self.design.n_margins):
+            flag, size = self.flags[i * self.design.n_margins + k], min(fabs(self.chances[i * self.width + k]), 1.0)
+            size *= weight_of(self.design.now, i) * self.labels.factors[k, flag]
+            self.residuals[k * self.design.n_rows + i] = -size if flag else size

@@ -1,0 +1,117 @@
+# The loss of two classes, with one margin a row. A target may be any share in [0, 1].
+
+cdef double LEAST_CHANCE = 1e-200  # a smaller one stays as it is in a dual point
+
+
+cdef inline vd load_weights(const double* weights, Index i, Index count) noexcept nogil:
+    """Lanes past `count` get weight zero."""
+    cdef double ones[VD]
+    cdef Index lane
+    if weights != NULL:
+        return load_first(weights + i, count)
+    for lane in range(VD):
+        ones[lane] = 1
+    return splat(1) if count == VD else load_first(&ones[0], count)
+
+
+cdef inline vd divergence_bound(vd share) noexcept nogil:
+    """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
+    cdef vd of_growth = share / (splat(1) + square_root(splat(1) + magnitude(share)))
+    return share * if_less(share, splat(0), splat(0.5) * share * (splat(1) - share), of_growth)
+
+
+cdef inline vd least_chance(vd margin, double softness) noexcept nogil:
+    cdef vd slack = splat(1) + magnitude(margin)
+    return splat(softness) / (splat(2 * softness) + slack * slack)
+
+
+cdef double binomial_loss(
+    const double* z, const double* y, const double* weights, Index n_rows, double* residuals, double* state,
+) noexcept nogil:
+    """Return sum(w * loss) for y in [0, 1], and write w * (p - y) and the state. `residuals` may be `z`."""
+    cdef vd total = splat(0), margin, target, weight, tail, rarer, wrong
+    cdef Index i = 0, count
+    while i < n_rows:
+        count = lanes_left(i, n_rows)
+        margin, target = load_first(z + i, count), load_first(y + i, count)
+        weight = load_weights(weights, i, count)
+        tail = exp_nonpositive(-magnitude(margin))
+        rarer = tail / (splat(1) + tail)
+        # Working from the rarer outcome keeps relative accuracy however sure the model is.
+        wrong = if_less(margin, splat(0), target, splat(1) - target)
+        total += weight * (log1p_nonnegative(tail) + wrong * magnitude(margin))
+        if residuals != NULL:
+            store_first(residuals + i, weight * if_less(margin, splat(0), rarer - wrong, wrong - rarer), count)
+            store_first(state + i, with_sign_of(rarer, margin), count)
+        i += VD
+    return lane_sum(total)
+
+
+cdef class Binomial(Loss):
+    """The state is the probability of the rarer outcome, with the margin's sign."""
+
+    cdef double derive(self, Block block, Targets targets) noexcept nogil:
+        return binomial_loss(
+            block.z, targets.y + block.start, advanced(targets.weights, block.start), block.n_rows, block.z,
+            targets.state + block.start,
+        )
+
+    cdef void curve(self, Block block, Targets targets) noexcept nogil:
+        cdef Index i = 0, count
+        cdef vd rarer, weight
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            rarer = magnitude(load_first(targets.state + block.start + i, count))
+            weight = load_weights(targets.weights, block.start + i, count)
+            store(block.z + i, weight * rarer * (splat(1) - rarer) * load(block.z + i))
+            i += VD
+
+    cdef void couple(self, Targets targets, Index k, Index other, Choice rows, double* out) noexcept nogil:
+        cdef Index at
+        cdef double rarer
+        for at in range(rows.count):
+            rarer = fabs(targets.state[chosen(rows, at)])
+            out[at] = rarer * (1 - rarer) * weight_of(targets, chosen(rows, at))
+
+    cdef void soften(self, Block block, Targets targets, double softness) noexcept nogil:
+        cdef Index i = 0
+        cdef vd margin, rarer
+        while i < block.n_rows:
+            margin = load(block.z + i)
+            rarer = larger(sigmoid_of(-magnitude(margin)), least_chance(margin, softness))
+            store_first(targets.state + block.start + i, with_sign_of(rarer, margin), lanes_left(i, block.n_rows))
+            i += VD
+
+    cdef void confine(self, Block block, Targets targets, DualMove* move) noexcept nogil:
+        cdef Index i = 0, count
+        cdef vd divergence = splat(0), drop = splat(0), state, side, rarer, likelier, up, odds
+        while i < block.n_rows:
+            count = lanes_left(i, block.n_rows)
+            state = load_first(targets.state + block.start + i, count)
+            side, odds = with_sign_of(splat(1), state), magnitude(state) / (splat(1) - magnitude(state))
+            likelier = load_weights(targets.weights, block.start + i, count)
+            rarer, likelier = likelier * magnitude(state), likelier * (splat(1) - magnitude(state))
+            up = if_less(splat(LEAST_CHANCE), rarer, -side * load(block.z + i) / rarer, splat(0))  # as a share of it
+            drop = larger(drop, larger(-up, up * odds))
+            up = larger(up, splat(-1)) / larger(up * odds, splat(1))
+            divergence += rarer * divergence_bound(up) + likelier * divergence_bound(-up * odds)
+            store(block.z + i, -side * rarer * up)
+            i += VD
+        move.divergence += lane_sum(divergence)
+        move.largest_drop = max(move.largest_drop, largest_lane(drop))
+
+    cdef Advantage advantage(self, Targets targets, Index i, const double* z) noexcept nogil:
+        cdef double own = z[0] if targets.y[i] == 1 else -z[0] if targets.y[i] == 0 else -fabs(z[0])
+        return Advantage(own, own)
+
+    cdef double cancelled(self, Targets targets, Index i, Index k) noexcept nogil:
+        return min(targets.y[i], 1 - targets.y[i])
+
+
+def log_loss(const double[::1] z, const double[::1] y, const double[::1] weights):
+    """Return sum(w * (log(1 + exp(z)) - y * z))."""
+    cdef const double* row_weights = optional(weights)
+    cdef double total
+    with nogil:
+        total = binomial_loss(&z[0], &y[0], row_weights, z.shape[0], NULL, NULL)
+    return total

@@ -1,0 +1,76 @@
+from libc.stdint cimport int32_t
+
+from ..base.pool cimport Job
+from ..base.simd cimport Index, prefetch, prefetch_range
+from ..designs.rows cimport Rows
+from ..matrices.matrix cimport LOOKAHEAD, Room
+from ..penalties.penalty cimport Penalty
+from .progress cimport Progress
+
+cdef struct Entry:
+    int32_t column
+    float value
+
+cdef struct DualRow:
+    Entry* entries
+    int32_t size
+    float reach  # the margin's response to its own residual
+    float alone  # the part of that from columns which no other row has, and which are not stored
+    float weight
+    double residual  # q - y for one margin, and for more, the probability of what did not happen
+
+cdef struct ColumnUse:
+    float factor  # on the column's values
+    int32_t place  # among the shared columns, or -1
+
+cdef enum DualStage:
+    COPYING
+    VISITING
+    MERGING
+    EXPORTING
+
+
+cdef class DualAscent(Job):
+    cdef Rows design
+    cdef Penalty penalty
+    cdef Progress progress
+    cdef Room* rooms
+    cdef ColumnUse* uses
+    cdef DualRow* rows
+    cdef Entry* entries
+    cdef float* chances  # q for several margins, `width` to a row
+    cdef float* tables  # the coefficients of the shared columns and the intercept; then each shard's copy
+    cdef float* shares  # of a shard's change to a column, that which is real
+    cdef float* anchor
+    cdef float* room  # two rows of margins for each shard
+    cdef const Index* order
+    cdef double* gains
+    cdef double* residuals
+    cdef double* gradient
+    cdef double* coef
+    cdef double height, loss, value, lower_bound
+    cdef Index width, n_shared, table_size, n_shards, n_rounds, n_visits
+    cdef DualStage stage
+
+    cdef void start_row(self, Index i) noexcept nogil
+    cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil
+    cdef void export(self, Index i) noexcept nogil
+
+    cdef double amplification(self, double squares) noexcept nogil
+    cdef int survey(self) except -1 nogil
+    cdef int prepare(self) except -1 nogil
+    cdef void copy_row(self, Index i, Index thread) noexcept nogil
+    cdef void merge(self, Index start, Index stop) noexcept nogil
+    cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil
+    cdef void move_anchor(self, const double* intercepts) noexcept nogil
+    cdef double least_objective(self) noexcept nogil
+    cdef int balance(self) except -1 nogil
+    cdef double prove(self) except? -1 nogil
+    cdef int ascend(self, const double* intercepts) except -1 nogil
+
+    cdef inline DualRow* look_ahead(self, Index at, Index stop) noexcept nogil:
+        """Start fetching the rows that are to be visited soon."""
+        cdef DualRow* later = self.rows + self.order[min(at + LOOKAHEAD, stop - 1)]
+        prefetch(self.rows + self.order[min(at + 2 * LOOKAHEAD, stop - 1)])
+        prefetch_range(later.entries, min(later.size, 64) * sizeof(Entry))
+        return later

@@ -1,0 +1,138 @@
+# Lower bounds on the objective, by duality.
+#
+# Any probabilities q for the rows give a linear function under the loss, with the gradient X.T (w (q - y)). Its least
+# sum with the penalty is a lower bound. The q used here are the current ones, moved linearly by a step as the design's
+# H has it. If the step is Newton's for that same H, however stale or sampled, the gradient is just what the penalty
+# needs, and the gap is about the decrease that the step promises.
+
+cdef double TAIL_DROP = 0.5  # a step that takes this share of a probability is on an exponential tail
+cdef double FREE_PASSES = 100, FREE_COST = 6e8  # what the free columns' Hessian may cost, in passes or else in all
+
+cdef enum:
+    MOST_REFINEMENTS = 8
+
+
+@cython.final
+cdef class Proof:
+    """After `certify`: the `gap`, its `step`, and whether it is a proof or leaves out the free coefficients."""
+
+    cdef Objective objective
+    cdef Arena arena
+    cdef Factor free
+    cdef double* step
+    cdef double* gradient
+    cdef double* errors
+    cdef double gap, largest_drop
+    cdef bint is_proof, is_strict
+
+    def __cinit__(self, Objective objective):
+        self.objective, self.arena = objective, Arena.__new__(Arena)
+
+    cdef int resize(self) except -1 nogil:
+        self.arena.rewind()
+        self.step, self.is_strict = self.arena.doubles(3 * self.objective.size), False
+        self.gradient, self.errors = self.step + self.objective.size, self.step + 2 * self.objective.size
+        return 0
+
+    cdef double forecast(self) noexcept nogil:
+        """About the gap that no step but the intercepts' would give."""
+        cdef Index j, k, n_margins = self.objective.n_margins, last = self.objective.size - n_margins
+        cdef const double* gradient = self.objective.gradient
+        cdef double mean, share = self.objective.penalty.has_free_intercept / self.objective.design.total_weight
+        if self.objective.penalty.n_free_columns:
+            return INFINITY
+        for j in range(self.objective.design.n_columns + 1):
+            mean = share * self.objective.design.moments[j].sum
+            for k in range(n_margins):
+                self.gradient[j * n_margins + k] = gradient[j * n_margins + k] - mean * gradient[last + k]
+        return self.gap_of(self.objective.least_tolerance(True), 0)
+
+    cdef inline double gap_of(self, Tolerance tolerance, double divergence) noexcept nogil:
+        return self.objective.penalty.gap(self.objective.coef, self.gradient, tolerance, self.objective.loss, divergence)
+
+    cdef int measure_errors(self) except -1 nogil:
+        """The gradient's rounding error takes a pass, and matters only under a weak penalty."""
+        cdef Index at
+        self.objective.count_pass()
+        self.objective.design.magnitudes(self.objective.coef, self.errors)
+        self.objective.noise = 0
+        for at in range(self.objective.size):
+            self.errors[at] *= self.objective.design.roughness
+            self.objective.noise += MARGIN_ERROR * self.errors[at] * fabs(self.objective.coef[at])
+            self.errors[at] *= GRADIENT_ERROR
+        return 0
+
+    cdef int make_free(self) except -1 with gil:
+        self.free = Factor()
+        return 0
+
+    cdef int factor_free(self) except -1 nogil:
+        """The exact Hessian of the free coefficients that no bound holds. Returns False if it costs too much."""
+        cdef Index j, k, at, count = 0, n_margins = self.objective.n_margins
+        cdef Index n_rows = self.objective.penalty.n_free_columns + 1
+        cdef double x, cost = self.objective.design.hessian_cost(Extent(n_rows * n_margins, n_rows, n_margins, -1), False)
+        if n_rows > 1 and cost + factor_cost(n_rows * n_margins) > max(FREE_PASSES * self.objective.design.pass_cost, FREE_COST):
+            return False
+        if self.free is None:
+            self.make_free()
+        cdef Member* members = self.free.reserve(n_rows * n_margins, 0)
+        for k in range(n_margins):
+            for j in range(0 if n_rows > 1 else self.objective.design.n_columns, self.objective.design.n_columns + 1):
+                at = j * n_margins + k
+                x = self.objective.coef[at] + self.step[at]
+                if self.objective.penalty.is_free(j) and (
+                    self.objective.penalty.lower == NULL
+                    or self.objective.penalty.lower[at] < x < self.objective.penalty.upper[at]
+                ):
+                    members[count], count = Member(<int>j, <int>k), count + 1
+        self.free.members.count = count
+        self.objective.progress.n_hessians += n_rows > 1
+        self.free.compute(self.objective.design, False)
+        return self.free.decompose(self.objective.penalty)
+
+    cdef int correct_free(self) except -1 nogil:
+        clear(self.objective.spare, self.objective.size)
+        self.free.solve(self.gradient, self.objective.spare, self.objective.n_margins)
+        self.objective.identify(self.objective.spare)
+        return self.objective.vectors.update(self.step, 1, -1, self.objective.spare)
+
+    cdef int certify(self, Direction direction, double goal, bint takes_step) except -1 nogil:
+        cdef Tolerance tolerance = self.objective.least_tolerance(False)
+        cdef DualMove move
+        cdef Index attempt
+        cdef double lenient, before = INFINITY
+        cdef bint has_free = False, is_direct = takes_step and direction.is_proving_directly
+        if self.is_strict or self.objective.penalty.n_free_columns:
+            self.measure_errors()
+            tolerance.each = self.errors
+        self.is_proof, direction.tolerance = True, Tolerance(tolerance.each, tolerance.of_intercepts, True)
+        copy(self.gradient, self.objective.gradient, self.objective.size)
+        clear(self.step, self.objective.size)
+        if takes_step:
+            direction.refine(self.step, self.gradient, goal, True)
+        else:
+            self.objective.design.linearise(self.objective.coef, 0)
+        if not is_direct and self.objective.penalty.has_free_intercept and not self.objective.penalty.n_free_columns:
+            if has_free := self.factor_free():
+                self.correct_free()
+        for attempt in range(MOST_REFINEMENTS):
+            self.objective.count_pass()
+            self.objective.design.move_dual(self.step, self.gradient, &move)
+            self.objective.vectors.update(self.gradient, 1, 1, self.objective.gradient)
+            self.gap, self.largest_drop = self.gap_of(tolerance, move.divergence), move.largest_drop
+            #D "  proof direct %d step %d gap %g lenient %g divergence %g drop %g\n", is_direct, takes_step, self.gap / goal, self.gap_of(direction.tolerance, move.divergence) / goal, move.divergence / goal, move.largest_drop
+            if self.gap <= goal or not move.divergence < goal:
+                break
+            lenient = self.gap_of(direction.tolerance, move.divergence)
+            if lenient <= goal and not (is_direct and attempt < 2):
+                if not (has_free := has_free or self.factor_free()):
+                    self.gap, self.is_proof = lenient, False
+                    break
+                self.correct_free()
+            elif takes_step and (lenient <= goal or lenient < 0.7 * before or attempt < 2):
+                direction.refine(self.step, self.gradient, goal, False)
+            else:
+                break
+            before = lenient
+        self.is_strict |= not self.gap <= goal and move.divergence < goal
+        return 0

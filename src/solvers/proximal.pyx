@@ -1,0 +1,189 @@
+# Proximal Newton's step (Lee, Sun and Saunders, 2014), among the coefficients that are in use or most want to be.
+
+cdef double NEARLY = 0.95  # of the term: a coefficient that it would release often leaves zero once the others move
+cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
+cdef double EASY_PASSES = 12  # that a subproblem takes at least without a Hessian in memory
+
+cdef enum:
+    LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
+
+
+cdef void rank_waiting(Objective objective, double share, double* out) noexcept nogil:
+    """For each coefficient, how much it wants to leave zero under a share of the term. A group's are all the same."""
+    cdef Index j, at, n_margins = objective.n_margins, width = objective.design.n_columns + 1
+    cdef const Index* groups = objective.penalty.groups
+    cdef double* most = objective.penalty.sums
+    cdef double factor
+    objective.penalty.violations(objective.coef, objective.gradient, share, out)
+    for j in range(0 if groups == NULL else objective.penalty.n_groups):
+        most[j] = -INFINITY
+    for j in range(width):
+        factor = objective.design.moments[j].squares
+        if objective.penalty.has_free_intercept:
+            factor = objective.design.spread(j)
+        factor = 1 / sqrt(factor + TINY)
+        for at in range(j * n_margins, (j + 1) * n_margins):
+            out[at] *= factor
+        if groups != NULL:
+            most[groups[j]] = max(most[groups[j]], out[j * n_margins])
+    for j in range(0 if groups == NULL else width):
+        for at in range(j * n_margins, (j + 1) * n_margins):
+            out[at] = most[groups[j]]
+    for at in range(objective.size - n_margins * (not objective.penalty.fit_intercept), objective.size):
+        out[at] = -INFINITY
+
+
+@cython.final
+cdef class Proximal(Direction):
+    """Each step takes the `held` quadratic or the `swept` one, whichever is likely to cost less. One may be None."""
+
+    cdef Subproblem subproblem
+    cdef HeldQuadratic held
+    cdef Quadratic swept
+    cdef void* model
+    cdef Member* members
+    cdef double* ranks
+    cdef double swept_cost  # of its last step
+    cdef Extent extent
+    cdef Index n_members
+    cdef bint is_complete  # whether every coefficient that wants to move is a member
+
+    def __init__(self, HeldQuadratic held, Quadratic swept):
+        self.subproblem, self.held, self.swept = Subproblem.__new__(Subproblem), held, swept
+
+    cdef int attach(self, Objective objective) except -1:
+        self.subproblem.objective = objective
+        if self.held is not None:
+            self.held.objective = objective
+        if self.swept is not None:
+            self.swept.objective = objective
+        return Direction.attach(self, objective)
+
+    cdef int resize(self) except -1 nogil:
+        self.arena.rewind()
+        self.members = <Member*>self.arena.take(self.objective.size, sizeof(Member))
+        self.ranks = self.arena.doubles(self.objective.size)
+        if self.swept is not None:
+            self.swept.is_transposed = False
+        return Direction.resize(self)
+
+    cdef int restart(self, double target) except -1 nogil:
+        if self.has_model:
+            (<Quadratic>self.model).take_ridge()
+        return Direction.restart(self, target)
+
+    cdef void choose(self, double least) noexcept nogil:
+        """The members are those of at least this rank."""
+        cdef Index a, b, j, k, n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
+        cdef bint is_grouped = self.objective.penalty.groups != NULL
+        cdef double* is_used = self.objective.spare
+        self.n_members = 0
+        clear(is_used, width)
+        for a in range(width if is_grouped else n_margins):
+            for b in range(n_margins if is_grouped else width):
+                j, k = self.objective.penalty.order[a] if is_grouped else b, b if is_grouped else a
+                if self.ranks[j * n_margins + k] >= least:
+                    self.members[self.n_members], is_used[j] = Member(<int>j, <int>k), 1
+                    self.n_members += 1
+        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, 0)
+        for j in range(width):
+            self.extent.row_size += is_used[j] * self.objective.design.moments[j].nonzero / self.objective.design.total_weight
+
+    cdef bint has_newcomers(self) noexcept nogil:
+        """Whether a coefficient that is no member has left zero, or wants to."""
+        cdef Index at, last = self.objective.size - self.objective.n_margins * (not self.objective.penalty.fit_intercept)
+        self.objective.penalty.violations(self.objective.coef, self.objective.gradient, 1, self.ranks)
+        for at in range(self.n_members):
+            self.ranks[index_of(self.members[at], self.objective.n_margins)] = 0
+        for at in range(last):
+            if self.ranks[at] > 0:
+                return True
+        return False
+
+    cdef double solve(self) except? -1 nogil:
+        cdef double share = clipped(sqrt(self.estimate(0)), 0.03, 0.1), enough = 0.1 * self.target * self.objective.value
+        if self.is_direct:
+            share, enough = 0.01 * (self.estimate(0) > 1e-4), 0
+        self.subproblem.begin(<Quadratic>self.model)
+        self.subproblem.minimise(share, enough, 0)
+        if self.is_direct and share and self.subproblem.decrease <= self.target * self.objective.value:
+            self.subproblem.minimise(0, 0, 0)
+        self.subproblem.write_step(self.objective.step)
+        self.objective.identify(self.objective.step)
+        self.may_expand = not self.age and (self.is_direct or self.subproblem.decrease > 1e-3 * self.objective.value)
+        return self.note(self.subproblem.decrease)
+
+    cdef double reuse(self) except? -1 nogil:
+        cdef double n_passes = self.cost / self.objective.design.pass_cost
+        if not (self.has_model and self.is_direct) or n_passes < FRESH_PASSES or self.cost < CHEAP_HESSIAN:
+            return -2
+        if self.n_steps and (self.is_doubted or self.length < 0.5 or self.estimate(0) > KEPT_GAP):
+            return -2
+        if self.age > 1 and self.estimate(0) > KEPT_RATE ** (3 / max(n_passes, 3.0)) * self.estimate(1):
+            self.precision *= 1 if self.built_at > (1 + 1e-4) * self.objective.value else 2
+            return -2
+        if self.has_newcomers():
+            return -2
+        self.is_complete = True
+        return self.solve()
+
+    cdef double renew(self) except? -1 nogil:
+        cdef Index at, n_used = 0, n_waiting = 0, n_new
+        cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
+        cdef Plan plan = Plan(INFINITY, INFINITY, False)
+        rank_waiting(self.objective, NEARLY, self.ranks)
+        for at in range(self.objective.size):
+            n_used += self.ranks[at] == INFINITY
+            self.objective.spare[n_waiting] = self.ranks[at]
+            n_waiting += 0 < self.ranks[at] < INFINITY
+        n_new = max(n_used, <Index>LEAST_NEWCOMERS)
+        self.is_complete = n_waiting <= n_new
+        self.choose(TINY if self.is_complete else nth_largest(self.objective.spare, n_waiting, n_new))
+        if self.held is not None:
+            self.make_plan(self.extent, ROWS_PER_MEMBER * (1 + 3 * (self.estimate(0) < 1e-2)))
+            plan = self.plan
+        if self.is_doubted or self.softness:
+            swept_cost *= 4
+        self.is_direct = self.has_cheap_steps = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
+        self.linearise()
+        spent = self.objective.progress.spent
+        if self.is_direct:
+            self.model, self.inflation = <void*>self.held, self.objective.design.thin(plan.n_sampled, ALL_MARGINS)
+        else:
+            self.model, self.is_complete = <void*>self.swept, True
+            self.choose(TINY)
+        (<Quadratic>self.model).build(Members(self.members, self.n_members), plan)
+        self.objective.progress.name((<Quadratic>self.model).name)
+        self.has_model, self.age, self.flatness = True, 0, 0.3
+        self.cost, self.built_at = plan.cost, self.objective.value
+        decrease = self.solve()
+        #D "  prox %s members %ld waiting %ld plan %g %g single %d cost %g swept %g\n", (<Quadratic>self.model).name, self.n_members, n_waiting, plan.n_sampled, plan.cost / self.objective.design.pass_cost, plan.single, (self.objective.progress.spent - spent) / self.objective.design.pass_cost, self.swept_cost / self.objective.design.pass_cost
+        if not self.is_direct:
+            self.swept_cost = self.objective.progress.spent - spent
+        if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
+            return decrease
+        self.softness, self.precision = max(10 * self.softness, FIRST_SOFTNESS), 2 * self.precision
+        return self.renew()  # a coefficient has lost all its curvature
+
+    cdef bint is_sincere(self) noexcept nogil:
+        return Direction.is_sincere(self) and (self.is_complete or not self.has_newcomers())
+
+    cdef int refine(self, double* step, double* gradient, double goal, bint is_first) except -1 nogil:
+        cdef Index place, at
+        cdef const double* ridge = (<Quadratic>self.model).ridge
+        for place in range(0 if is_first else self.n_members):
+            at = index_of(self.members[place], self.objective.n_margins)
+            if self.subproblem.x[place] != 0:  # the proof may have corrected the free coefficients
+                self.subproblem.x[place] = self.subproblem.x[place] + (step[at] - self.subproblem.moved[place])
+            self.subproblem.moved[place] = step[at]
+            self.subproblem.gradient[place] = gradient[at] + ridge[place] * self.subproblem.x[place]
+        self.subproblem.tolerance = self.tolerance
+        if not (is_first and self.is_direct):
+            self.subproblem.minimise(0, 0, goal)
+        self.subproblem.write_step(step)
+        self.objective.identify(step)
+        copy(self.objective.step, step, self.objective.size)
+        for place in range(self.n_members):
+            at = index_of(self.members[place], self.objective.n_margins)
+            gradient[at] = self.subproblem.gradient[place] - ridge[place] * self.subproblem.x[place]
+        return 0

@@ -1,0 +1,131 @@
+# Fits on a growing set of columns, for a term that keeps most of them at zero. Only the gradient is taken for all.
+#
+# That of the last fit's dual point completes its proof: if the term holds every other column at zero against it, they
+# add nothing to the gap.
+
+cdef double GROWTH = 4  # of the columns in use
+cdef double LEAST_SHARE = 1.0 / 64  # of all columns: a smaller set would be solved sooner than the others are checked
+cdef double WHOLE_SHARE = 0.7  # a larger set is not worth another round
+
+cdef enum:
+    FIRST_SET = 100  # columns
+    INNER_ITERATIONS = 100  # or `max_iter`, if that is more
+
+
+@cython.final
+cdef class WorkingSet(Method):
+    """`inner` fits a design that can `select` columns, and `spare` is a penalty that can."""
+
+    cdef Newton inner
+    cdef Index* columns
+    cdef double* ranks  # by column
+    cdef Index count
+
+    def __init__(self, Design design, Newton inner, Penalty spare):
+        self.inner, inner.is_outer, inner.objective.penalty = inner, False, spare
+
+    cdef int take(self, Penalty penalty, Progress progress) except -1:
+        self.inner.objective.progress = progress
+        return Method.take(self, penalty, progress)
+
+    cdef int resize(self) except -1 nogil:
+        Method.resize(self)
+        self.columns = self.arena.indices(self.objective.design.n_columns + 1)
+        self.ranks, self.count = self.arena.doubles(self.objective.design.n_columns + 1), 0
+        return 0
+
+    cdef double rank_columns(self, Index* n_used, Index* n_waiting) noexcept nogil:
+        """Returns a guess at the relative gain from those that wait: one row's curvature is about its loss."""
+        cdef Index j, k, n_margins = self.objective.n_margins
+        cdef double rank, squares = 0
+        rank_waiting(self.objective, 1, self.objective.spare)
+        n_used[0] = n_waiting[0] = 0
+        for j in range(self.objective.design.n_columns):
+            rank = self.objective.spare[j * n_margins]
+            for k in range(1, n_margins):
+                rank = max(rank, self.objective.spare[j * n_margins + k])
+            self.ranks[j], n_used[0] = rank, n_used[0] + (rank == INFINITY)
+            if 0 < rank < INFINITY:
+                n_waiting[0], squares = n_waiting[0] + 1, squares + rank * rank
+        return squares * self.objective.design.total_weight / (self.objective.loss + TINY) / self.objective.value
+
+    cdef bint is_safe(self) noexcept nogil:
+        """Whether no column outside the set waits."""
+        cdef Index j, at = 0
+        for j in range(self.objective.design.n_columns):
+            if at < self.count and self.columns[at] == j:
+                at += 1
+            elif self.ranks[j] > 0:
+                return False
+        return True
+
+    cdef void choose(self, Index size) noexcept nogil:
+        """So many columns of the highest rank, or more to complete a group."""
+        cdef Index j, n_ties = size, n_columns = self.objective.design.n_columns
+        cdef double least = -INFINITY
+        if size < WHOLE_SHARE * n_columns:
+            copy(self.objective.spare, self.ranks, n_columns)
+            least = nth_largest(self.objective.spare, n_columns, size)
+        self.count = 0
+        for j in range(n_columns):
+            if self.ranks[j] == least and fabs(least) < INFINITY and self.objective.penalty.groups == NULL:
+                n_ties -= 1
+            if self.ranks[j] > least or self.ranks[j] == least and n_ties >= 0:
+                self.columns[self.count], self.count = j, self.count + 1
+
+    cdef void exchange(self, double* whole, double* part, bint is_widening) noexcept nogil:
+        cdef Index at, n_margins = self.objective.n_margins
+        self.columns[self.count] = self.objective.design.n_columns
+        if is_widening:
+            clear(whole, self.objective.size)
+        for at in range(self.count + 1):
+            if is_widening:
+                copy(whole + self.columns[at] * n_margins, part + at * n_margins, n_margins)
+            else:
+                copy(part + at * n_margins, whole + self.columns[at] * n_margins, n_margins)
+
+    cdef int solve_set(self, Goal goal) except -1 nogil:
+        self.inner.objective.design.select(self.columns, self.count)
+        self.inner.objective.penalty.select(self.objective.penalty, self.columns, self.count)
+        self.inner.resize()
+        self.exchange(self.objective.coef, self.inner.objective.coef, False)
+        self.inner.lower_bound, self.inner.has_ray = -INFINITY, False
+        self.inner.objective.evaluate()
+        cdef int status = self.inner.minimise(goal)
+        self.exchange(self.objective.coef, self.inner.objective.coef, True)
+        self.objective.loss, self.objective.value = self.inner.objective.loss, self.inner.objective.value
+        self.has_ray = self.inner.has_ray
+        if self.has_ray:
+            self.exchange(self.ray, self.inner.ray, True)
+        return status
+
+    cdef int minimise(self, Goal goal) except -1 nogil:
+        cdef Index at, n_used, n_waiting, size, n_columns = self.objective.design.n_columns
+        cdef Goal own = Goal(0, 0, max(goal.max_iter, <Index>INNER_ITERATIONS))
+        cdef int status = RUNNING
+        cdef bint is_last = False
+        cdef double missing
+        self.objective.progress.name("working sets")
+        while True:
+            missing = self.rank_columns(&n_used, &n_waiting)
+            if is_last and self.is_safe():
+                break
+            if self.objective.progress.n_iter >= goal.max_iter:
+                return OUT_OF_ITERATIONS
+            self.objective.progress.n_iter += 1
+            for at in range(self.count * is_last):  # so that the sets cannot cycle
+                n_used, self.ranks[self.columns[at]] = n_used + (self.ranks[self.columns[at]] < INFINITY), INFINITY
+            size = <Index>max(GROWTH * n_used, LEAST_SHARE * n_columns, <double>FIRST_SET)
+            is_last = n_used + n_waiting <= size and (n_waiting <= 0.1 * n_used + 5 or missing < 100 * goal.target or is_last)
+            self.choose(min(size, <Index>(1.2 * (n_used + n_waiting)) + 20))
+            is_last |= self.count == n_columns
+            own.target = goal.target if is_last else clipped(1e-2 * missing, goal.target, 1e-2)
+            own.proof = goal.proof if is_last else INFINITY
+            #D "SET %ld used %ld waiting %ld missing %g last %d\n", self.count, n_used, n_waiting, missing, is_last
+            status = self.solve_set(own)
+            if status == SEPARATED or status == OVERFLOWED or self.count == n_columns:
+                break
+            self.objective.count_pass()
+            self.inner.objective.design.widen(self.inner.lower_bound > -INFINITY, self.objective.gradient)
+        self.lower_bound = self.inner.lower_bound
+        return status
