@@ -176,21 +176,23 @@ def test_folds_on_several_threads_give_the_same_result():
 
 
 def test_an_interrupt_in_one_fold_stops_the_others(monkeypatch):
-    calls, has_begun = count(), threading.Event()
+    calls, has_begun, has_finished, solve_path = count(), threading.Event(), threading.Event(), search.solve_path
 
     def interrupted_or_endless(design, unit, alphas, new_progress):
         if next(calls) == 0:
             assert has_begun.wait(60)
             raise KeyboardInterrupt
         has_begun.set()
-        while True:
-            new_progress().record(1.0)
+        for _ in range(10_000):  # each fit's passes look for the interrupt
+            list(solve_path(design, unit, alphas, new_progress))
+        has_finished.set()
 
     monkeypatch.setattr(search, "solve_path", interrupted_or_endless)
     model = LogisticRegressionCV(l1_ratios=[1], n_jobs=2)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*make_data(1500, 3000, density=0.01))
     assert not hasattr(model, "coef_")
+    assert not has_finished.is_set()
 
 
 def test_leave_one_out():
