@@ -59,6 +59,7 @@ cdef class Method:
     cdef int stand_at(self, const double* coef) except -1 nogil:
         copy(self.objective.coef, coef, self.objective.size)
         self.objective.penalty.confine(self.objective.coef)
+        self.objective.identify(self.objective.coef)  # as no step will
         return self.objective.evaluate()
 
     cdef int fit(self, const double* guess, const double* null, double null_value, bint is_conditioned) except -1 nogil:
