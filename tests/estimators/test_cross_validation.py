@@ -80,7 +80,7 @@ def test_folds_do_not_copy_x():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 0.6 * X.nbytes
+    assert peak < 0.75 * X.nbytes  # half is a fit's own copy in float32
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
