@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.adapted import Adapted
-from fastlogit._designs.design import Design
+from fastlogit._designs.design import Design, Point
 from fastlogit._designs.ordinal import OrdinalDesign
 from fastlogit._designs.wrapped import WrappedDesign
 from fastlogit._errors import warn
@@ -22,6 +22,7 @@ from fastlogit._types import Floats, Indices
 
 TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
 CHEAP_HESSIAN = 2e7  # as a cost: one that is worth taking again after the last step, for the last digits
+SETTLED, LAST_DIGITS = 3e-6, 1e-9  # the share by which any row's curvature may be off
 ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
 MOST_ESCAPES = 12
 
@@ -36,24 +37,39 @@ class Estimate:
 
 
 def maximise(design: Design, layout: Layout) -> Estimate:
-    penalty = Penalty.none(design.n_columns, layout.fit_intercept)
     is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
-    target, inverses, solution = Adapted(design), [], None
+    if isinstance(design, WrappedDesign):
+        return _descended(design, layout, design.start(), None, is_cheap)
+    penalty = Penalty.none(design.n_columns, layout.fit_intercept)
+    solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False))
+    start = layout.from_coef(solution.coef)
+    if solution.status is Status.SEPARATED:
+        return replace(_standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
+    if solution.status is Status.CONVERGED:
+        estimate, point = _standing_at(design, layout, start)
+        step = -estimate.inverse.root @ (whitened := layout.pick(point.gradient) @ estimate.inverse.root)
+        # A Newton step that moves no probability by more than a tiny share proves the optimum, and the information.
+        if (drop := design.dual_change(point, layout.to_coef(step)).largest_drop) < SETTLED:
+            if is_cheap and drop > LAST_DIGITS:
+                return _standing_at(design, layout, start + step)[0]
+            return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2)
+    return _descended(design, layout, layout.to_coef(start), solution.ray, is_cheap)
+
+
+def _standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
+    point = design.evaluate(layout.to_coef(parameters), plan_of(design, layout))
+    return Estimate(parameters, point.loss, inverse_information(design, layout, point), Status.CONVERGED), point
+
+
+def _descended(design: Design, layout: Layout, start: Floats, ray: Floats | None, is_cheap: bool) -> Estimate:
+    target, inverses = Adapted(design), []
     target.announced = plan_of(design, layout) if design.takes_announcements else None
 
     def invert() -> Callable[[Floats], Floats]:
         inverses[:] = [inverse := inverse_information(design, layout, target.point)]
         return lambda gradient: layout.to_coef(inverse.root @ (layout.pick(gradient) @ inverse.root))
 
-    if isinstance(design, WrappedDesign):
-        start = design.start()
-    else:
-        solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=is_cheap and bool(design.in_memory)))
-        start = layout.to_coef(layout.from_coef(solution.coef))
-    if solution is None or solution.status is not Status.SEPARATED:
-        solution = descend(target, Progress(TOL), start, layout.fit_intercept, invert, True, solution and solution.ray)
-    else:
-        target.evaluate(start, False)
+    solution = descend(target, Progress(TOL), start, layout.fit_intercept, invert, True, ray)
     if is_cheap or solution.status is not Status.CONVERGED:
         invert()
     return Estimate(layout.from_coef(target.point.coef), solution.loss, inverses[0], solution.status, solution.ray)
