@@ -429,10 +429,10 @@ def plans(monkeypatch):
     monkeypatch.setattr(partitioned, "START_COST", 0)
     hessian, sizes = LocalDesign.hessian, []
 
-    def noted(part, point, plan, columns=None):
-        if columns is None:  # a proof's Hessian of the intercepts is no Newton step's
-            sizes.append(plan.n_sampled)
-        return hessian(part, point, plan, columns)
+    def noted(part, point, plan):
+        if len(plan.rows) > part.n_margins:  # a proof's Hessian of the intercepts is no Newton step's
+            sizes.append(plan.n_sampled if plan.n_sampled < np.inf else None)
+        return hessian(part, point, plan)
 
     monkeypatch.setattr(LocalDesign, "hessian", noted)
     return sizes

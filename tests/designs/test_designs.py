@@ -5,15 +5,16 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from fastlogit._designs.gram import GramPlan
 from layouts import LAYOUTS
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, log_softmax, softmax
 
 from fastlogit._designs import prediction
+from fastlogit._designs.design import Plan
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import ShiftedStorage
 from fastlogit._inputs.matrix import as_storage
+from fastlogit._losses import loss_for
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
 PLAIN = ["C", "F", "C32", "F32", "C_slice", "F_slice", "csr", "csr32", "csr_wide_indices", "csr_unsorted", "table"]
@@ -50,7 +51,7 @@ class Case:
             self.weights[1:] = rng.integers(0, 4, n_rows - 1) / 2
             self.offset = rng.normal(size=self.offset.shape)
             extras = self.weights, self.offset
-        self.design = LocalDesign(storage, self.y.astype(float), n_classes, *extras)
+        self.design = LocalDesign(storage, self.y.astype(float), loss_for(n_classes), *extras)
 
         self.X1 = np.column_stack([self.X, np.ones(n_rows)])
         self.coef = rng.normal(size=(self.X1.shape[1], self.n_margins)) / np.sqrt(n_numbers)
@@ -103,32 +104,44 @@ def test_predictions(case):
     close(predict(prediction.Output.LOG_PROBABILITIES), case.logs)
 
 
+def check_with_diagonal_block(case):
+    """The block's columns come last, and share one column of the result."""
+    size, block = case.X1.shape[1], case.design.diagonal_block
+    rows, n_diagonal = np.r_[: block.start, block.stop : size, block], block.stop - block.start
+    expected, n_rest = case.gram(case.variances[:, 0])[np.ix_(rows, rows)], size - n_diagonal
+    hessian = case.design.hessian(case.point, Plan(rows, 0 * rows, n_diagonal))
+    close(hessian[:, :n_rest], expected[:, :n_rest])
+    close(hessian[n_rest:, -1], expected.diagonal()[n_rest:])
+
+
 def test_hessians(case):
-    plans, size = [GramPlan(), GramPlan(single=True), GramPlan(n_sampled=10**12)], case.X1.shape[1]
-    if case.design.is_sparse:
-        plans += [GramPlan(slice(0, 0)), GramPlan(case.design.diagonal_block)]
+    whole, size = Plan.whole(case.design), case.X1.shape[1]
     own, last = case.gram(case.variances[:, 0]), case.gram(case.variances[:, -1])
-    for plan in plans:
-        tolerance, hessian = 1e-5 if plan.single else 1e-12, case.design.hessian(case.point, plan).to_array()
+    for plan in whole, whole._replace(single=True), whole._replace(n_sampled=10**12):
+        tolerance, hessian = 1e-5 if plan.single else 1e-12, case.design.hessian(case.point, plan)
         close(hessian[:size, :size], own, tolerance)
-        close(case.design.margin_blocks(case.point, plan)[-1].to_array(), last, tolerance)
+        last_block = plan._replace(rows=plan.rows[-size:], margins=plan.margins[-size:])
+        close(case.design.hessian(case.point, last_block), last, tolerance)
         if case.n_margins > 1:
-            close(hessian[-size:, :size], -case.gram(case.weights * case.chances[:, 0] * case.chances[:, -1]))
+            coupling = case.gram(case.weights * case.chances[:, 0] * case.chances[:, -1])
+            close(hessian[-size:, :size], -coupling, tolerance)
             close(hessian, hessian.T)
+    if case.design.is_sparse:
+        check_with_diagonal_block(case)
 
 
 @pytest.mark.parametrize("kind", ["csr", "csr32", "csr_unsorted", "table"])
 def test_a_wide_sparse_hessian_of_several_chunks(kind):
     case = Case(kind, 1500, 451, 2)
-    for block in slice(0, 0), case.design.diagonal_block:
-        close(case.design.hessian(case.point, GramPlan(block)).to_array(), case.gram(case.variances[:, 0]))
+    close(case.design.hessian(case.point, Plan.whole(case.design)), case.gram(case.variances[:, 0]))
+    check_with_diagonal_block(case)
 
 
 def test_passes_in_float32(case):
     if not case.design.is_sparse:
-        rough = case.design.in_single_precision.evaluate(case.coef)
-        close(rough.loss, case.point.loss, 1e-5)
-        close(rough.gradient, case.point.gradient, 1e-5)
+        loss, gradient = case.design.fitting_kernel(is_rough=True).stand_at(case.coef)
+        close(loss, case.point.loss, 1e-5)
+        close(gradient, case.point.gradient, 1e-5)
 
 
 @pytest.mark.parametrize("kind", ["C", "F", "C32", "F32", "F_slice", "shifted C"])
@@ -158,7 +171,6 @@ def test_subsets_and_copies(case):
     close(part.evaluate(case.coef).loss, -2 * case.weights[rows] @ case.logs[rows, case.y[rows]])
     for columns in map(np.array, ([0], [2, 4], np.arange(0, case.X.shape[1], 2))):
         close(array_of(case.design.columns(columns).storage), case.X[:, columns])
-    close(array_of(part.storage.transposed_with_ones), case.X1[rows].T)
     close(pickle.loads(pickle.dumps(case.design)).evaluate(case.coef).gradient, case.point.gradient)
 
 
@@ -170,8 +182,8 @@ def test_the_diagonal_block_is_the_one_hot_variable(kind):
 @pytest.mark.parametrize("kind", ["C", "F32", "csr", "table", "shifted C"])
 def test_a_sampled_gram_estimates_the_whole(kind):
     case = Case(kind, 30_000, 3, 2)
-    gram = case.design.hessian(case.point, GramPlan(n_sampled=4000, single=True))
-    ratios = np.linalg.eigvals(np.linalg.solve(case.gram(case.variances[:, 0]), gram.to_array())).real
+    gram = case.design.hessian(case.point, Plan.whole(case.design)._replace(n_sampled=4000, single=True))
+    ratios = np.linalg.eigvals(np.linalg.solve(case.gram(case.variances[:, 0]), gram)).real
     assert 1e-3 < np.abs(ratios - 1).max() < 0.25
 
 

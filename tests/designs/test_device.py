@@ -12,7 +12,6 @@ import warnings
 import array_api_strict as strict
 import numpy as np
 import pytest
-from fastlogit._designs.gram import GramPlan
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -22,6 +21,7 @@ from sklearn.datasets import load_breast_cancer, load_digits
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
+from fastlogit._designs.design import Plan
 from fastlogit._device import arrays, models, storage
 from fastlogit._inputs.data import read_data
 
@@ -88,13 +88,13 @@ def test_every_pass_agrees_with_the_kernels(send, n_classes, labels, size):
     def answers(design):
         design = design.shifted(np.arange(4.0))
         point = design.evaluate(coef)
-        moved, curvature = design.dual_change(point, step), design.curvature_moments(point)
+        moved, curvature, whole = design.dual_change(point, step), design.curvature_moments(point), Plan.whole(design)
+        subsets = slice(None), whole.rows == 4, np.isin(whole.rows, [1, 3, 4]), whole.margins == n_margins - 1
         return [
             *(point.loss, point.gradient, design.hessian_product(point, step), design.gradient_magnitudes(coef)),
             *(moved.gradient, moved.divergence, moved.largest_drop, design.advantages(step)),
             *(curvature.total, curvature.sums, curvature.squares, design.moments.sums, design.moments.squares),
-            *(design.hessian(point, GramPlan(), columns).to_array() for columns in (None, np.arange(0), np.r_[1, 3])),
-            *(gram.to_array() for gram in design.margin_blocks(point, GramPlan())),
+            *(design.hessian(point, Plan(whole.rows[kept], whole.margins[kept])) for kept in subsets),
             design.columns(np.r_[0, 2]).evaluate(coef[[0, 2, -1]]).gradient,
         ]
 
@@ -188,7 +188,7 @@ def test_the_models_invert_the_hessian(send, rank, fit_intercept):
     design, (coef, gradient) = read_data(send(X), y, allow_device=True).design, 0.1 * rng.normal(size=(2, 7, 3))
     stiffness = np.append(np.arange(1.0, 7), 0.5 if fit_intercept else np.inf)[:, None]
     standard = models.Standard(design, design.moments, stiffness)
-    scaled = standard.design(design, GramPlan())
+    scaled = standard.design(design, np.inf, single=False)
     if rank == "principal":
         model = models.PrincipalModel(scaled, models.Components(scaled, standard, 6), coef, stiffness, 6)
     else:

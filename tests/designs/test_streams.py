@@ -13,8 +13,6 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse as sp
-from fastlogit._designs.gram import GramPlan
-from fastlogit._solvers.hessians.choice import Choice
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
@@ -23,9 +21,11 @@ from sklearn.utils import estimator_checks
 
 import fastlogit
 from fastlogit import LogisticRegression, SeparationWarning
+from fastlogit._designs.design import Plan
 from fastlogit._inputs.data import read_batches, read_data
 from fastlogit._inputs.stream import Stream
 from fastlogit._partitioned import joining
+from fastlogit._partitioned.design import PartitionedDesign
 from fastlogit._partitioned.stream import StreamParts
 
 
@@ -76,7 +76,7 @@ class Counted:
 def either_route(request, monkeypatch):
     """Small data also goes the way of data whose Hessian is too large to come with each pass."""
     if request.param == "unfused":
-        monkeypatch.setattr(Choice, "announced_plan", None)
+        monkeypatch.setattr(PartitionedDesign, "takes_announcements", False)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -132,20 +132,22 @@ def test_any_cuts_of_rows_sorted_by_label_give_one_model(cuts, n_classes):
     assert_same_model(LogisticRegression(tol=1e-8).fit_batches(batches), LogisticRegression(tol=1e-8).fit(X, y))
 
 
-@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("block", [None, slice(2, 4)])
-def test_the_partitioned_design_answers_as_the_local_one(n_classes, block):
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_partitioned_design_answers_as_the_local_one(n_classes, is_sparse, monkeypatch):
+    monkeypatch.setattr(joining, "MOST_HELD_BYTES", 0)
     X, y = problem(n_classes)
-    if block:
+    if is_sparse:
         X[::2, 2] = X[1::2, 3] = 0
         X = sp.csr_array(X)
     whole, parts = read_data(X, y).design, read_batches(StreamParts(Stream(split(X, y)))).design
     coef, direction = np.random.default_rng(1).normal(size=(2, 7, whole.n_margins))
+    last_block = Plan(np.r_[0, 1, 4:7, 2, 3], np.full(7, whole.n_margins - 1), n_diagonal=2 * is_sparse)
+    assert isinstance(parts, PartitionedDesign)
 
     def answers(design):
-        point, plan = design.evaluate(coef, GramPlan(block)), GramPlan(block)
-        grams = [gram.to_array() for gram in (design.hessian(point, plan), *design.margin_blocks(point, plan))]
+        point = design.evaluate(coef, Plan.whole(design))
+        grams = design.hessian(point, Plan.whole(design)), design.hessian(point, last_block)
         change = design.dual_change(point, 0.1 * direction)
         duals = change.gradient, change.divergence, change.largest_drop
         product, moments = design.hessian_product(point, direction), design.curvature_moments(point)
