@@ -10,9 +10,14 @@ from typing import Any, NamedTuple
 from fastlogit import _native, _principal, _starts
 from fastlogit._designs.adapted import Adapted, AdaptedSubset
 from fastlogit._designs.design import Design
+from fastlogit._designs.labels import LabelDesign
 from fastlogit._device import models as device_models
+from fastlogit._device.labels import DeviceLabels
 from fastlogit._partitioned import dual as streamed_dual
+from fastlogit._partitioned import joining
+from fastlogit._partitioned.design import PartitionedDesign
 from fastlogit._problem import Problem, Solution
+from fastlogit._types import Indices
 
 SMALL_COST = 2e5  # of a Hessian and its factor: no route is worth choosing, as Newton's method is done before that
 EASY_HESSIAN = 10  # passes: where the whole Hessian costs less, nothing is quicker than Newton's method
@@ -22,6 +27,8 @@ LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
 MOST_SPAN_HEIGHT = 5  # rows for each column
 SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
 LEAST_SINGLE_COLUMNS, LEAST_SINGLE_HESSIAN = 48, 4  # the second in passes: with less, float32's copy is not repaid
+MOST_SHARED_GRAM = 5000  # columns, or rows
+LEAST_LABELS_WIDTH = 1.5  # columns for each row, from which on labels are solved in the span of the rows
 
 
 class Route(NamedTuple):
@@ -113,7 +120,7 @@ METHODS = (
     Route("smooth", lambda problem: problem.penalty.is_smooth, lambda problem: True, _smooth),
     Route(
         "working set",
-        lambda problem: problem.design.n_columns,
+        lambda problem: problem.design.n_columns and not problem.design.has_free_hessian,
         lambda problem: (
             problem.design.n_columns > LEAST_SET_COLUMNS
             or problem.design.n_margins * problem.design.n_columns > 4 * LEAST_SET_COLUMNS
@@ -122,6 +129,31 @@ METHODS = (
     ),
     Route("proximal", lambda problem: True, lambda problem: True, _proximal),
 )
+
+
+def labels_route(problem: Problem, label: int) -> str | None:
+    """How several labels under a ridge share their passes, if they can."""
+    design = problem.design
+    if design.on_device:
+        return "Gram" if design.on_device.can_share_labels and design.n_columns <= MOST_SHARED_GRAM else None
+    if problem.shift is None and DUAL.suits(Problem(design.one_versus_rest(label), problem.penalty)):
+        return "dual"
+    is_wide = not design.is_sparse and design.n_columns >= LEAST_LABELS_WIDTH * design.n_rows
+    if (design.n_rows if is_wide else design.n_columns) > MOST_SHARED_GRAM:
+        return None
+    return "row span" if is_wide else "Gram"
+
+
+def of_labels(design: Any, labels: Indices) -> Any:
+    """The design of some of its labels, whose passes give each one's own sums."""
+    return (DeviceLabels if design.on_device else LabelDesign).of(design, labels)
+
+
+def joined(problem: Problem) -> Problem:
+    """Parts that fit easily in memory are solved there, after one more pass."""
+    if isinstance(problem.design, PartitionedDesign) and joining.is_small(problem.design):
+        return Problem(joining.joined(problem.design), problem.penalty, problem.shift, problem.is_conditioned)
+    return problem
 
 
 def start_for(problem: Problem, progress: _native.Progress, solve: _starts.Solve) -> Solution | None:
@@ -142,14 +174,16 @@ def _wants_single(design: Design, is_smooth: bool) -> bool:
 def method_for(problem: Problem, progress: _native.Progress, is_started: bool) -> tuple[Problem, _native.Method]:
     """The compiled method, and the problem as that takes it."""
     is_rough = not is_started and _wants_single(problem.design, problem.penalty.is_smooth)
+    is_rough |= bool(problem.design.on_device) and problem.design.pass_cost > 1.1 * problem.design.reading_cost
     if is_rough or not problem.design.in_memory:  # else the first pass finds out whether it need be
         problem = problem.conditioned()
     design = problem.design
     if is_rough := is_rough and design.fits_single():
         progress.note("float32 passes")
-    kernel = (
-        design.in_memory.fitting_kernel(is_rough) if design.in_memory else _native.Adapter(Adapted(design, is_rough))
-    )
+    if design.in_memory:
+        kernel: _native.Design = design.in_memory.fitting_kernel(is_rough)
+    else:
+        kernel = _native.Adapter(Adapted(design, is_rough, ends_exactly=not problem.penalty.is_smooth))
     for route in METHODS:
         # A working set's steps are not the whole model's, so callbacks could not be shown them.
         if route.suits(problem) and not (progress.watch and route.run is _working_set):

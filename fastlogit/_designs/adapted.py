@@ -9,26 +9,37 @@ import numpy as np
 from fastlogit._designs.design import Design, Plan, Point
 from fastlogit._types import Floats, Indices
 
-ANNOUNCED_PASSES = 0.2  # that a Hessian may cost which comes with every pass, and so needs no reading of its own
+# Costs, in passes. An announced Hessian comes with each evaluation, and so needs no reading of its own.
+MOST_ANNOUNCED, ANNOUNCED_SAMPLE, OTHER_SAMPLE = 2, 0.2, 2
+MOST_EXACT = 12  # about what a lasso's proof would spend on making up for a sampled Hessian
+NEAR = 1e-4  # of the loss: after a step that changes it by less, the proof is about due
 
 
 class Adapted:
+    """It keeps no sample, so its dual points are by the exact H. A fit that `ends_exactly` takes that H near its end."""
+
     point: Point
     curved: Point  # where H is taken
 
-    def __init__(self, design: Design, is_rough: bool = False) -> None:
-        self.is_rough, self.n_sampled = is_rough, math.inf
-        self.sample_passes = ANNOUNCED_PASSES if design.takes_announcements else 2
+    def __init__(self, design: Design, is_rough: bool = False, ends_exactly: bool = False) -> None:
+        self.is_rough, self.ends_exactly, self.n_sampled = is_rough, ends_exactly, math.inf
+        self.sample_passes = ANNOUNCED_SAMPLE if design.takes_announcements else OTHER_SAMPLE
         self._take(design)
 
     def _take(self, design: Design) -> None:
-        self.exact = self.design = design
+        self.exact, self.design = design, design.in_single_precision() if self.is_rough else design
         self.n_rows, self.n_columns, self.n_margins = design.n_rows, design.n_columns, design.n_margins
         self.pass_cost, self.roughness, self.least_weight = design.pass_cost, design.roughness, design.least_weight
-        self.is_coupled = design.loss.is_coupled
-        self.announced: Plan | None = None
-        if self.is_rough:
-            self.design = design.in_single_precision()
+        self.is_coupled, self.has_free_hessian = design.loss.is_coupled, design.has_free_hessian
+        self.last_loss, self.may_sample = math.inf, True
+        self.announced = Plan.whole(design) if self.has_free_hessian else None
+        self._announce(Plan(np.full(self.n_margins, self.n_columns), np.arange(self.n_margins)), 1)  # for the proof
+
+    def _announce(self, plan: Plan, n_rows: int) -> None:
+        if self.design.takes_announcements and not self.has_free_hessian:
+            cost = self.hessian_cost(len(plan.rows), n_rows, self.n_margins, plan.single)
+            is_cheap = cost * min(plan.n_sampled / self.n_rows, 1) < MOST_ANNOUNCED * self.pass_cost
+            self.announced = plan if is_cheap else None
 
     def moments(self) -> Floats:
         moments = self.exact.moments
@@ -43,10 +54,13 @@ class Adapted:
 
     def linearise(self, softness: float) -> None:
         self.curved, self.n_sampled = self.design.softened(self.point, softness), math.inf
+        if self.ends_exactly and abs(self.last_loss - self.point.loss) < NEAR * self.point.loss:
+            self.may_sample = self.design.hessian_cost() > MOST_EXACT * self.pass_cost
+        self.last_loss = self.point.loss
 
     def thin(self, n_sampled: float, margin: int) -> float:
-        self.n_sampled = n_sampled
-        return max(self.n_rows / n_sampled, 1.0) + 1e-9 * (n_sampled < math.inf)
+        self.n_sampled = n_sampled if self.may_sample else math.inf
+        return max(self.n_rows / self.n_sampled, 1.0) + 1e-9 * (self.n_sampled < math.inf)
 
     def multiply(self, direction: Floats) -> Floats:
         with np.errstate(all="ignore"):
@@ -57,14 +71,16 @@ class Adapted:
         return np.vstack([moments.sums, moments.total]), np.vstack([moments.squares, moments.total])
 
     def hessian(self, rows: Indices, margins: Indices, n_diagonal: int, single: bool) -> Floats:
-        plan, width = Plan(rows, margins, n_diagonal, self.n_sampled, single), self.n_columns + 1
-        cost = self.hessian_cost(len(rows), width, self.n_margins, single) * min(self.n_sampled / self.n_rows, 1)
-        if self.design.takes_announcements and len(rows) >= self.n_columns * self.n_margins:
-            self.announced = plan if cost < 2 * self.pass_cost else None
+        plan, width = Plan(rows, margins, n_diagonal, self.n_sampled, single and self.may_sample), self.n_columns + 1
+        if 2 * len(rows) > width * self.n_margins:
+            whole = Plan.whole(self.design)._replace(n_sampled=plan.n_sampled, single=plan.single)
+            self._announce(plan if n_diagonal else whole, width)
         with np.errstate(all="ignore"):
             return self.design.hessian(self.curved, plan)
 
     def hessian_cost(self, count: int, n_rows: int, n_margins: int, single: bool) -> float:
+        if self.has_free_hessian:
+            return 0.0
         reading = self.design.reading_cost * (n_margins < self.n_margins)
         return reading + self.design.shape.cost_of_hessian(count, n_rows, n_margins, single)
 
@@ -86,7 +102,7 @@ class Adapted:
 
 class AdaptedSubset(Adapted):
     def __init__(self, source: Design) -> None:
-        super().__init__(source)
+        super().__init__(source, ends_exactly=True)
         self.source = source
 
     def select(self, columns: Indices) -> None:
@@ -99,7 +115,6 @@ class AdaptedSubset(Adapted):
         return whole
 
     def widen(self, of_dual: bool) -> Floats:
-        point = self.source.evaluate(self._widened(self.kept[0] if of_dual else self.point.coef))
-        if not of_dual:
-            return point.gradient
-        return point.gradient + self.source.dual_change(point, self._widened(self.kept[1])).gradient
+        if of_dual:
+            return self.source.dual_gradient(*map(self._widened, self.kept))
+        return self.source.evaluate(self._widened(self.point.coef)).gradient

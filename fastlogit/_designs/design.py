@@ -104,9 +104,9 @@ class Design(ABC):
     in_memory: LocalDesign | None = None  # the design with random access to its rows, if there is such a thing
     on_device: DeviceDesign | None = None  # the design, if X is an array on a device
     roughness = 1.0  # the rounding error of its passes, over that of float64
-    spooled: Any = None  # its parts, if they lie in a temporary file
     can_sample = False
     takes_announcements = False  # whether a Hessian that `evaluate` is told of spares a pass
+    has_free_hessian = False  # whether the whole of it then adds little to a pass
 
     @property
     def n_margins(self) -> int:
@@ -174,6 +174,11 @@ class Design(ABC):
 
     @abstractmethod
     def dual_change(self, point: Point, step: Floats) -> DualChange: ...
+
+    def dual_gradient(self, coef: Floats, step: Floats) -> Floats:
+        """The gradient at the probabilities that a step from `coef` leads to."""
+        point = self.evaluate(coef)
+        return point.gradient + self.dual_change(point, step).gradient
 
     def gradient_magnitudes(self, coef: Floats) -> Floats:
         """The gradient with each row's term taken as positive."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit import _native
 from fastlogit._designs.local import LocalDesign
-from fastlogit._device.design import DeviceDesign
-from fastlogit._device.labels import DeviceLabels
 from fastlogit._losses import Multilabel
 from fastlogit._types import Floats, Indices
 
@@ -26,10 +24,8 @@ class LabelDesign(LocalDesign):
     loss: Multilabel
 
     @classmethod
-    def of(cls, design: LocalDesign | DeviceDesign, labels: Indices) -> LabelDesign:
-        """Some of a design's labels. Those on a device answer as much as `starts/lockstep.py` asks."""
-        if isinstance(design, DeviceDesign):
-            return cast(LabelDesign, DeviceLabels.of(design, labels))
+    def of(cls, design: LocalDesign, labels: Indices) -> LabelDesign:
+        """Some of a design's labels."""
         assert isinstance(design.loss, Multilabel)
         y = design.y if len(labels) == design.n_margins else design.y.take(labels, axis=1)
         offset = None if design.offset is None else design.offset[labels]
@@ -37,16 +33,6 @@ class LabelDesign(LocalDesign):
         if "moments" in vars(design):
             part.moments = design.moments
         return part
-
-    @property
-    def label_totals(self) -> Floats:
-        """For each label, the weight of its negative and of its positive rows."""
-        return self.loss.label_totals(self.class_totals)
-
-    @property
-    def most_curvature(self) -> Floats:
-        """For each label, a bound on any row's second derivative over its weight."""
-        return 0.25 * self.loss.factors.max(axis=1)
 
     def label_sums(self, coef: Floats, single: bool) -> LabelSums:
         """With `single`, a dense X is multiplied in float32."""

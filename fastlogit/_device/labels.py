@@ -34,10 +34,6 @@ class DeviceLabels(DeviceDesign):
                 part._sent[name] = values if name == "weights" else design.device.xp.take(values, chosen, axis=1)
         return part
 
-    @property
-    def most_curvature(self) -> Floats:
-        return 0.25 * self.loss.factors.max(axis=1)
-
     def weighted_gram(self, weights: Floats, n_sampled: float, single: bool) -> Floats:
         """At margins of zero, a row's second derivative is a quarter of its weight."""
         binary, zeros = (

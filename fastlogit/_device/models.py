@@ -219,7 +219,10 @@ class Ladder:
             price = self._price(
                 self._n_sampled(rank), size * (count + n_margins) + n_margins * rank**2, rank, n_margins
             )
-            models.append(_native.AdaptedModel(partial(self._solver, self._principal), "principal components", price))
+            products = size * count * (1 if count == size - 1 else 4)
+            first = self._price(self._n_sampled(0), products, count, 1) + 8 * size * count**2 * PRODUCT_COST
+            build = partial(self._solver, self._principal)
+            models.append(_native.AdaptedModel(build, "principal components", price, first_cost=first))
         if n_margins > 1:
             price = self._price(self._n_sampled(size), n_margins * size**2, size, n_margins)
             models.append(_native.AdaptedModel(partial(self._solver, self._held, False), "class blocks", price))

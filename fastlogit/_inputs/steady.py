@@ -115,6 +115,10 @@ class SteadyParts(Parts):
         record.probe = np.divide(draws, sizes, out=np.zeros_like(sizes), where=sizes > 0)
         return parts
 
+    @property
+    def is_on_cluster(self) -> bool:  # type: ignore[override]
+        return self.source.is_on_cluster
+
     def mapped(self, change: Change) -> SteadyParts:
         return replace(self, change=composed(self.change, change))
 

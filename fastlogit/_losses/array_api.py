@@ -1,4 +1,4 @@
-"""The binomial and multinomial losses on a block of rows, in any array API namespace. They follow src/loss.pyx.
+"""The binomial and multinomial losses on a block of rows, in any array API namespace. They follow src/losses/.
 
 Every array has a row for each row of the block, and a column for each margin, or else just one. Nothing is weighted.
 """
@@ -14,7 +14,7 @@ Array = Any
 
 def _divergence_bound(xp: Any, share: Array) -> Array:
     """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
-    return 0.5 * share * share * (1 - xp.clip(share, max=0.0))
+    return share * share * xp.where(share < 0, 0.5 * (1 - share), 1 / (1 + xp.sqrt(1 + xp.abs(share))))
 
 
 def _kept(xp: Any, mask: Array, values: Array, other: float = 0.0) -> Array:

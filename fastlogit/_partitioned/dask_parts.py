@@ -63,7 +63,7 @@ class DaskParts(Parts):
         return cls(collection(purpose, tasks, inputs, ((1,) * len(tasks),), object))
 
     @property
-    def is_on_cluster(self) -> bool:
+    def is_on_cluster(self) -> bool:  # type: ignore[override]
         client = getattr(get_scheduler(collections=[self.partitions]), "__self__", None)
         return hasattr(client, "scheduler_info")
 

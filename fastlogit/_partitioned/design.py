@@ -21,20 +21,34 @@ from fastlogit._types import Floats, Indices
 
 # In nanoseconds: to start a pass, to read an entry from its source, and to find one that Dask keeps in memory.
 START_COST, READ_COST, KEPT_COST = 3e7, 20.0, 0.5
+FREE_PASSES = 1.5  # a Hessian of this cost saves more passes than it takes
+LEAST_SAMPLE_SHARE = 0.5  # of the rows that a plan asks for
 _FACTS = ("loss", "n_rows", "n_columns", "n_entries", "is_sparse", "has_offset", "class_totals", "least_weight")
 
 _last_points: WeakKeyDictionary[LocalDesign, Point] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Announced:
-    """A point's `curvature`."""
+class Known:
+    """A Hessian that came with a point, as its `curvature`."""
 
     plan: Plan
     hessian: Floats
 
-    def answers(self, plan: Plan) -> bool:
-        return all(map(np.array_equal, self.plan, plan))
+    def part(self, plan: Plan) -> Floats | None:
+        """The Hessian of another plan, if this one holds it and is about as good."""
+        own = self.plan
+        if own.n_sampled < LEAST_SAMPLE_SHARE * plan.n_sampled or own.single > plan.single:
+            return None
+        if own.n_diagonal == plan.n_diagonal and all(map(np.array_equal, own[:2], plan[:2])):
+            return self.hessian
+        held, n_margins = len(own.rows) - own.n_diagonal, max(own.margins.max(), plan.margins.max(initial=0)) + 1
+        keys, wanted = own.rows[:held] * n_margins + own.margins[:held], plan.rows * n_margins + plan.margins
+        if plan.n_diagonal or not np.isin(wanted, keys).all():
+            return None
+        order = keys.argsort()
+        places = order[keys.searchsorted(wanted, sorter=order)]
+        return self.hessian[np.ix_(places, places)]
 
 
 def _at(coef: Floats, softness: float, question: Callable[[LocalDesign, Point], Sum], part: LocalDesign) -> Sum:
@@ -69,11 +83,15 @@ class PartitionedDesign(Design):
 
     def __init__(self, parts: Parts, **facts: Any) -> None:
         self.parts = parts
-        vars(self).update(facts, spooled=parts.spooled)
+        vars(self).update(facts)
 
     @property
     def reading_cost(self) -> float:  # type: ignore[override]
         return START_COST + self.n_entries * (KEPT_COST if self.parts.is_kept else READ_COST)
+
+    @property
+    def has_free_hessian(self) -> bool:  # type: ignore[override]
+        return self.hessian_cost() < FREE_PASSES * self.pass_cost
 
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
         return self.parts.total(partial(_boxed, work), partial(_combine_boxed, combine or operator.add))[0]
@@ -104,12 +122,12 @@ class PartitionedDesign(Design):
             return [point.loss, point.gradient.copy(), *hessians]
 
         loss, gradient, *hessians = self.total(partial(_at, coef, 0.0, sums), _each_added)
-        return Point(coef, loss, gradient, plan and Announced(plan, *hessians))
+        return Point(coef, loss, gradient, plan and Known(plan, *hessians))
 
     def hessian(self, point: Point, plan: Plan) -> Floats:
         known, n_rows = point.curvature, self.n_rows
-        if known and known.answers(plan) and not point.softness:
-            return known.hessian
+        if known and not point.softness and (hessian := known.part(plan)) is not None:
+            return hessian
         return self._ask(point, lambda part, own: part.hessian(own, _share(plan, part, n_rows)))
 
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
@@ -120,3 +138,6 @@ class PartitionedDesign(Design):
 
     def dual_change(self, point: Point, step: Floats) -> DualChange:
         return self._ask(point, lambda part, own: part.dual_change(own, step))
+
+    def dual_gradient(self, coef: Floats, step: Floats) -> Floats:
+        return self.total(lambda part: part.dual_gradient(coef, step))

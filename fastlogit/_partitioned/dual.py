@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 from scipy.special import entr
@@ -19,7 +20,8 @@ from scipy.special import entr
 from fastlogit import _native
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
-from fastlogit._online.steps import LASSO, terms_of
+from fastlogit._partitioned.design import PartitionedDesign
+from fastlogit._partitioned.joining import SpooledParts
 from fastlogit._partitioned.spool import Spool
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
@@ -38,9 +40,10 @@ IDLE_SHARE = 0.1
 
 def suits(problem: Problem) -> bool:
     design, penalty = problem.design, problem.penalty
-    if not (design.spooled is not None and design.is_sparse and design.n_margins == 1 and design.class_totals.all()):
+    if not (isinstance(design, PartitionedDesign) and isinstance(design.parts, SpooledParts)):
         return False
-    return penalty.groups is None and penalty.bounds is None and not penalty.unpenalised.any()
+    is_plain = penalty.groups is None and penalty.bounds is None and not penalty.unpenalised.any()
+    return is_plain and design.is_sparse and design.n_margins == 1 and bool(design.class_totals.all())
 
 
 @np.errstate(all="ignore")
@@ -74,8 +77,8 @@ class _Ascent:
     """`table` is the kernel's. Of each coefficient's stiffness, `anchored` is the share that its anchor gives."""
 
     def __init__(self, design: Design, penalty: Penalty, progress: Progress) -> None:
-        assert design.spooled is not None
-        self.parts, self.penalty, self.progress, self.residuals = design.spooled, penalty, progress, Spool()
+        self.parts = cast(SpooledParts, cast(PartitionedDesign, design).parts)
+        self.penalty, self.progress, self.residuals = penalty, progress, Spool()
         self.rng, self.anchors = np.random.default_rng(0), np.zeros(design.n_columns + 1)
         self.order: list[int] = []  # of the pieces in the last sweep, and so of their residuals
         self.sums = np.zeros(2)  # of the weighted residuals above zero, and of those below
@@ -90,7 +93,7 @@ class _Ascent:
         if penalty.has_free_intercept:
             self.anchors[-1] = design.loss.null_intercepts(design.class_totals)[0]
         self.anchored = np.where(stiffness > ridge, 1 - ridge / stiffness, 0)
-        lasso = terms_of(penalty, design.n_columns, 1)[:, LASSO]
+        lasso = 0 if penalty.l1 is None else penalty.l1[:, 0]
         self.table = np.column_stack([self.anchors, 1 / stiffness, lasso / stiffness])
 
     def _anchor_stiffness(self, design: Design, variance: float) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,11 +13,13 @@ import scipy.sparse as sp
 from fastlogit._designs.filled import FilledStorage
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage, SparseStorage, Storage, TableStorage
+from fastlogit._partitioned.design import PartitionedDesign
 from fastlogit._partitioned.parts import Parts
 from fastlogit._partitioned.spool import Spool
 from fastlogit._partitioned.stream import StreamParts
 
 MOST_HELD_BYTES = 1 << 26  # up to here, all rows become one design in memory
+MOST_EASY_BYTES = 1 << 23  # or only up to here, if each pass over the parts would be a Newton step
 PIECE_BYTES = 1 << 21
 COLUMN_BYTES = 4  # a part is also large beside the sums that each pass makes of it
 PIECES = 8  # in a part
@@ -27,14 +30,21 @@ def n_bytes(design: Any) -> int:
     return 8 * design.n_entries + 16 * design.n_rows
 
 
+def is_small(design: PartitionedDesign) -> bool:
+    most = min(MOST_EASY_BYTES, MOST_HELD_BYTES) if design.has_free_hessian else MOST_HELD_BYTES
+    return n_bytes(design) <= most and not design.parts.is_on_cluster
+
+
+def joined(design: PartitionedDesign) -> LocalDesign:
+    return _joined(design.total(lambda part: [part], operator.iadd))
+
+
 @dataclass(frozen=True)
 class SpooledParts(StreamParts):
+    """They lie in a temporary file, as pieces that can be read in any order."""
+
     pieces: Spool = field(kw_only=True)
     sizes: list[int] = field(kw_only=True)  # their rows
-
-    @property
-    def spooled(self) -> SpooledParts:
-        return self
 
     def groups(self, order: Sequence[int]) -> Iterator[tuple[Sequence[int], LocalDesign]]:
         """Parts that are made of the pieces in this order, each after its pieces' numbers."""

@@ -22,6 +22,7 @@ class Parts(ABC):
     name: str  # of one part, in messages
     is_kept = False  # whether a pass finds them in memory
     is_stream = False  # whether a pass brings them all through this process, in order
+    is_on_cluster = False  # whether they lie in other processes, where they should stay
     is_parsed = False  # whether they come from files that `read_batches` reads
 
     @abstractmethod
@@ -31,11 +32,6 @@ class Parts(ABC):
     @abstractmethod
     def mapped(self, change: Change) -> Parts:
         """The parts as `change` will make them when they are visited. It drops a part by returning None."""
-
-    @property
-    def spooled(self) -> Any:
-        """These parts, if they lie in a temporary file as pieces that can be read in any order."""
-        return None
 
     def can_keep(self, n_bytes: float) -> bool:
         """Whether `kept` has room for parts of this size in all."""

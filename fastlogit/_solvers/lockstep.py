@@ -8,16 +8,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
 
 from fastlogit import _native
 from fastlogit._cached import cached_property
-from fastlogit._designs.design import Design
 from fastlogit._designs.labels import LabelDesign
+from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.storage import DenseStorage
+from fastlogit._losses import loss_for
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._types import Floats, Mask
 
-MOST_COLUMNS = 5000  # of a Gram matrix
 ROWS_PER_COLUMN = 50  # in its sample
 LEVEL_RATIO = 6.0  # labels whose total curvatures are this close share a factor
 MEMORY = 8  # steps
@@ -77,9 +80,7 @@ class Points:
 class Lockstep:
     def __init__(self, design: LabelDesign, penalty: Penalty, progress: Progress) -> None:
         self.design, self.penalty, self.progress, moments = design, penalty, progress, design.moments
-        squares = moments.squares / moments.total
-        in_range = ((squares < 1e20) & ((squares > 1e-20) | (squares == 0))).all()
-        self.single = bool(in_range and 1e-10 < design.least_weight < 1e10 and not design.is_sparse)
+        self.single = design.is_in_single_range() and not design.is_sparse
         self.softness = 1 / np.where(penalty.stiffness > 0, penalty.stiffness, np.inf)
         self.mean = np.vstack([moments.mean, 0]) * penalty.has_free_intercept
         self.trace = float((moments.spread * self.softness[:-1]).sum()) * penalty.has_free_intercept
@@ -105,7 +106,7 @@ class Lockstep:
         shift = at.gradient[-1] / at.curvatures * self.penalty.has_free_intercept
         divergence = shift * shift * at.curvatures
         size = np.sqrt(_inner(centred, centred * self.softness))
-        size += np.sqrt(divergence * self.design.most_curvature * self.trace)
+        size += np.sqrt(divergence * 0.25 * self.design.loss.factors.max(axis=1) * self.trace)
         return np.where(abs(shift) <= 1, divergence + 0.5 * size * size, np.inf)
 
     def step(self, at: Points) -> Floats:
@@ -138,7 +139,7 @@ class Lockstep:
         return better, np.where(is_taken, 1.0, lengths * shorter)
 
     def keep(self, labels: Mask) -> None:
-        self.design = LabelDesign.of(self.design, np.flatnonzero(labels))
+        self.design = self.design.of(self.design, np.flatnonzero(labels))
         self.secants = [(step[:, labels], change[:, labels], inverse[labels]) for step, change, inverse in self.secants]
 
     def run(self, at: Points, single: bool) -> Points:
@@ -170,17 +171,36 @@ class Lockstep:
         return self.run(self.at(self.run(at, True).coef, False) if self.single else at, False)
 
 
-def suits(design: Design) -> bool:
-    return design.n_columns <= MOST_COLUMNS
+class RowSpan:
+    """The optimum is a combination of the rows, so a root of their products poses the same problem in fewer columns."""
+
+    def __init__(self, design: LocalDesign, penalty: Penalty) -> None:
+        X, self.softness = design.storage.to_array(), 1 / penalty.l2[:-1]
+        columns = DenseStorage(X.astype(np.promote_types(X.dtype, np.float32), copy=False).T)
+        products = LocalDesign(columns, np.zeros(design.n_columns), loss_for(2)).weighted_gram(self.softness[:, 0])
+        factor, order, rank, _ = dpstrf(products[:-1, :-1], lower=True)
+        root = np.empty((design.n_rows, rank))
+        root[order - 1] = np.tril(factor[:, :rank])
+        self.storage, self.basis = DenseStorage(root), order[:rank] - 1  # these rows span the others
+        self.penalty = Penalty(np.vstack([np.ones((rank, 1)), penalty.l2[-1]]), fit_intercept=penalty.fit_intercept)
+
+    def solve(self, design: LabelDesign, progress: Progress) -> Floats:
+        progress.note("the span of the rows")
+        reduced = LabelDesign(self.storage, design.y, design.loss, design.weights, design.offset)
+        coef, shares = Lockstep(reduced, self.penalty, progress).solve(None).coef, np.zeros(design.y.shape[::-1])
+        shares[:, self.basis] = solve_triangular(self.storage.array[self.basis], coef[:-1], "T", True, check_finite=False).T
+        return np.vstack([self.softness * design.transposed_product(shares)[:-1], coef[-1]])
 
 
-def start(design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None) -> list[Solution]:
+def start(
+    design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None, span: RowSpan | None
+) -> list[Solution]:
     """Each label's solution, or with another status, a point to go on from."""
     if not progress.next_iteration():
         return []
     progress.note("L-BFGS for all labels at once")
     steps = Lockstep(design, penalty, progress)
-    at = steps.solve(guess)
+    at = steps.at(span.solve(design, progress), False) if span else steps.solve(guess)
     gaps, solutions = steps.gaps(at), []
     for coef, loss, value, gap in zip(at.coef.T, at.losses, at.values, gaps, strict=True):
         status = Status.CONVERGED if gap <= progress.proof_target * value else Status.STALLED

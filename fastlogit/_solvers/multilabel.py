@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from fastlogit import _routes, _starts, _threads
 from fastlogit._designs.design import Design
-from fastlogit._designs.labels import LabelDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
@@ -54,31 +54,28 @@ def _together(
 ) -> Found:
     if len(labels) < LEAST_LABELS or not penalty.is_smooth or penalty.unpenalised.any():
         return
-    if not (design.in_memory or (design.on_device and design.on_device.can_share_labels)):
-        return
     problem = Problem(design, penalty).conditioned()
-    conditioned = problem.design
-    rows, local = conditioned.in_memory or conditioned.on_device, design.in_memory
-    assert rows
-    if local and problem.shift is None and _routes.DUAL.suits(Problem(local.against_rest(labels[0]), penalty)):
-        yield from _by_dual_ascent(local, penalty, labels, new_progress)
-    elif lockstep.suits(conditioned):
-        for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
-            part = LabelDesign.of(rows, some)
-            guess = None if start is None else problem.inward(start[:, some])
-            with np.errstate(all="ignore"):
-                solutions = lockstep.start(part, penalty, new_progress(), guess)
-            for own, solution in zip(some[:, None], solutions, strict=False):
-                yield own, replace(solution, coef=problem.outward(solution.coef))
+    if (route := _routes.labels_route(problem, labels[0])) is None:
+        return
+    if route == "dual":
+        yield from _by_dual_ascent(problem.design, penalty, labels, new_progress)
+        return
+    span = lockstep.RowSpan(cast(LocalDesign, problem.design), penalty) if route == "row span" else None
+    for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
+        guess = None if start is None else problem.inward(start[:, some])
+        with np.errstate(all="ignore"):
+            solutions = lockstep.start(_routes.of_labels(problem.design, some), penalty, new_progress(), guess, span)
+        for own, solution in zip(some[:, None], solutions, strict=False):
+            yield own, replace(solution, coef=problem.outward(solution.coef))
 
 
 def _by_dual_ascent(
-    design: LocalDesign, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress]
+    design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress]
 ) -> Found:
     """A thread takes a few vectors of labels at a time."""
     size = VECTOR_LABELS * (1 if len(labels) <= 4 * VECTOR_LABELS else 2)
     batches = np.split(labels, range(size, len(labels) - 1, size))
     progresses = [new_progress(BATCH_TOL) for _ in batches]
-    problems = [Problem(LabelDesign.of(design, some), penalty) for some in batches]
+    problems = [Problem(_routes.of_labels(design, some), penalty) for some in batches]
     found = _threads.run(lambda at: _starts.by_dual_ascent(problems[at], progresses[at]), len(batches))
     yield from ((some, own) for some, own in zip(batches, found, strict=True) if own)

@@ -25,7 +25,8 @@ class Solver:
     """Fits of one design, which share their work. Their penalties may differ only in strength, from the problem's up."""
 
     def __init__(self, problem: Problem) -> None:
-        self.design, self.problem = problem.design, problem
+        self.problem = problem = _routes.joined(problem)
+        self.design = problem.design
         self.method: _native.Method | None = None
 
     def solve(self, penalty: Penalty, progress: _native.Progress, start: Floats | None = None) -> Solution:

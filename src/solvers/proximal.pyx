@@ -127,6 +127,11 @@ cdef class Proximal(Direction):
         self.is_complete = True
         return self.solve()
 
+    cdef int costs_little(self, Index count) except -1 nogil:
+        """Whether a Hessian of so many members does beside a pass, as where passes read a stream."""
+        cdef Extent extent = Extent(count, min(count, self.objective.design.n_columns + 1), self.objective.n_margins, -1)
+        return self.objective.design.hessian_cost(extent, False) + factor_cost(count) < 0.2 * self.objective.design.pass_cost
+
     cdef double renew(self) except? -1 nogil:
         cdef Index at, n_used = 0, n_waiting = 0, n_new
         cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
@@ -137,6 +142,8 @@ cdef class Proximal(Direction):
             self.objective.spare[n_waiting] = self.ranks[at]
             n_waiting += 0 < self.ranks[at] < INFINITY
         n_new = max(n_used, <Index>LEAST_NEWCOMERS)
+        while n_new < n_waiting and self.costs_little(n_used + 2 * n_new):
+            n_new *= 2
         self.is_complete = n_waiting <= n_new
         self.choose(TINY if self.is_complete else nth_largest(self.objective.spare, n_waiting, n_new))
         if self.held is not None:

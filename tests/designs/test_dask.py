@@ -23,7 +23,7 @@ import fastlogit
 from fastlogit import LogisticRegression, _threads
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inputs.data import read_data
-from fastlogit._partitioned import dask_parts
+from fastlogit._partitioned import dask_parts, joining
 from fastlogit._partitioned import design as partitioned
 from fastlogit._partitioned.dask_parts import DaskParts
 
@@ -50,10 +50,12 @@ def client(cluster):
 
 @pytest.fixture(params=["local", "larger than memory", "cluster"])
 def anywhere(request, monkeypatch):
+    """Only the first is joined in memory."""
     if request.param == "cluster":
         request.getfixturevalue("client")
     elif request.param == "larger than memory":
         monkeypatch.setattr(dask_parts, "MOST_LOCAL_BYTES", 0)
+        monkeypatch.setattr(joining, "MOST_HELD_BYTES", 0)
 
 
 def problem(n_classes=2, n_rows=900, n_columns=6):
@@ -404,6 +406,7 @@ def test_rounds_and_their_bytes_do_not_grow_with_the_rows(monkeypatch, n_rows):
         return result
 
     monkeypatch.setattr(DaskParts, "total", weighed_total)
+    monkeypatch.setattr(joining, "MOST_HELD_BYTES", 0)
     assert LogisticRegression().fit(da.from_array(X, (n_rows // 4, -1)), y).converged_
     assert len(sizes) <= 9
     assert max(sizes) < 1.1 * 8 * 101**2
@@ -427,6 +430,8 @@ def test_what_needs_memory_says_so_and_the_advice_works():
 def plans(monkeypatch):
     """Makes small problems sample their Hessians, and lists each part's sample size, or None if it is exact."""
     monkeypatch.setattr(partitioned, "START_COST", 0)
+    monkeypatch.setattr(partitioned, "FREE_PASSES", 0)
+    monkeypatch.setattr(joining, "MOST_HELD_BYTES", 0)
     hessian, sizes = LocalDesign.hessian, []
 
     def noted(part, point, plan):

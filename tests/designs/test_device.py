@@ -135,10 +135,10 @@ def timestamps():
 ROUTES = {
     "a sample's fit, float32 passes": (lambda: embeddings(60_000, 20, 2), {}),
     "float32 passes, proximal Newton": (lambda: embeddings(20_000, 20, 3), {"l1_ratio": 1, "C": 0.01}),
-    "L-BFGS on principal components": (lambda: embeddings(2500, 110, 24), {}),
-    "L-BFGS on class blocks": (lambda: embeddings(3000, 30, 30), {}),
-    "L-BFGS on a Hessian": (lambda: make_data(1500, 220), {"C": np.inf}),
-    "L-BFGS on a diagonal": (lambda: make_data(2000, 1500), {"C": 1e-4}),
+    "principal components": (lambda: embeddings(2500, 220, 24), {}),
+    "class blocks": (lambda: embeddings(3000, 30, 30), {}),
+    "a Hessian": (lambda: make_data(1500, 220), {"C": np.inf}),
+    "a diagonal": (lambda: make_data(2000, 1500), {"C": 1e-4}),
     "working sets": (lambda: make_data(100, 600), {"l1_ratio": 1}),
     "Hessian": (timestamps, {}),
 }

@@ -72,11 +72,19 @@ class Counted:
         return iter(self.batches)
 
 
+@pytest.fixture(autouse=True)
+def in_parts(monkeypatch):
+    """Small data goes the way of large data, and is not joined."""
+    monkeypatch.setattr(joining, "MOST_EASY_BYTES", 0)
+
+
 @pytest.fixture(params=["fused", "unfused"])
 def either_route(request, monkeypatch):
     """Small data also goes the way of data whose Hessian is too large to come with each pass."""
     if request.param == "unfused":
         monkeypatch.setattr(PartitionedDesign, "takes_announcements", False)
+        monkeypatch.setattr(PartitionedDesign, "has_free_hessian", False)
+        monkeypatch.setattr(joining, "is_small", lambda _: False)
 
 
 @pytest.mark.usefixtures("either_route")
@@ -162,6 +170,15 @@ def test_a_pass_is_a_newton_step(l1_ratio):
     source = Counted(split(*problem(2, 20_000, 30), size=5000))
     model = LogisticRegression(l1_ratio=l1_ratio).fit_batches(source)
     assert source.n_passes <= len(model.history_["gap"]) + 4 <= 8
+
+
+@pytest.mark.parametrize(("shape", "most_easy"), [((1200, 6), 2**23), ((300, 4000), 0)])
+def test_a_small_stream_is_joined_after_its_survey(shape, most_easy, monkeypatch):
+    monkeypatch.setattr(joining, "MOST_EASY_BYTES", most_easy)
+    X, y = problem(3, *shape)
+    model = LogisticRegression(tol=1e-8).fit_batches(source := Counted(split(X, y)))
+    assert_same_model(model, LogisticRegression(tol=1e-8).fit(X, y))
+    assert source.n_passes == 2
 
 
 @pytest.mark.parametrize("convert", [pd.DataFrame, pa.Table.from_pandas, pl.from_pandas])
