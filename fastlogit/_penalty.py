@@ -80,7 +80,7 @@ class Penalty:
     def entry_strength(self, coef: Floats, gradient: Floats) -> float:
         """The least multiple of the penalty that keeps the penalised coefficients where they are."""
         kernel = self.kernel(coef.shape[1])
-        outward = kernel.violations_at(coef, gradient, 0)
+        outward = kernel.violations_at(coef, gradient, 1e-100)  # without any term, nothing is held at zero
         restraint = outward - kernel.violations_at(coef, gradient, 1)
         if coef.any():  # a bound may hold a coefficient away from zero
             outward = np.where(coef == 0, outward, np.maximum(-gradient * np.sign(coef), 0))
