@@ -6,6 +6,7 @@
 cdef double ROUNDING_GAP = 1e-12  # from here down, an estimate that stops falling has met rounding error
 cdef double SINGLE_GAP = 2e-8  # and from here, passes in float32 are of no more use
 cdef double TAIL_GAP = 1e-3  # a step that promises less, and yet goes further than it aimed, is on an exponential tail
+cdef double LEAP = 10  # in root mean square
 cdef double VANISHED_LOSS = 1e-6  # times the least weight; anything under log 2 has every row classified rightly
 cdef double WITHIN_REACH = 300  # a gradient whose gap is within this factor of the goal may take a few more steps
 cdef double LAST_STEP_COST = 3e5  # of a pass: up to here, the step that doubles the correct digits is taken too
@@ -242,12 +243,24 @@ cdef class Newton(Method):
             return QUASI_SEPARATED
         return CONVERGED if self.lower_bound >= (1 - PROMISED_GAP) * self.objective.value else STALLED
 
+    cdef bint has_leapt(self, double length) noexcept nogil:
+        """Whether a step by a sample has moved the margins by `LEAP` through one column."""
+        cdef Index at
+        cdef double squares, limit = square(LEAP / length) * self.objective.design.total_weight
+        if self.direction.inflation > 1:
+            for at in range(self.objective.size):
+                squares = self.objective.design.moments[at // self.objective.n_margins].squares
+                if square(self.objective.step[at]) * squares > limit:
+                    return True
+        return False
+
     cdef int check_move(self, double length, Index n_stuck) except -1 nogil:
         """Whether the fit has ended with a line search."""
         cdef double estimate = self.estimates[0]
         cdef bint has_more = self.direction.observe(length)
         # A sample may miss all the rows of a tail. Its step then has no limit, and jumps to the tail's end.
-        if self.is_free and not self.has_ray and (length > 2 and estimate < TAIL_GAP or length and estimate > 1 / TAIL_GAP):
+        cdef bint is_jump = self.is_free and length and (estimate > 1 / TAIL_GAP or self.has_leapt(length))
+        if self.is_free and not self.has_ray and (length > 2 and estimate < TAIL_GAP or is_jump):
             self.look_for_ray(self.objective.step)  # before rounding error hides these rows
         if n_stuck and self.objective.design.is_rough:
             self.objective.design.is_rough = False
