@@ -41,11 +41,8 @@ class FilledStorage(Storage):
         if inner.matrix.is_sparse:
             self._copy = _filled_copy(inner, indicated)
             self.matrix = self._copy.matrix
-        elif fills.any():  # the kernel fills with 0
-            centred = _native.Filled(_native.Shifted(inner.matrix, fills), columns)
-            self.matrix = _native.Shifted(centred, np.append(-fills, np.zeros(len(columns))))
         else:
-            self.matrix = _native.Filled(inner.matrix, columns)
+            self.matrix = _native.Filled(inner.matrix, columns, np.ascontiguousarray(fills))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FilledStorage, (self.inner, self.indicated)

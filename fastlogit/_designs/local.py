@@ -28,6 +28,7 @@ class LocalDesign(Design):
     def __init__(
         self, storage: Storage, y: Floats, loss: Loss, weights: Floats | None = None, offset: Floats | None = None
     ) -> None:
+        loss = loss_for(loss) if isinstance(loss, int) else loss  # the first release pickled the number of classes
         self.storage, self.y, self.loss, self.weights, self.offset = storage, y, loss, weights, offset
         self.matrix = matrix = storage.matrix
         self.n_rows, self.n_columns, self.n_entries = matrix.n_rows, matrix.n_columns, matrix.n_entries

@@ -73,44 +73,30 @@ cdef class Coded(ByRows):
 
 
 cdef class Filled(ByRows):
-    """A matrix whose NaNs read as 0, followed by an indicator of NaN for each of the columns `indicated`."""
+    """A dense matrix whose NaNs read as their column's fill, followed by an indicator of NaN for each of `indicated`."""
 
     cdef Matrix inner
     cdef const Index[::1] indicated
-    cdef const int[::1] indicators  # for each inner column, or -1
+    cdef const double[::1] fills
 
-    def __cinit__(self, Matrix inner, indicated):
-        indicators = np.full(inner.n_columns, -1, np.intc)
-        indicators[indicated] = inner.n_columns + np.arange(len(indicated))
-        self.inner, self.indicated, self.indicators = inner, indicated, indicators
-        self.n_rows, self.n_columns = inner.n_rows, inner.n_columns + len(indicated)
-        self.is_sparse, self.block_rows = inner.is_sparse, min(inner.block_rows, BLOCK_ROWS // 4)
-        self.longest_row = inner.longest_row if inner.is_sparse else self.n_columns
-        self.n_entries = inner.n_entries if inner.is_sparse else self.n_rows * self.n_columns
+    def __cinit__(self, Matrix inner, indicated, fills):
+        self.inner, self.indicated, self.fills = inner, indicated, fills
+        self.n_rows, self.block_rows = inner.n_rows, min(inner.block_rows, BLOCK_ROWS // 4)
+        self.n_columns = self.longest_row = inner.n_columns + len(indicated)
+        self.n_entries = self.n_rows * self.n_columns
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         cdef Row row = self.inner.row(i, scratch)
-        cdef Index entry, size = 0
-        cdef double value
-        cdef int column
-        if row.columns == NULL:
-            for entry in range(self.indicated.shape[0]):
-                value = row.values[self.indicated[entry]]
-                scratch.values[row.size + entry] = value != value
-            for entry in range(row.size):
-                value = row.values[entry]
-                scratch.values[entry] = value if value == value else 0
-            return Row(scratch.values, NULL, self.n_columns)
-        for entry in range(row.size):
-            value, column = row.values[entry], row.columns[entry]
-            if value != value:
-                value, column = 1, self.indicators[column]
-            scratch.values[size], scratch.columns[size] = value, column
-            size += column >= 0
-        return Row(scratch.values, scratch.columns, size)
-
-    cdef Index row_size(self, Index i) noexcept nogil:
-        return self.inner.row_size(i) if self.is_sparse else self.n_columns
+        cdef const double* fills = &self.fills[0]
+        cdef Index j
+        cdef double value, fill
+        for j in range(self.indicated.shape[0]):
+            value = row.values[self.indicated[j]]
+            scratch.values[row.size + j] = value != value
+        for j in range(row.size):
+            value, fill = row.values[j], fills[j]
+            scratch.values[j] = value if value == value else fill
+        return Row(scratch.values, NULL, self.n_columns)
 
     cdef void expect(self, Index i) noexcept nogil:
         self.inner.expect(i)

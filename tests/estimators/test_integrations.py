@@ -246,15 +246,16 @@ def test_each_label_has_its_contributions():
 
 @pytest.mark.parametrize("order", "CF")
 def test_a_tall_fit_takes_no_pass_for_the_mean(monkeypatch, order):
-    (X, y), weights, column_sums = make_data(100_000, 8), np.arange(100_000) % 3, LocalDesign._column_sums
+    (X, y), weights, kernel = make_data(100_000, 8), np.arange(100_000) % 3, LocalDesign.kernel
+    kernels = []
 
-    def of_a_sample(design, *arguments):
-        assert design.n_rows < len(X)
-        return column_sums(design, *arguments)
+    def noted(design, *arguments):
+        kernels.append(kernel(design, *arguments))
+        return kernels[-1]
 
-    monkeypatch.setattr(LocalDesign, "_column_sums", of_a_sample)
-    monkeypatch.delattr(_native, "transposed_product")
+    monkeypatch.setattr(LocalDesign, "kernel", noted)
     model = fit_quietly(np.asarray(X, order=order), y, weights)
+    assert [each.n_rows for each in kernels].count(len(X)) == 1  # the solver's, whose first pass finds the moments
     assert_allclose(model.contributions(X[:9]), (X[:9] - np.average(X, axis=0, weights=weights)) * model.coef_)
 
 
