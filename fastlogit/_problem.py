@@ -14,7 +14,8 @@ from fastlogit._errors import ColumnError
 from fastlogit._penalty import Penalty
 from fastlogit._types import Floats, Indices
 
-Progress, Status = _native.Progress, _native.Status
+Progress = _native.Progress
+Status = _native.Status
 
 FAR_IN_SINGLE = 100  # as `FAR_FROM_ZERO`, where passes are in float32
 LARGEST_TERMS = 1e13  # of a typical margin: its rounding error then adds 1e-6 to the loss

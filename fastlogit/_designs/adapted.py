@@ -16,7 +16,7 @@ NEAR = 1e-4  # of the loss: after a step that changes it by less, the proof is a
 
 
 class Adapted:
-    """It keeps no sample, so its dual points are by the exact H. A fit that `ends_exactly` takes that H near its end."""
+    """It keeps no sample, so its dual points are by the exact H. With `ends_exactly`, so are the last steps."""
 
     point: Point
     curved: Point  # where H is taken

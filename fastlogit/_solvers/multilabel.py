@@ -69,9 +69,7 @@ def _together(
             yield own, replace(solution, coef=problem.outward(solution.coef))
 
 
-def _by_dual_ascent(
-    design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress]
-) -> Found:
+def _by_dual_ascent(design: Design, penalty: Penalty, labels: Indices, new_progress: Callable[..., Progress]) -> Found:
     """A thread takes a few vectors of labels at a time."""
     size = VECTOR_LABELS * (1 if len(labels) <= 4 * VECTOR_LABELS else 2)
     batches = np.split(labels, range(size, len(labels) - 1, size))

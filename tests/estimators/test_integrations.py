@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastlogit
-from fastlogit import LogisticRegression, LogisticRegressionCV, _native
+from fastlogit import LogisticRegression, LogisticRegressionCV
 from fastlogit._designs.local import LocalDesign
 
 VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
