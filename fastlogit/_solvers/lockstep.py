@@ -188,9 +188,7 @@ class RowSpan:
         progress.note("the span of the rows")
         reduced = LabelDesign(self.storage, design.y, design.loss, design.weights, design.offset)
         coef, shares = Lockstep(reduced, self.penalty, progress).solve(None).coef, np.zeros(design.y.shape[::-1])
-        shares[:, self.basis] = solve_triangular(
-            self.storage.array[self.basis], coef[:-1], "T", True, check_finite=False
-        ).T
+        shares[:, self.basis] = solve_triangular(self.storage.array[self.basis].T, coef[:-1], check_finite=False).T
         return np.vstack([self.softness * design.transposed_product(shares)[:-1], coef[-1]])
 
 

@@ -94,9 +94,9 @@ def test_the_stub_lists_what_the_extension_holds():
     offered = {name for name, value in held.items() if not inspect.isclass(value) or name in used}
     assert offered - set(declared) == set()
     assert set(declared) - set(held) == set()
+    kernels = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("src/**/*.pyx"))
     for name, node in declared.items():
         if isinstance(node, ast.FunctionDef):
-            # A function over fused types is a dispatcher, whose own arguments some versions of Cython show.
-            function = next(iter((getattr(held[name], "__signatures__", None) or {"": held[name]}).values()))
-            arguments = [argument.arg for argument in [*node.args.args, node.args.vararg] if argument]
-            assert arguments == list(inspect.signature(function).parameters), name
+            given = re.search(rf"^(?:def|cpdef \w+) {name}\((.*?)\)[ \w]*:$", kernels, re.DOTALL | re.MULTILINE)[1]
+            names = re.findall(r"(\w+)(?: not None)?(?:=[^,]+)?\s*(?:,|$)", re.sub(r"\[.*?\]", "", given))
+            assert [argument.arg for argument in [*node.args.args, node.args.vararg] if argument] == names, name
