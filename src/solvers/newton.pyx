@@ -147,6 +147,9 @@ cdef class Newton(Method):
             if not decrease < INFINITY:
                 return OVERFLOWED
             status = self.check_step(decrease / self.objective.value)
+            if status == CONVERGED and self.objective.progress.leaps and self.objective.penalty.is_smooth:
+                self.objective.vectors.update(self.objective.coef, 1, 1, self.objective.step)
+                break
             if status and not (self.takes_last_step or self.objective.design.pass_cost < LAST_STEP_COST):
                 break
             before = self.objective.value

@@ -28,6 +28,7 @@ cdef class Progress:
     cdef Goal goal
     cdef public object report, watch
     cdef public Index n_iter, n_passes, n_hessians, n_sweeps
+    cdef bint leaps
     cdef readonly double tol, spent
     cdef double started
     cdef double* steps

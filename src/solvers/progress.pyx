@@ -19,14 +19,15 @@ cdef class Progress:
     """An iteration takes several steps if they share a model of the Hessian.
 
     `report` gets each step's iteration, objective and estimated gap, and `watch` its coefficients. `spent` is the cost
-    of the work so far, which routes go by in place of a clock.
+    of the work so far, which routes go by in place of a clock. A smooth fit that `leaps` takes its last step
+    without a pass to check it, so its loss and objective are those from before.
     """
 
-    def __init__(self, double tol=1e-4, Index max_iter=100, report=None, bint wants_proof=True):
+    def __init__(self, double tol=1e-4, Index max_iter=100, report=None, bint wants_proof=True, bint leaps=False):
         cdef double target = max(tol * tol, SMALLEST_TARGET)
         cdef double proof = max(target, min(100 * target, PROMISED_GAP), SMALLEST_PROOF)  # a bound is looser
         self.goal, self.tol = Goal(target, proof if wants_proof else INFINITY, max_iter), tol
-        self.report, self.notes, self.started = report, [], perf_counter()
+        self.report, self.notes, self.started, self.leaps = report, [], perf_counter(), leaps
 
     def __dealloc__(self):
         PyMem_RawFree(self.steps)
