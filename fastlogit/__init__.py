@@ -4,8 +4,10 @@ from fastlogit import _moved, kernels, plot
 from fastlogit._config import show_config
 from fastlogit._discretizer import Discretizer
 from fastlogit._errors import SeparationWarning
+from fastlogit._estimators.by_key import ModelsByKey
 from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
+from fastlogit._estimators.many import fit_many
 from fastlogit._estimators.path import logistic_path
 from fastlogit._exporting import to_onnx, to_sql
 from fastlogit._files import read_batches
@@ -17,8 +19,10 @@ __all__ = [
     "Discretizer",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "ModelsByKey",
     "Scorecard",
     "SeparationWarning",
+    "fit_many",
     "infer",
     "kernels",
     "load",
@@ -33,6 +37,6 @@ __all__ = [
 ]
 
 # A pickle names a class by its module, and only this one is sure to stay.
-for _public in Discretizer, LogisticRegression, LogisticRegressionCV, Scorecard, SeparationWarning:
+for _public in Discretizer, LogisticRegression, LogisticRegressionCV, ModelsByKey, Scorecard, SeparationWarning:
     _public.__module__ = __name__
 _moved.keep_resolving(_moved.MOVED)

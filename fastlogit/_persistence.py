@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastlogit import _saving
 from fastlogit._discretizer import Discretizer
+from fastlogit._estimators.by_key import ModelsByKey
 from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
+from fastlogit._saving import by_key, models
 from fastlogit._saving import discretizer as bins
-from fastlogit._saving import models
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
 from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_known, check_size, newer
 from fastlogit._saving.pickles import default_parameters, renamed
@@ -34,7 +35,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer, or a Pipeline of these
+    model : LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer, a Pipeline of these, or ModelsByKey
         It must be fitted.
     path : str or path-like
         Exactly this path is written; no suffix is added.
@@ -68,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer or Pipeline
+    LogisticRegression, LogisticRegressionCV, Scorecard, Discretizer, Pipeline or ModelsByKey
         With the same parameters, attributes and predictions as the one saved.
 
     Raises
@@ -93,7 +94,8 @@ def _to_json(model: Any, writer: Writer) -> dict[str, Any]:
         steps = [[name, step if _is_skipped(step) else _to_json(step, writer)] for name, step in model.steps]
         # Not `memory`: a refit would unpickle from whatever folder the file named.
         return {"kind": "Pipeline", "steps": steps, "parameters": {"verbose": bool(model.verbose)}}
-    _saving.check_savable(model)
+    if type(model) is not ModelsByKey:
+        _saving.check_savable(model)
     if type(model) is Discretizer:
         output = getattr(model, "_sklearn_output_config", {}).get("transform")
         state = discretizer_to_state(model)
@@ -120,6 +122,10 @@ def _from_json(item: dict[str, Any], reader: Reader) -> Any:
         crossed = sum(lengths[at] for cross in state["crosses"] for at in cross)
         check_size("crossed columns' names", crossed, MOST_TEXT_BYTES)
         return discretizer_from_state(state).set_output(transform=item["output"])
+    if kind == by_key.KIND:
+        whole, by, arrays = by_key.from_json(item, reader)
+        check_known("parameter", whole.parameters, default_parameters(LogisticRegression))
+        return ModelsByKey(LogisticRegression(**whole.parameters)._adopt(whole), by, arrays)
     if kind == "Scorecard":
         return _card_from_json(item, reader)
     if kind == "Pipeline":

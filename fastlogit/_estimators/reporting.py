@@ -34,10 +34,10 @@ def progress_bar() -> Iterator[Callable[[int, float, float], None]]:
 
 
 @contextmanager
-def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[[], object]]:
-    """Give a function to call after each fit, which draws on standard error if `verbose`."""
+def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[..., object]]:
+    """Give a function to call after each fit, or with a number of them, which draws on standard error if `verbose`."""
     if not verbose:
-        yield lambda: None
+        yield lambda count=1: None
         return
     with tqdm(desc="fastlogit", total=n_fits, unit=" fits") as bar:
         yield bar.update

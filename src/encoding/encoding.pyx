@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, log  # no-cython-lint
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t  # no-cython-lint
-from libc.string cimport memcpy  # no-cython-lint
+from libc.string cimport memcmp, memcpy  # no-cython-lint
 
 import numpy as np  # no-cython-lint
 
@@ -13,5 +13,6 @@ from ..base.simd cimport *  # no-cython-lint
 cnp.import_array()
 
 include "classes.pyx"
+include "keys.pyx"
 include "hashing.pyx"
 include "binning.pyx"
