@@ -1,4 +1,4 @@
-"""A fit of two classes in the form from which the kernels refit it."""
+"""A fit of two classes in the form from which the kernels refit it by Firth's likelihood, or with more columns."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit import _native
 from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.storage import DenseStorage
 from fastlogit._inference import rows
 from fastlogit._inference.information import inverse_information
 from fastlogit._inference.layout import Layout
+from fastlogit._losses import loss_for
+from fastlogit._solvers.many import refit_many
 from fastlogit._types import Floats, Indices
 
 MOST_VALUES = 1 << 28  # rows x coefficients, which are held dense: 2 GB
@@ -44,12 +46,8 @@ class KnownFit(NamedTuple):
 
 
 def recalibrated(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each row of weights, the slope and the intercept of y on the log odds, or NaN in a case that is not plain."""
-    n_rows, mean, deviation = len(y), log_odds.mean(), log_odds.std()
-    if not deviation > 1e-9:
-        return np.full((len(weights), 2), np.nan)
-    unit, padded = 2 / np.sqrt(weights[0].sum()), np.zeros((4 + len(weights), n_rows + -n_rows % _LANES))
-    padded[0], padded[1, :n_rows] = unit, (log_odds - mean) * (unit / deviation)
-    padded[2, :n_rows], padded[3, :n_rows], padded[4:, :n_rows] = y, log_odds, weights
-    shifts, turns = unit * _native.Refit(padded[:2], padded[2], padded[4], padded[3], False).reweighted(padded[4:]).T
-    return np.column_stack([1 + turns / deviation, shifts - turns * mean / deviation])
+    """For each row of log odds and of weights, the slope and the intercept of y, or NaN in a case that is not plain."""
+    design = LocalDesign(DenseStorage(log_odds.reshape(-1, 1)), np.tile(y, len(weights)), loss_for(2), weights.ravel())
+    ranges = len(y) * (np.arange(len(weights))[:, None] + [0, 1])
+    lines = refit_many(design, True, np.array([[1.0], [0.0]]), len(weights), ranges=ranges)[:, :, 0]
+    return np.where(np.ptp(log_odds, axis=1, keepdims=True) > 1e-9, lines, np.nan)

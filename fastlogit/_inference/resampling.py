@@ -20,6 +20,7 @@ from fastlogit._inference.model import Model
 from fastlogit._inference.refits import KnownFit
 from fastlogit._inference.sample import Sample
 from fastlogit._inference.sandwich import Covariance
+from fastlogit._solvers.many import refit_many
 from fastlogit._types import Floats, Indices
 
 BATCH_WORK = 10_000_000  # rows x padded coefficients² of the resamples that a thread takes at once
@@ -39,6 +40,7 @@ class Resampler:
     """Each row of `design` belongs to a unit, and a resample draws as many units as there are, by their frequencies."""
 
     units: Indices
+    centred: LocalDesign | None = None  # if the kernels can refit it
 
     def __init__(self, sample: Sample, model: Model, method: str, n: int) -> None:
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or n < 2:
@@ -66,15 +68,16 @@ class Resampler:
         if not 2 <= self.n_draws < 2**62:
             raise ValueError(f"{method} draws as many {self.unit} as the weights add up to: {frequencies.sum():g}.")
         most = min(refits.MOST_VALUES, 10 * (design.n_entries + design.n_rows))
-        if type(model) is Model and model.layout.n_logits == 1 and design.n_rows * model.layout.size <= most:
-            centred = design if model.shift is None else design.with_shift(model.shift)
-            self.known = KnownFit.of(centred, model.layout, model.parameters)
+        if type(model) is Model and 0 < design.n_rows * design.n_columns <= most:
+            self.centred = design if model.shift is None else design.with_shift(model.shift)
+            if self.request.is_penalised and model.layout.n_logits == 1:
+                self.known = KnownFit.of(self.centred, model.layout, model.parameters)
 
     def map(self, work: Callable[[Floats, Refitted], Floats], random_state: Any) -> tuple[Floats, Counter[str]]:
         """The rows that `work` makes of each batch's weights and refits, on all threads, and a count of the faults."""
         entropy = int(np.random.default_rng(random_state).integers(2**63))
         cost = self.design.n_rows * (self.model.layout.size + 12) ** 2
-        size = int(np.clip(BATCH_WORK // cost, 1, LARGEST_BATCH)) if self.known else 1
+        size = int(np.clip(BATCH_WORK // cost, 1, LARGEST_BATCH)) if self.centred else 1
 
         def batch(number: int) -> tuple[Floats, list[str]]:
             weights = self.weights(np.random.default_rng([entropy, number]), min(size, self.n - number * size))
@@ -99,6 +102,11 @@ class Resampler:
             kernel = _native.Refit(*known.arrays, self.request.is_penalised)
             changes = kernel.reweighted(weights.take(known.rows, axis=1) * (known.weights > 0))
             coef = model.unshifted((model.parameters + _native.product(changes, known.root.T)).T).T
+        elif self.centred and not self.request.is_penalised:
+            layout, start = model.layout, model.layout.to_coef(model.parameters)
+            coefs = refit_many(self.centred, layout.fit_intercept, start, len(weights), weights=weights).T
+            coefs = coefs if layout.n_margins == 1 else coefs - coefs[0]
+            coef = model.unshifted(coefs.reshape(-1, len(weights))[layout.positions]).T
         found = Refitted(coef, coef.copy(), [""] * len(weights))
         for at in np.flatnonzero(np.isnan(coef[:, 0])):
             found.faults[at] = self._fit_in_general(self.design.with_weights(weights[at]), coef[at], found.shown[at])

@@ -48,14 +48,16 @@ def internal(sample: Sample, model: Model, n: int, random_state: Any) -> Report:
         log_odds = model.link.log_odds(predictors if design.offset is None else predictors + design.offset)
         chances, found = Logit().tails(log_odds)[0], np.full((len(coef), 2, 4), np.nan)
         losses = chances * (chances - 2 * design.y) + design.y
-        for at in np.flatnonzero(~np.isnan(coef[:, 0])):
+        for at in (fitted := np.flatnonzero(~np.isnan(coef[:, 0]))):
             both = np.array([weights[at], original])
             found[at, :, 0], found[at, :, 1] = (
                 _Ranks(log_odds[at]).auc(design.y, both),
                 both @ losses[at] / both.sum(axis=1),
             )
-            found[at, 0, 2:] = 1, 0
-            found[at, int(is_calibrated) :, 2:] = _calibration(log_odds[at], design.y, both[int(is_calibrated) :])
+        if len(fitted):
+            log_odds, weights = log_odds[fitted], weights[fitted]
+            found[fitted, 0, 2:] = (1, 0) if is_calibrated else _calibration(log_odds, design.y, weights)
+            found[fitted, 1, 2:] = _calibration(log_odds, design.y, np.tile(original, (len(fitted), 1)))
         return found
 
     def optimism(weights: Floats, refitted: Refitted) -> Floats:
@@ -138,10 +140,10 @@ class _Ranks:
 
 
 def _calibration(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each row of weights, the slope and the intercept of the fit of y on the log odds."""
+    """For each row of log odds and of weights, the slope and the intercept of the fit of y."""
     lines = refits.recalibrated(log_odds, y, weights)
     for at in np.flatnonzero(np.isnan(lines[:, 0])):
-        design = LocalDesign(DenseStorage(log_odds[:, None]), y, loss_for(2), weights[at])
+        design = LocalDesign(DenseStorage(log_odds[at, :, None]), y, loss_for(2), weights[at])
         lines[at] = _calibration_in_general(design, Covariance("model", 0))[0]
     return lines
 
