@@ -6,7 +6,7 @@ from cpython.time cimport perf_counter
 from libc.math cimport INFINITY, NAN
 from libc.string cimport strcmp
 
-from ..base.buffers cimport new_array
+from ..base.buffers cimport doubles_of, new_array
 from ..base.simd cimport copy
 
 cdef double SMALLEST_TARGET = 1e-24  # no gradient is accurate enough to show less
@@ -92,11 +92,19 @@ cdef class Progress:
         self.n_hessians, self.n_sweeps = self.n_hessians + later.n_hessians, self.n_sweeps + later.n_sweeps
 
     def history(self):
-        iteration, objective, time, gap = new_array(self.n_steps, 4, self.steps).T
-        return {"iteration": iteration.astype("intp"), "objective": objective, "time": time, "gap": gap}
+        cdef Index at, field
+        cdef double* values
+        cdef list fields = [new_array(self.n_steps) for _ in range(4)]
+        for field in range(4):
+            values = doubles_of(fields[field])
+            for at in range(self.n_steps):
+                values[at] = self.steps[4 * at + field]
+        return {"iteration": fields[0].astype(int), "objective": fields[1], "time": fields[2], "gap": fields[3]}
 
     def __str__(self):
         counts = f"{self.n_passes} pass{'es' * (self.n_passes != 1)}"
-        for count, kind in ((self.n_hessians, "Hessian"), (self.n_sweeps, "sweep")):
-            counts += f", {count} {kind}{'s' * (count != 1)}" if count else ""
+        if self.n_hessians:
+            counts += f", {self.n_hessians} Hessian{'s' * (self.n_hessians != 1)}"
+        if self.n_sweeps:
+            counts += f", {self.n_sweeps} sweep{'s' * (self.n_sweeps != 1)}"
         return f"{', '.join([self.methods[at].decode() for at in range(self.n_methods)]) or 'no step'}: {counts}"
