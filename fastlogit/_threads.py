@@ -17,7 +17,7 @@ from fastlogit._types import Floats
 MOST_THREADS = 64  # as in src/pool.h
 
 _Result = TypeVar("_Result")
-_n_jobs: ContextVar[int | None] = ContextVar("n_jobs", default=None)
+_context: ContextVar[using | None] = ContextVar("threads", default=None)
 _errors: ContextVar[list[BaseException] | None] = ContextVar("errors", default=None)  # of the other parts of a `run`
 
 
@@ -31,8 +31,16 @@ def _cores_within(affinity: int | None) -> int:
 
 
 def thread_count() -> int:
-    """The threads that a kernel may use now. A negative `n_jobs` counts back from all cores, as in joblib."""
-    n_jobs, cores = _n_jobs.get(), _usable_cores()
+    """The threads that a kernel may use now. Each pass asks, so a context finds out only once."""
+    if (context := _context.get()) is None:
+        return _count_for(None)
+    context.count = context.count or _count_for(context.n_jobs)
+    return context.count
+
+
+def _count_for(n_jobs: int | None) -> int:
+    """A negative `n_jobs` counts back from all cores, as in joblib."""
+    cores = _usable_cores()
     if n_jobs is not None:
         return min(n_jobs, MOST_THREADS) if n_jobs > 0 else max(1, cores + 1 + n_jobs)
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -53,13 +61,13 @@ class using:
     """A context in which kernels take `n_jobs` threads."""
 
     def __init__(self, n_jobs: int | None) -> None:
-        self.n_jobs = n_jobs
+        self.n_jobs, self.count = n_jobs, 0
 
     def __enter__(self) -> None:
-        self.token = _n_jobs.set(self.n_jobs)
+        self.token = _context.set(self)
 
     def __exit__(self, *_: object) -> None:
-        _n_jobs.reset(self.token)
+        _context.reset(self.token)
 
 
 def run(work: Callable[[int], _Result], n_parts: int) -> list[_Result]:

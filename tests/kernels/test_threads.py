@@ -100,15 +100,17 @@ def test_the_number_of_threads(n_jobs, variable, expected, monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or joblib.cpu_count() < 2, reason="needs cores to give up")
 def test_the_number_of_threads_follows_a_later_affinity():
-    cores = os.sched_getaffinity(0)
-    with _threads.using(-1):
-        before = _threads.thread_count()
-        try:
-            os.sched_setaffinity(0, {min(cores)})
-            assert _threads.thread_count() == 1
-        finally:
-            os.sched_setaffinity(0, cores)
-        assert _threads.thread_count() == before > 1
+    def count():
+        with _threads.using(-1):
+            return _threads.thread_count()
+
+    cores, before = os.sched_getaffinity(0), count()
+    try:
+        os.sched_setaffinity(0, {min(cores)})
+        assert count() == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert count() == before > 1
 
 
 WORKERS_STARTED = """
