@@ -14,6 +14,8 @@ else:
             self.function, self.__doc__ = function, function.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
-            return (
-                self if instance is None else vars(instance).setdefault(self.function.__name__, self.function(instance))
-            )
+            if instance is None:
+                return self
+            # Not through `vars`, which would slow every later use of the instance's attributes.
+            object.__setattr__(instance, self.function.__name__, value := self.function(instance))
+            return value

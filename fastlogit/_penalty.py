@@ -47,7 +47,7 @@ class Penalty:
 
     @property
     def has_free_intercept(self) -> bool:
-        return self.fit_intercept and not self.l2[-1, 0] and (self.l1 is None or not self.l1[-1, 0])
+        return self.fit_intercept and not self.l2.item(-1) and (self.l1 is None or not self.l1.item(-1))
 
     @property
     def unpenalised(self) -> Mask:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-NUMERIC = -1
+NUMERIC = -1  # whose size is the column's width
 NO_ENTRY = -1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     """A matrix whose one-hot blocks are held as codes.
 
@@ -25,7 +25,7 @@ class Table:
     @property
     def widths(self) -> NDArray[np.intp]:
         """The number of matrix columns that each frame column takes."""
-        return np.where(self.level_counts == NUMERIC, 1, self.level_counts)
+        return abs(self.level_counts)
 
     @property
     def starts(self) -> NDArray[np.intp]:
@@ -34,7 +34,7 @@ class Table:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.numbers), int(self.widths.sum())
+        return len(self.numbers), sum(map(abs, self.level_counts.tolist()))
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> Table:
         return Table(np.asfortranarray(self.numbers[rows]), np.asfortranarray(self.codes[rows]), self.level_counts)

@@ -58,6 +58,7 @@ include "matrices/copies.pyx"
 
 include "losses/ascents.pyx"
 include "serving/predict.pyx"
+include "serving/coefficients.pyx"
 include "online/shuffle.pyx"
 include "online/sgd.pyx"
 include "online/ftrl.pyx"

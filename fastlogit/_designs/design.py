@@ -7,6 +7,7 @@ margin. Below, X includes its column of ones.
 from __future__ import annotations
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -70,7 +71,7 @@ class Moments:
 
     @cached_property
     def mean(self) -> Floats:
-        return self.sums / np.maximum(self.total, np.finfo(float).tiny)
+        return self.sums / np.maximum(self.total, sys.float_info.min)
 
     @cached_property
     def spread(self) -> Floats:
@@ -107,6 +108,7 @@ class Design(ABC):
     can_sample = False
     takes_announcements = False  # whether a Hessian that `evaluate` is told of spares a pass
     has_free_hessian = False  # whether the whole of it then adds little to a pass
+    _hessian_cost: float | None = None
 
     @property
     def n_margins(self) -> int:
@@ -124,9 +126,11 @@ class Design(ABC):
 
     def hessian_cost(self) -> float:
         """Of the whole Hessian from all rows, with its factor."""
-        width, n_margins = self.n_columns + 1, self.n_margins
-        size = width * n_margins
-        return self.shape.cost_of_hessian(size, width, n_margins, False) + _native.factor_cost(size)
+        if self._hessian_cost is None:
+            width, n_margins = self.n_columns + 1, self.n_margins
+            size = width * n_margins
+            self._hessian_cost = self.shape.cost_of_hessian(size, width, n_margins, False) + _native.factor_cost(size)
+        return self._hessian_cost
 
     def fits_single(self) -> bool:
         """Whether passes in float32 are quicker, and can hold these columns and weights."""
@@ -212,7 +216,7 @@ class Design(ABC):
         cost, width = self.pass_cost, self.n_columns + 1
         if not (self.is_sparse and _native.factor_cost(width) > 3 * cost and self.n_entries < 60 * self.n_rows):
             return False
-        if not self.in_memory:
+        if width * width <= MOST_BORDER or not self.in_memory:
             return True
         # Each of a few rows has one column at most inside any block.
         rows = np.arange(0, self.n_rows, self.n_rows // 300 + 1)

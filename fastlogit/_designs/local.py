@@ -24,6 +24,7 @@ class LocalDesign(Design):
 
     can_sample = True
     _surveyor: _native.Rows | None = None  # a kernel that will have found the moments on its way
+    _known_sums: Floats | None = None
 
     def __init__(
         self, storage: Storage, y: Floats, loss: Loss, weights: Floats | None = None, offset: Floats | None = None
@@ -106,8 +107,8 @@ class LocalDesign(Design):
         matrix = matrix or self.matrix
         operand = self._operand_for(self.n_margins, matrix)
         kernel = _native.Rows(matrix, self.loss.kernel, self.y, self.weights, self.flat_offset, operand)
-        if "_sums" in vars(self):
-            kernel.know_moments(self._sums)
+        if self._known_sums is not None:
+            kernel.know_moments(self._known_sums)
         return kernel
 
     def fitting_kernel(self, is_rough: bool = False) -> _native.Rows:
@@ -118,7 +119,7 @@ class LocalDesign(Design):
         self._surveyor = kernel = self.kernel(matrix)
         if is_rough:
             if self.storage.item_size == 8:
-                matrix = _native.SingleCopy(matrix, self.column_means.copy())
+                matrix = _native.SingleCopy(matrix, self.column_means)
             kernel.roughen(_native.in_single_precision(matrix, self.n_margins))
         return kernel
 
@@ -181,17 +182,23 @@ class LocalDesign(Design):
         kernel.sample_rows(n_sampled, 0)
         return kernel.hessian_of(rows, 0 * rows, 0, single)
 
-    @cached_property
+    @property
     def _sums(self) -> Floats:
-        kernel, self._surveyor = self._surveyor or self.kernel(), None
-        return kernel.column_moments()
+        if self._known_sums is None:
+            self._known_sums, self._surveyor = (self._surveyor or self.kernel()).column_moments(), None
+        return self._known_sums
+
+    @property
+    def column_means(self) -> Floats:
+        sums = self._sums
+        return sums[:-1, 0] / (sums.item(-3) or 1.0)
 
     @cached_property
     def moments(self) -> Moments:
         return Moments(self._sums[-1, :1], self._sums[:-1, :1], self._sums[:-1, 1:2])
 
     def nonzero_weights(self) -> Floats:
-        self._surveyor = None if "_sums" in vars(self) else self.kernel()  # they come with the same pass
+        self._surveyor = self.kernel() if self._known_sums is None else None  # they come with the same pass
         return (self._surveyor or self.kernel()).nonzero_weights()
 
     def curvature_moments(self, point: Point) -> Moments:

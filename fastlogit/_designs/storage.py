@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogit import _native
+from fastlogit._cached import cached_property
 from fastlogit._errors import ColumnError
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats, Indices, Mask
 
 _SCAN_ELEMENTS = 1 << 20
 
@@ -126,8 +127,15 @@ class SparseStorage(Storage):
 
 class TableStorage(Storage):
     def __init__(self, table: Table) -> None:
-        self.table, self.is_numeric, self.starts = table, table.level_counts == NUMERIC, table.starts
-        self.matrix = _native.Coded(table.numbers, table.codes, self.is_numeric, self.starts, table.shape[1])
+        self.table, self.matrix = table, _native.Coded(table.numbers, table.codes, table.level_counts)
+
+    @cached_property
+    def is_numeric(self) -> Mask:
+        return self.table.level_counts == NUMERIC
+
+    @cached_property
+    def starts(self) -> Indices:
+        return self.table.starts
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TableStorage, (self.table,)

@@ -219,7 +219,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
-        self.coef_, self.intercept_, self.classes_ = np.array(coef[:-1].T, order="C"), coef[-1].copy(), classes
+        self.coef_, self.intercept_, self.classes_ = *_native.unstack(coef), classes
         self._describe(schema, one_versus_rest)
 
     def _describe(self, schema: Schema, one_versus_rest: bool) -> None:

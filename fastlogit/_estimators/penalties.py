@@ -38,7 +38,7 @@ def l1_share(penalty: str | None, l1_ratio: float | None) -> float:
     return 1.0 if penalty == "l1" else 0.0 if penalty == "l2" else float(l1_ratio or 0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class PenaltyShape:
     """Everything about a penalty but its strength and its mix. The arrays are as in `ElasticNet`."""
 
@@ -63,14 +63,15 @@ class PenaltyShape:
         intercept_scaling: float | None = None,
     ) -> PenaltyShape:
         """With `intercept_scaling`, the intercept is penalised as the coefficient of a column of that value."""
-        l1, excluded = np.ones((data.design.n_columns + 1, 1)), np.zeros(data.design.n_columns, bool)
+        l1, excluded = np.empty((data.design.n_columns + 1, 1)), np.zeros(data.design.n_columns, bool)
+        l1.fill(1)
         if penalty_factor is not None:
             l1[:-1] = _by_column("penalty_factor", penalty_factor, data.schema, 1, 1.0)
             if (bad := ~(l1 >= 0)).any():
                 name = data.schema.coef_names()[bad.argmax()]
                 raise ParameterError(f"penalty_factor must be 0 or more, but is not for {name!r}.")
             l1[:-1][excluded := np.isinf(l1[:-1, 0])] = 1
-        l1[-1] = 0
+        l1[-1, 0] = 0
         l2 = l1
         if standardize or (intercept_scaling and fit_intercept):
             scales = np.ones_like(l1)
@@ -91,8 +92,8 @@ class PenaltyShape:
         return cls(l2, l1, bounds, bool(fit_intercept), excluded, groups)
 
     def at(self, alpha: float, l1_ratio: float) -> Penalty:
-        l1 = (alpha * l1_ratio) * self.l1_factors if alpha * l1_ratio > 0 else None
-        l2 = (alpha * (1 - l1_ratio)) * self.l2_factors
+        l1 = self.l1_factors * (alpha * l1_ratio) if alpha * l1_ratio > 0 else None
+        l2 = self.l2_factors * (alpha * (1 - l1_ratio))
         if l1 is None or self.groups is None:
             return Penalty(l2, l1, self.bounds, self.fit_intercept)
         l1[:-1][self.excluded] = BARRING  # a group lasso takes no bounds

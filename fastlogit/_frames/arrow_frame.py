@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from fastlogit import _native
 from fastlogit._frames.frame import MISSING_CODE, Coded, Frame, Kind, Numbers
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
@@ -80,6 +81,8 @@ class ArrowFrame(Frame):
         column = self.column(position)
         if column.null_count == self.n_rows:
             return Coded(np.full(self.n_rows, MISSING_CODE), [])
+        if column.type in _TEXT_TYPES:
+            return Coded(*_native.factorize_text(column, self.n_rows))
         try:
             if types.is_dictionary(column.type) and not _has_one_small_dictionary(column):
                 column = _decoded(column)

@@ -35,7 +35,7 @@ class Column:
     def of_numbers(cls, values: NDArray[Any]) -> Column:
         if not len(values):
             return cls(blank=())
-        return cls(blank=(None,)) if np.isnan(values[0]) and np.isnan(values).all() else NUMERIC_COLUMN
+        return cls(blank=(None,)) if values[0] != values[0] and np.isnan(values).all() else NUMERIC_COLUMN
 
     @classmethod
     def of_levels(cls, seen: Iterable[Level], order: Sequence[Level] | None) -> Column:
@@ -137,8 +137,7 @@ def learn_levels(
     values = [*values, None]
     used = np.zeros(len(values), bool)
     used[codes if rows is None else codes[rows]] = True
-    seen = [values[index] for index in np.flatnonzero(used).tolist()]
-    column = Column.of_levels(seen, frame.declared_order(position))
+    column = Column.of_levels(itertools.compress(values, used.tolist()), frame.declared_order(position))
     translate(codes, values, {level: code for code, level in enumerate(column.levels or ())}, out)
     return column
 

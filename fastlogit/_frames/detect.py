@@ -25,6 +25,8 @@ def is_pandas(values: object) -> bool:
 
 
 def open_frame(X: Any) -> Frame:
+    if isinstance(X, Frame):
+        return X
     library = _library_of(X)
     if library is None:
         raise TypeError(f"Expected a pandas, polars or Arrow table, got {type(X).__name__}.")
@@ -56,7 +58,7 @@ def frame_class(library: str) -> Any:
 
 
 def _library_of(X: Any) -> str | None:
-    if isinstance(X, BinnedArray):
+    if isinstance(X, BinnedArray | Frame):
         return "array"
     if (pd := dependencies.get_pandas()) and isinstance(X, pd.DataFrame):
         return "pandas"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 
+from fastlogit import _threads
 from fastlogit._cached import cached_property
 from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels
 from fastlogit._frames.detect import open_frame
@@ -42,7 +43,7 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, frame: Any, rows: ArrayLike | None = None, *, threads: int | None = None, allows_missing: bool = False
+        cls, frame: Any, rows: ArrayLike | None = None, *, allows_missing: bool = False
     ) -> tuple[Encoding, Matrix]:
         """Learn the levels that occur in the boolean mask `rows` (by default, anywhere), and encode every row.
 
@@ -52,7 +53,9 @@ class Encoding:
         check_unique(source.names)
         mask = None if rows is None else np.asarray(rows, bool)
         if (block := source.block()) is not None:
-            return cls(source.names, tuple(map(Column.of_numbers, block.T))), block
+            is_whole = len(block) and not any(map(math.isnan, block[0].tolist()))
+            found = (NUMERIC_COLUMN,) * block.shape[1] if is_whole else tuple(map(Column.of_numbers, block.T))
+            return cls(source.names, found), block
 
         sparse = source.sparse_columns()
         kinds = [Kind.NUMBER if at in sparse else source.kind(at) for at in range(len(source.names))]
@@ -68,14 +71,12 @@ class Encoding:
 
         categorical = [at for at, kind in enumerate(kinds) if kind is Kind.CATEGORY]
         codes = np.empty((source.n_rows, len(categorical)), np.int32, order="F")
-        learnt = _for_each_column(lambda at, out: learn_levels(source, at, out, mask), categorical, codes, threads)
+        learnt = _for_each_column(lambda at, out: learn_levels(source, at, out, mask), categorical, codes)
         columns.update(zip(categorical, learnt, strict=True))
         encoding = cls(source.names, tuple(columns[at] for at in range(len(kinds))))
         return encoding, encoding._matrix(numbers, codes)
 
-    def encode(
-        self, frame: Any, unseen: str = "ignore", *, threads: int | None = None, allows_missing: bool = False
-    ) -> Matrix:
+    def encode(self, frame: Any, unseen: str = "ignore", *, allows_missing: bool = False) -> Matrix:
         """Encode a frame. A level that was not learnt sets no entry, or raises if `unseen` is "error"."""
         if unseen not in ("ignore", "error"):
             raise ValueError(f"unseen must be 'ignore' or 'error', got {unseen!r}.")
@@ -101,7 +102,7 @@ class Encoding:
                 raise ValueError(f"Column {self.column_names[index]!r} has {found} in row {row}, unseen in fit.")
 
         codes = np.empty((source.n_rows, len(self._categorical)), np.int32, order="F")
-        _for_each_column(encode_levels, self._categorical, codes, threads)
+        _for_each_column(encode_levels, self._categorical, codes)
         return self._matrix(numbers, codes)
 
     def _encode_cells(self, source: Frame, positions: Sequence[int], unseen: str) -> Table | None:
@@ -279,10 +280,10 @@ def check_no_nulls(name: Any, column: Numbers) -> None:
 
 
 def _for_each_column(
-    work: Callable[[int, NDArray[np.int32]], _Result], indices: list[int], codes: NDArray[np.int32], threads: int | None
+    work: Callable[[int, NDArray[np.int32]], _Result], indices: list[int], codes: NDArray[np.int32]
 ) -> list[_Result]:
-    """Call `work` with each index and its column of `codes`. The libraries hash strings without the GIL."""
-    workers = min(threads or os.cpu_count() or 1, _MOST_THREADS, len(indices)) if len(codes) >= MANY_ROWS else 1
+    """Call `work` with each index and its column of `codes`. Strings are hashed without the GIL."""
+    workers = min(_threads.thread_count(), _MOST_THREADS, len(indices)) if len(codes) >= MANY_ROWS else 1
     if workers <= 1:
         return list(map(work, indices, codes.T))
     with ThreadPoolExecutor(workers) as pool:

@@ -23,6 +23,9 @@ class Kind(enum.Enum):
     OTHER = enum.auto()
 
 
+NUMERIC_KINDS = (Kind.NUMBER, Kind.BOOLEAN)
+
+
 class Numbers(NamedTuple):
     values: NDArray[Any]  # of any real dtype, with NaN for null
     has_nulls: bool = False  # a float column's own NaNs need not count
@@ -35,7 +38,7 @@ class Coded(NamedTuple):
 
 
 class Frame(ABC):
-    """A frame of one library, read by column position."""
+    """A frame of one library, read by column position. It may stand wherever the library's own frame is read."""
 
     def __init__(self, native: Any, names: Sequence[Hashable], n_rows: int) -> None:
         self.native = native
@@ -118,7 +121,7 @@ class Frame(ABC):
     def numbers(self, position: int, kind: Kind | None = None) -> Numbers:
         """A column of any dtype as numbers; `kind` saves working it out again."""
         try:
-            if (kind or self.kind(position)) in (Kind.NUMBER, Kind.BOOLEAN):
+            if (kind or self.kind(position)) in NUMERIC_KINDS:
                 return self._numbers(position)
             return self._numbers_from_levels(position)
         except OverflowError as error:

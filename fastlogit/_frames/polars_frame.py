@@ -9,7 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fastlogit import _native
+from fastlogit._cached import cached_property
 from fastlogit._frames.frame import MISSING_CODE, Coded, Frame, Kind, Numbers
+
+_FLOATS, _TEXTS, _DECLARED = {pl.Float32, pl.Float64}, {pl.String, pl.Binary}, {pl.Categorical, pl.Enum}
+_KINDS = {pl.Boolean: Kind.BOOLEAN} | dict.fromkeys([*_TEXTS, *_DECLARED, pl.Null], Kind.CATEGORY)
 
 
 class PolarsFrame(Frame):
@@ -23,13 +28,13 @@ class PolarsFrame(Frame):
     def column(self, position: int) -> pl.Series:
         return self.native.to_series(position)
 
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        return self.native.dtypes
+
     def kind(self, position: int) -> Kind:
-        dtype = self.column(position).dtype
-        if isinstance(dtype, pl.String | pl.Binary | pl.Categorical | pl.Enum | pl.Null):
-            return Kind.CATEGORY
-        if isinstance(dtype, pl.Boolean):
-            return Kind.BOOLEAN
-        return Kind.NUMBER if dtype.is_numeric() else Kind.OTHER
+        dtype = self._dtypes[position]
+        return _KINDS.get(type(dtype)) or (Kind.NUMBER if dtype.is_numeric() else Kind.OTHER)
 
     def cells(self) -> Sequence[Sequence[Any]]:
         return list(zip(*self.native.rows(), strict=True))
@@ -42,7 +47,7 @@ class PolarsFrame(Frame):
         return self.native[np.arange(self.n_rows)]  # `clone` shares the buffers
 
     def has_category_dtype(self, position: int) -> bool:
-        return isinstance(self.column(position).dtype, pl.Categorical | pl.Enum)
+        return type(self._dtypes[position]) in _DECLARED
 
     def values(self, position: int) -> NDArray[Any]:
         column = self.column(position)
@@ -53,46 +58,40 @@ class PolarsFrame(Frame):
         return np.asarray(column)
 
     def arrow_text(self, position: int) -> pl.Series | None:
-        column = self.column(position)
-        if isinstance(column.dtype, pl.Categorical | pl.Enum) or column.dtype.is_integer():
-            return column.cast(pl.String)
-        return column if isinstance(column.dtype, pl.String | pl.Binary) else None
+        column, dtype = self.column(position), self._dtypes[position]
+        if type(dtype) in _TEXTS:
+            return column
+        return column.cast(pl.String) if type(dtype) in _DECLARED or dtype.is_integer() else None
 
     def is_blank(self, position: int) -> bool:
         return self.column(position).null_count() == self.n_rows
 
     def block(self) -> NDArray[np.floating] | None:
-        dtypes = set(map(type, self.native.dtypes))
-        if not dtypes or not dtypes <= {pl.Float32, pl.Float64} or any(self.native.null_count().row(0)):
+        if not (self.names and _FLOATS.issuperset(map(type, self._dtypes))):
             return None
-        return self.native.to_numpy()
+        return None if any(map(pl.Series.has_nulls, self.native.get_columns())) else self.native.to_numpy()
 
     def _numbers(self, position: int) -> Numbers:
         column = self.column(position)
-        if not isinstance(column.dtype, pl.Float32 | pl.Float64):
+        if type(self._dtypes[position]) not in _FLOATS:
             column = column.cast(pl.Float64)
         return Numbers(column.to_numpy(), column.has_nulls())
 
     def _factorize(self, position: int) -> Coded:
-        column = self.column(position)
-        dtype = column.dtype
+        column, dtype = self.column(position), self._dtypes[position]
+        if type(dtype) in _TEXTS or type(dtype) in _DECLARED:
+            return Coded(*_native.factorize_text(self.arrow_text(position), self.n_rows))
         if dtype.is_nested() or isinstance(dtype, pl.Object):
             raise TypeError(f"{dtype} values cannot be levels")
         if column.null_count() == self.n_rows:
             return Coded(np.full(self.n_rows, MISSING_CODE), [])
-        if isinstance(dtype, pl.String):
-            # Since polars 1.32 categoricals share one pool of strings by default; keep ours out of the user's.
-            pool = [pl.Categories.random()] if hasattr(pl, "Categories") else []
-            column = column.cast(pl.Categorical(*pool))
-        elif not isinstance(dtype, pl.Categorical | pl.Enum):
-            values = column.unique().drop_nulls()
-            codes = column.replace_strict(values, pl.Series(np.arange(len(values))), default=MISSING_CODE)
-            return Coded(codes.to_numpy(), values.to_list())
-        return _compact(column)
+        values = column.unique().drop_nulls()
+        codes = column.replace_strict(values, pl.Series(np.arange(len(values))), default=MISSING_CODE)
+        return Coded(codes.to_numpy(), values.to_list())
 
     def _declared_order(self, position: int) -> list[Any] | None:
-        dtype = self.column(position).dtype
-        return dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
+        dtype = self._dtypes[position]
+        return dtype.categories.to_list() if type(dtype) is pl.Enum else None
 
     @staticmethod
     def assemble(columns: dict[str, Any], source: Frame) -> pl.DataFrame:
@@ -102,14 +101,3 @@ class PolarsFrame(Frame):
             return column
 
         return pl.DataFrame({name: build(column) for name, column in columns.items()})
-
-
-def _compact(column: pl.Series) -> Coded:
-    """Code a categorical column, whose own codes point into a pool that may be far larger than its levels."""
-    pooled = column.to_physical().cast(pl.Int64).fill_null(MISSING_CODE).to_numpy()
-    a_row_of = np.full(pooled.max() + 2, -1)
-    a_row_of[pooled] = np.arange(len(pooled))
-    used = np.flatnonzero(a_row_of[:-1] >= 0)
-    lookup = np.full(len(a_row_of), MISSING_CODE)
-    lookup[used] = np.arange(len(used))
-    return Coded(lookup[pooled], column.gather(a_row_of[used]).to_list())

@@ -60,7 +60,7 @@ def numbers_as_text(name: object, cause: str) -> ValueError:
 def are_quantities(levels: Sequence[Level]) -> bool:
     """Whether text is mostly numbers, and those are no codes such as postcodes."""
     sample = [level for level in levels[:: len(levels) // SAMPLED_LEVELS + 1] if isinstance(level, str)]
-    numbers = [level for level in sample if _NUMBER.fullmatch(level) or _WRITTEN.fullmatch(level)]
+    numbers = [level for level in sample if not level[:1].isalpha() and _is_written_number(level)]
     if len(numbers) < 2 or any(map(_ZERO_PADDED.match, numbers)):
         return False
     n_gaps = sum(bool(_GAP.fullmatch(level)) for level in sample)
@@ -100,6 +100,10 @@ def check_repeats(name: object, n_levels: int, n_rows: int) -> None:
 
 def is_undeclared(frame: Frame, position: int) -> bool:
     return frame.kind(position) is Kind.CATEGORY and not frame.has_category_dtype(position)
+
+
+def _is_written_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text) or _WRITTEN.fullmatch(text))
 
 
 def _is_odd(level: Level) -> bool:

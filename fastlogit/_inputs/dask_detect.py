@@ -1,14 +1,19 @@
 """Recognises Dask collections, and those whose row order is not fixed, without importing Dask."""
 
 import re
+import sys
 from typing import Any
+
+import numpy as np
 
 _REORDERING_TASK = re.compile(r"((disk|simple|task|p2p)shuffle|broadcastjoin|hashjoinp2p)-")
 
 
 def is_dask(X: Any) -> bool:
     """An xarray has Dask's methods even in memory, and then no chunks. To ask for the graph would build a frame's."""
-    return hasattr(type(X), "__dask_graph__") and (not hasattr(type(X), "chunks") or X.chunks not in (None, {}))
+    if type(X) is np.ndarray or "dask" not in sys.modules or not hasattr(type(X), "__dask_graph__"):
+        return False
+    return not hasattr(type(X), "chunks") or X.chunks not in (None, {})
 
 
 def unwrapped(X: Any) -> Any:

@@ -13,19 +13,20 @@ from fastlogit._designs.storage import Storage
 from fastlogit._device.design import DeviceDesign
 from fastlogit._device.storage import DeviceStorage
 from fastlogit._errors import ParameterError
+from fastlogit._frames.detect import is_frame, open_frame
 from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.placement import check_on_host, placed
 from fastlogit._inputs.schema import AS_IT_IS, Reading, Schema
 from fastlogit._inputs.survey import read_parts
-from fastlogit._inputs.targets import read_targets
+from fastlogit._inputs.targets import read_matrix_targets
 from fastlogit._inputs.text_columns import check_text_columns
-from fastlogit._losses import Multilabel
+from fastlogit._losses import Multilabel, loss_for
 from fastlogit._partitioned.parts import Parts
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
     design: Design
     classes: np.ndarray
@@ -62,21 +63,30 @@ def read_data(
         return read_batches(
             _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
         )
+    X = open_frame(X) if is_frame(X) else X
     schema, storage = Schema.learn(X, sample_weight, keep_half=allow_device, reading=reading)
-    n_rows = storage.shape[0]
-    classes, targets, loss = read_targets(y, n_rows, storage.shape[1], labels)
+    n_rows, n_columns = storage.shape
+    if labels == "class":
+        classes, targets, counts = vectors.count_labels(vectors.as_labels(y, n_rows))
+        vectors.check_classes(classes, n_rows, n_columns)
+        loss = loss_for(len(classes))
+    else:
+        classes, targets, loss = read_matrix_targets(y, n_rows, n_columns, labels)
     weights = vectors.as_weights(sample_weight, n_rows)
     offsets = vectors.as_offset(offset, n_rows, loss.n_margins)
     storage = placed(X, storage, reading.device)
     design = (_design if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)
     if weights is not None or labels == "soft":
         check_weighted_classes(design, classes, allow_one_class)
-    check_text_columns(X, schema)
+    elif labels == "class":
+        design.class_totals = counts
+    if schema.encoding or schema.hashing:
+        check_text_columns(X, schema)
     return Data(design, classes, schema)
 
 
 def _design(storage: Storage, *rest: Any) -> Any:
-    return DeviceDesign(storage, *rest) if isinstance(storage, DeviceStorage) else LocalDesign(storage, *rest)
+    return DeviceDesign(storage, *rest) if type(storage) is DeviceStorage else LocalDesign(storage, *rest)
 
 
 def check_classes_only(labels: str, subject: str) -> None:

@@ -24,32 +24,36 @@ def as_storage(X: Any, *, allow_empty: bool = False, keep_half: bool = False) ->
 
     `keep_half` leaves float16 rows as they are, for a caller that reads them only through the kernels.
     """
-    if isinstance(X, Table):
-        check_shape(X.shape, allow_empty)
-        return TableStorage(X)
-    if type(X) is not np.ndarray and sp.issparse(X):
-        check_shape(X.shape, allow_empty)
-        return _sparse_storage(X)
-    if type(X) is not np.ndarray and is_foreign(X):
-        check_shape(tuple(X.shape), allow_empty)
-        if not is_on_host(X):
-            return DeviceStorage(X)
-        X = to_host(X)
-    if np.ma.is_masked(X):
-        X = X.astype(float).filled(np.nan)
-    if isinstance(X, list | tuple) and (real := real_matrix(X)) is not None:
-        X = real
+    if type(X) is not np.ndarray:
+        if isinstance(X, Table):
+            check_shape(X.shape, allow_empty)
+            return TableStorage(X)
+        if sp.issparse(X):
+            check_shape(X.shape, allow_empty)
+            return _sparse_storage(X)
+        if is_foreign(X):
+            check_shape(tuple(X.shape), allow_empty)
+            if not is_on_host(X):
+                return DeviceStorage(X)
+            X = to_host(X)
+        elif np.ma.is_masked(X):
+            X = X.astype(float).filled(np.nan)
+        elif isinstance(X, list | tuple) and (real := real_matrix(X)) is not None:
+            X = real
     if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "fiubO":
         # Not for the usual types, since it swaps the process's warning filters, which is not safe on a thread.
         X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     array = np.asarray(X)
     check_shape(array.shape, allow_empty)
-    is_kept = keep_half and array.dtype == np.float16 and array.flags.c_contiguous and array.flags.aligned
-    if array.dtype not in _FLOATS and not is_kept:
+    if array.dtype not in _FLOATS and not (keep_half and array.dtype == np.float16 and _is_plain(array)):
         array = array.astype(_holding_type(array.dtype))
-    if not (array.flags.aligned and (array.flags.forc or _has_contiguous_lines(array))):
+    if not ((flags := array.flags).aligned and (flags.forc or _has_contiguous_lines(array))):
         array = np.array(array, order="K")
     return DenseStorage(array)
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned
 
 
 def real_matrix(values: Any) -> np.ndarray | None:

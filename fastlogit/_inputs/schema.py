@@ -5,12 +5,11 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 
-from fastlogit import _threads
 from fastlogit._designs.filled import FilledStorage, Gaps, columns_with_nan
 from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._errors import ColumnError, NamingColumns
@@ -28,8 +27,7 @@ from fastlogit._table import NUMERIC
 from fastlogit._types import Floats, Indices
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """The parameters that say how X becomes a matrix."""
 
     handle_missing: str = "error"
@@ -41,7 +39,7 @@ class Reading:
 AS_IT_IS = Reading()
 
 
-@dataclass(frozen=True)
+@dataclass  # never changed, but freezing would slow each call
 class Schema:
     n_columns: int  # of the matrix, so with one for each level of a categorical column, and each indicator
     encoding: Encoding | None = None  # if X was a table, and is not hashed
@@ -74,7 +72,7 @@ class Schema:
         if is_frame(X):
             weights = None if sample_weight is None else as_weights(sample_weight, open_frame(X).n_rows)
             rows = None if weights is None else weights > 0
-            encoding, X = Encoding.learn(X, rows, threads=_threads.thread_count(), allows_missing=allows_missing)
+            encoding, X = Encoding.learn(X, rows, allows_missing=allows_missing)
         storage = as_storage(X, allow_empty=allow_empty, keep_half=keep_half)
         if not allows_missing:
             return cls(storage.shape[1], encoding), storage
@@ -116,7 +114,7 @@ class Schema:
             if self.encoding is not None:
                 if not self.encoding.has_categories and (few := _few_numbers(X, self.encoding)) is not None:
                     return few
-                return self.encoding.encode(X, unseen, threads=_threads.thread_count(), allows_missing=allows_missing)
+                return self.encoding.encode(X, unseen, allows_missing=allows_missing)
             encoding, X = Encoding.learn(X, allows_missing=allows_missing)
             if encoding.has_categories:
                 raise ValueError(f"X has categorical columns, but {owner} was fitted on numbers.")
@@ -171,7 +169,8 @@ class Schema:
 
     @property
     def feature_names(self) -> np.ndarray | None:
-        return np.array(self.column_names, object) if all_strings(self.column_names or ()) else None
+        names = self.column_names
+        return np.array(names, object) if names and all_strings(names) else None
 
     @property
     def features(self) -> Indices:

@@ -1,4 +1,4 @@
-"""y for each kind of `labels`: classes, their probabilities, or an indicator matrix."""
+"""y as the probabilities of classes, or as an indicator matrix."""
 
 from __future__ import annotations
 
@@ -15,12 +15,8 @@ from fastlogit._types import Floats
 SUM_TOLERANCE = 2e-3  # probabilities may have passed through float16, or through text
 
 
-def read_targets(y: Any, n_rows: int, n_columns: int, labels: str) -> tuple[np.ndarray, np.ndarray, Loss]:
-    """The classes, y as the loss takes it, and the loss. A matrix's classes are the numbers of its columns."""
-    if labels == "class":
-        classes, numbers = vectors.encode_labels(vectors.as_labels(y, n_rows))
-        vectors.check_classes(classes, n_rows, n_columns)
-        return classes, numbers, loss_for(len(classes))
+def read_matrix_targets(y: Any, n_rows: int, n_columns: int, labels: str) -> tuple[np.ndarray, np.ndarray, Loss]:
+    """The classes, which number y's columns; y as the loss takes it; and the loss."""
     targets = as_shares(y, n_rows) if labels == "soft" else as_indicators(y, n_rows)
     vectors.check_model_size(count := 2 if targets.ndim == 1 else targets.shape[1], n_columns)
     if labels == "multilabel":

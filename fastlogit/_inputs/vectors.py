@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastlogit import _native
 from fastlogit._device.arrays import is_foreign, to_host
 from fastlogit._errors import warn
-from fastlogit._frames.detect import is_frame, open_column, open_frame
+from fastlogit._frames.detect import is_frame, is_pandas, open_column, open_frame
 from fastlogit._inputs.dask_detect import check_same_order, is_dask
 from fastlogit._types import Floats, Indices
 
@@ -33,6 +32,8 @@ def as_array(name: str, values: Any) -> np.ndarray:
     """As `np.asarray`, which would refuse some of the frame libraries' types, and misread the nulls of others."""
     if type(values) is np.ndarray:
         return values
+    if is_pandas(values) and values.ndim == 1 and isinstance(values.dtype, np.dtype):
+        return values.to_numpy()  # in a sixth of the time
     if is_foreign(values):
         return to_host(values)
     if is_dask(values):
@@ -50,14 +51,15 @@ def as_array(name: str, values: Any) -> np.ndarray:
 
 def as_labels(y: Any, n_rows: int) -> np.ndarray:
     """y as a vector of the right length."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if np.ma.is_masked(y):
-        raise ValueError(f"Input y has a missing label in row {np.ma.getmaskarray(y).argmax()}.")
     if type(y) is not np.ndarray or y.ndim != 1:
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        if isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
+            raise ValueError(f"Input y has a missing label in row {np.ma.getmaskarray(y).argmax()}.")
         labels = as_array("y", y)
-        if labels.dtype.kind == "U" and isinstance(y, list | tuple) and labels.ndim == 1:
-            _check_labels(y)  # NumPy has turned any NaN into the text "nan"
+        is_text = labels.dtype.kind == "U" and isinstance(y, list | tuple) and labels.ndim == 1
+        if is_text and not all(map(_is_label, set(y))):  # NumPy has turned any NaN into the text "nan"
+            raise _no_label(y)
         if labels.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected. Change its shape, as with ravel()."
             warn(message, DataConversionWarning)
@@ -70,43 +72,50 @@ def as_labels(y: Any, n_rows: int) -> np.ndarray:
 
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, Floats]:
     """The sorted classes, and each row's class number."""
-    if y.dtype.kind in "biuf" and y.itemsize <= 8 and (found := _native.two_classes(y)):
-        low, high, numbers = found
-        if low % 1 == high % 1 == 0:
-            return np.array([low, high], y.dtype), numbers
-    if y.dtype.kind == "O":
-        return _encode_objects(y)
-    classes = np.unique(y)
-    if y.dtype.kind in "fmM" and not np.isfinite(classes).all():
-        row = int((~np.isfinite(y)).argmax())
-        raise ValueError(f"Input y contains {'NaN' if np.isnan(y[row]) else 'infinity'} in row {row}.")
-    if y.dtype.kind in "fc":
-        _check_discrete(classes)
-    return classes, np.searchsorted(classes, y).astype(np.float64)
+    return count_labels(y)[:2]
 
 
-def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, Floats]:
-    labels = y.tolist()
-    distinct = _check_labels(labels)
+def count_labels(y: np.ndarray) -> tuple[np.ndarray, Floats, Floats]:
+    """As `encode_labels`, with the rows in each class."""
+    kind = y.dtype.kind
+    if kind in "biuf" and y.itemsize <= 8 and (found := _native.small_classes(y)):
+        return found
+    if kind == "O":
+        codes, classes, places = _sort_objects(y.tolist())
+    else:
+        codes, values = _native.factorize_items(y)
+        if kind in "fmM" and not np.isfinite(values).all():
+            row = int((~np.isfinite(y)).argmax())
+            raise ValueError(f"Input y contains {'NaN' if np.isnan(y[row]) else 'infinity'} in row {row}.")
+        if kind in "fc":
+            _check_discrete(values)
+        classes = np.unique(values)
+        places = classes.searchsorted(values)
+    counts: Any = np.bincount(places, np.bincount(codes), len(classes))
+    return classes, places.astype(float).take(codes), counts
+
+
+def _sort_objects(labels: list[Any]) -> tuple[Indices, np.ndarray, Indices]:
+    """Each row's code, the classes, and each code's place among them."""
     try:
-        ordered = sorted(distinct)
+        codes, values = _native.factorize_objects(labels)
     except TypeError:
-        kinds = sorted({type(label).__name__ for label in distinct})
+        raise _no_label(labels) from None
+    if codes.min(initial=0) < 0 or not all(map(_is_label, values)):
+        raise _no_label(labels)
+    try:
+        order = sorted(range(len(values)), key=values.__getitem__)
+    except TypeError:
+        kinds = sorted({type(label).__name__ for label in values})
         raise ValueError(f"Unknown label type: y mixes {' and '.join(kinds)}, which have no order.") from None
-    if any(isinstance(label, float | np.floating) for label in ordered):
-        _check_discrete(np.array(ordered, float))
-    numbers = {label: float(number) for number, label in enumerate(ordered)}
-    return np.fromiter(ordered, object), np.fromiter(map(numbers.__getitem__, labels), np.float64, len(labels))
+    if any(isinstance(label, float | np.floating) for label in values):
+        _check_discrete(np.array(values, float))
+    return codes, np.fromiter(map(values.__getitem__, order), object), np.array(order, np.intp).argsort()
 
 
-def _check_labels(labels: Sequence[Any]) -> set[Any]:
-    """The distinct labels, of which none may be missing."""
-    with suppress(TypeError):
-        distinct = set(labels)
-        if all(map(_is_label, distinct)):
-            return distinct
+def _no_label(labels: Sequence[Any]) -> ValueError:
     row = next((row for row, label in enumerate(labels) if not _is_label(label)), 0)
-    raise ValueError(f"Input y contains NaN, a missing value or no label at all in row {row}: {labels[row]!r:.80}.")
+    return ValueError(f"Input y contains NaN, a missing value or no label at all in row {row}: {labels[row]!r:.80}.")
 
 
 def _is_label(label: Any) -> bool:
@@ -136,7 +145,9 @@ def check_classes(classes: np.ndarray, n_rows: int, n_columns: int = 0) -> None:
             "This solver needs samples of at least 2 classes in the data, but the data contains only one class: "
             f"{classes[0]}"
         )
-    if len(classes) > 2 and (len(classes) > MOST_CLASSES or len(classes) * n_rows > MOST_MARGINS):
+    if len(classes) == 2:
+        return
+    if len(classes) > MOST_CLASSES or len(classes) * n_rows > MOST_MARGINS:
         raise ValueError(
             f"y has {len(classes):,} classes in {n_rows:,} rows, which would not fit in memory: the limits are "
             f"{MOST_CLASSES:,} classes and {MOST_MARGINS:,} rows x classes. Is y an identifier or a quantity?"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._saving.container import check_known
 from fastlogit._types import Floats
 
@@ -15,10 +16,8 @@ Means = dict[str, np.ndarray]
 
 def needed_means(values: Floats, coef: Floats) -> Means:
     """For a solver's coefficients. A model that uses few columns keeps only theirs, so that it stays small."""
-    if 2 * np.count_nonzero(coef[:-1]) > coef.size - coef.shape[1]:
-        return {"values": values}
-    used = np.flatnonzero(coef[:-1].any(axis=1))
-    return {"columns": used.astype(np.int32), "values": values[used]}
+    used = _native.used_columns(coef)
+    return {"values": values} if used is None else {"columns": used, "values": values.take(used)}
 
 
 def means_to_state(means: Means | None, add: Callable[[np.ndarray], Any]) -> dict[str, Any]:

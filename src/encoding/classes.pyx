@@ -1,46 +1,45 @@
-# Labels of two values, which one pass can number without sorting them.
+# Labels that are small whole numbers, which need neither a hash nor a sort; and samples by class.
 
-ctypedef fused number:
-    int64_t
-    double
-
-
-cdef Index mark_others(const number* y, Index size, double* marks) noexcept nogil:
-    """Marks the rows that differ from the first. Returns the first of them if all are equal, and else 0."""
-    cdef Index i, other = 1, n_known = 0
-    while other < size and y[other] == y[0]:
-        other += 1
-    if other >= size:
-        return 0
-    cdef number first = y[0], second = y[other]
-    for i in range(size):
-        marks[i] = y[i] == second
-        n_known += (y[i] == first) | (y[i] == second)
-    return other if n_known == size else 0
+cdef enum:
+    LEAST_LABEL = -8
+    N_LABELS = 128
 
 
-def two_classes(cnp.ndarray y):
-    """For numbers of up to 64 bits: their two values in order, and each row's place among them. Else None."""
-    cdef bint is_float = cnp.PyArray_ISFLOAT(y)
-    cdef cnp.ndarray values = cnp.PyArray_FROM_OTF(
-        y, cnp.NPY_DOUBLE if is_float else cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST
-    )
-    cdef cnp.npy_intp size = cnp.PyArray_SIZE(values)
-    cdef cnp.ndarray places = cnp.PyArray_EMPTY(1, &size, cnp.NPY_DOUBLE, 0)
-    cdef double* marks = <double*>cnp.PyArray_DATA(places)
-    cdef Index i, other
-    if is_float:
-        other = mark_others(<const double*>cnp.PyArray_DATA(values), size, marks)
+cdef Index count_ones(const double* labels, Index n_rows) noexcept:
+    """Or -1, unless all others are zeros. It goes by their bits, which any processor can take in vectors."""
+    cdef uint64_t bits, others = 0
+    cdef Index i, count = 0
+    for i in range(n_rows):
+        memcpy(&bits, labels + i, sizeof(double))
+        count += bits >> 61
+        others |= bits ^ (-(bits >> 61 & 1) & 0x3ff0000000000000ULL)
+    return -1 if others else count
+
+
+def small_classes(cnp.ndarray y):
+    """The distinct numbers in order, each row's place among them, and their counts; or None if any is not small."""
+    cdef Index counts[N_LABELS]
+    cdef double classes[N_LABELS]
+    cdef double totals[N_LABELS]
+    cdef Index i, n_ones, n_rows = len(y), n_classes = 0
+    places = cnp.PyArray_Cast(y, cnp.NPY_DOUBLE)
+    cdef double* labels = doubles_of(places)
+    memset(counts, 0, sizeof(counts))
+    if (n_ones := count_ones(labels, n_rows)) >= 0:
+        counts[-LEAST_LABEL], counts[1 - LEAST_LABEL] = n_rows - n_ones, n_ones
     else:
-        other = mark_others(<const int64_t*>cnp.PyArray_DATA(values), size, marks)
-    if not other:
-        return None
-    low, high = y.item(0), y.item(other)
-    if high < low:
-        low, high = high, low
-        for i in range(size):
-            marks[i] = 1 - marks[i]
-    return low, high, places
+        for i in range(n_rows):
+            if not (LEAST_LABEL <= labels[i] < LEAST_LABEL + N_LABELS and labels[i] == <Index>labels[i]):
+                return None
+            counts[<Index>labels[i] - LEAST_LABEL] += 1
+    for i in range(N_LABELS):
+        if counts[i]:
+            classes[n_classes], totals[n_classes], counts[i] = i + LEAST_LABEL, counts[i], n_classes
+            n_classes += 1
+    if n_classes and (classes[0] != 0 or classes[n_classes - 1] != n_classes - 1):
+        for i in range(n_rows):
+            labels[i] = counts[<Index>labels[i] - LEAST_LABEL]
+    return new_array(n_classes, -1, classes).astype(y.dtype), places, new_array(n_classes, -1, totals)
 
 
 def draw_by_class(const double[::1] y, const double[::1] weights, const double[::1] rates):

@@ -5,17 +5,26 @@ cdef class Coded(ByRows):
 
     cdef const double[::1, :] numbers
     cdef const int[::1, :] codes
-    cdef const Index[::1] sources, starts  # for each frame column: its place in `numbers` or `codes`, and in the matrix
-    cdef const unsigned char[::1] is_numeric
+    cdef Arena arena
+    cdef Index* sources  # for each frame column: its place in `numbers` or `codes`
+    cdef Index* starts  # and in the matrix
+    cdef int* is_numeric
 
-    def __cinit__(self, numbers, codes, is_numeric, starts, Index n_columns):
+    def __cinit__(self, numbers, codes, level_counts):
+        cdef const Index* counts = indices_of(level_counts)
+        cdef Index column, n_numeric = 0, width = len(level_counts)
         # NumPy flags an empty array as contiguous whatever its strides, which a memoryview would refuse.
         self.numbers = numbers if numbers.size else np.zeros((2, 2), order="F")
         self.codes = codes if codes.size else np.zeros((2, 2), np.intc, order="F")
-        self.is_numeric, self.starts = is_numeric.view(np.uint8), starts
-        self.sources = np.where(is_numeric, np.cumsum(is_numeric), np.cumsum(~is_numeric)) - 1
-        self.n_rows, self.n_columns, self.longest_row = len(numbers), n_columns, len(starts)
-        self.n_entries, self.is_sparse, self.block_rows = self.n_rows * self.longest_row, True, BLOCK_ROWS
+        self.arena = arena = Arena()
+        self.sources, self.starts, self.is_numeric = arena.indices(width), arena.indices(width), arena.ints(width)
+        for column in range(width):
+            self.is_numeric[column], self.starts[column] = counts[column] < 0, self.n_columns
+            self.sources[column] = n_numeric if counts[column] < 0 else column - n_numeric
+            self.n_columns += abs(counts[column])
+            n_numeric += counts[column] < 0
+        self.n_rows, self.longest_row = len(numbers), width
+        self.n_entries, self.is_sparse, self.block_rows = self.n_rows * width, True, BLOCK_ROWS
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
         cdef Index column, size = 0

@@ -19,8 +19,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
 
-from fastlogit import LogisticRegression
+from fastlogit import LogisticRegression, _threads
 from fastlogit._frames import Encoding, is_frame
+from fastlogit._frames.detect import open_frame
 from fastlogit._frames.encoding import FEW_ROWS, MANY_ROWS
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
@@ -357,9 +358,21 @@ def test_threads_give_the_same_codes(make):
     names = np.array([f"{level:03}" for level in range(300)])
     frame = make({name: names[column] for name, column in zip("abc", codes.T, strict=True)})
     for threads in (1, 3):
-        encoding, table = Encoding.learn(frame, threads=threads)
-        assert_array_equal(table.codes, codes)
-        assert_array_equal(encoding.encode(frame, threads=threads).codes, codes)
+        with _threads.using(threads):
+            encoding, table = Encoding.learn(frame)
+            assert_array_equal(table.codes, codes)
+            assert_array_equal(encoding.encode(frame).codes, codes)
+
+
+@each_library
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@given(cells=st.lists(st.none() | st.text("aé\0", max_size=20), max_size=300), cut=st.integers(0, 9))
+def test_text_of_any_length_is_coded_by_value(make, cells, cut):
+    cells = [*cells, "", "a" * 17, "a" * 8 + "b" + "a" * 8, *cells[::2]] * 2
+    frame = open_frame(make({"a": cells})[cut:])
+    codes, values = frame.coded(0)
+    assert [[*values, None][code] for code in codes] == cells[cut:]
+    assert len(set(values)) == len(values)
 
 
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)

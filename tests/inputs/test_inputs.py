@@ -17,7 +17,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from fastlogit import LogisticRegression, kernels
 from fastlogit._inputs.data import read_data
-from fastlogit._inputs.vectors import encode_labels
+from fastlogit._inputs.vectors import count_labels, encode_labels
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(0, 8, (60, 6)) * (RNG.random((60, 6)) < 0.7) * 1.0
@@ -131,6 +131,14 @@ def test_numeric_labels_are_numbered_in_order(dtype, data):
     assert classes.dtype == y.dtype
     assert classes.tolist() == wanted.tolist()
     assert numbers.tolist() == places.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["U", "S", "T", object, "M8[D]", float])
+def test_labels_of_any_type_are_counted(dtype):
+    y = np.random.default_rng(0).integers(1900, 2000, 999).astype("U").astype(dtype)[::-2]
+    y = np.append(y, [0.0, -0.0]) if dtype is float else y
+    for found, wanted in zip(count_labels(y), np.unique(y, return_inverse=True, return_counts=True), strict=True):
+        assert found.tolist() == wanted.tolist()
 
 
 def test_a_column_of_labels_warns():
