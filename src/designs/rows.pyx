@@ -11,7 +11,7 @@ from ..base.simd cimport TINY, advanced, clear, clipped, copy, square, uniform, 
 from ..linalg.blas cimport blas
 from ..losses.loss cimport Advantage, weight_of
 from ..matrices.matrix cimport Row, add_gradient, column_at, row_add, row_dot, start_margins, take_rooms
-from .design cimport ALL_MARGINS, Extent, Moments
+from .design cimport ALL_MARGINS, Extent, Moments, factor_cost
 from .gram cimport gram_cost
 
 include "passes.pyx"
@@ -21,6 +21,12 @@ cdef double MOST_SAMPLED = 0.6  # of the rows: a larger sample is not worth its 
 cdef enum:
     GLANCE_ROWS = 64
     GLANCES = 16  # runs of rows that stand for all in a quick estimate
+
+
+def whole_hessian_cost(Matrix matrix, Index n_margins):
+    """From all rows, with its factor."""
+    cdef Index width = matrix.n_columns + 1
+    return gram_cost(matrix, Extent(width * n_margins, width, n_margins, -1), False) + factor_cost(width * n_margins)
 
 
 cdef class Given(Loss):
