@@ -52,14 +52,14 @@ class Penalty:
     @property
     def unpenalised(self) -> Mask:
         """The columns that nothing but a bound restrains."""
-        free = self.l2[:-1, 0] == 0
-        return free if self.l1 is None else free & (self.l1[:-1, 0] == 0)
+        return _native.free_rows(self.l2, self.l1)[:-1]
 
     @property
     def unrestrained(self) -> Mask:
         """The rows of the coefficients that nothing at all does."""
-        free = np.empty(len(self.l2), bool)
-        free[:-1], free[-1] = self.unpenalised, self.has_free_intercept
+        free = _native.free_rows(self.l2, self.l1)
+        if not self.fit_intercept:
+            free[-1] = False
         return free if self.bounds is None else free & np.isinf(self.bounds).all(axis=(0, 2))
 
     @property

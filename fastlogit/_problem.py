@@ -51,21 +51,16 @@ class Problem:
     is_conditioned: bool = False
 
     def under(self, penalty: Penalty) -> Problem:
-        return Problem(self.design, penalty, self.shift, self.is_conditioned)
+        return self if penalty is self.penalty else Problem(self.design, penalty, self.shift, self.is_conditioned)
 
     def shifted(self, shift: Floats) -> Problem:
         return Problem(self.design.shifted(shift), self.penalty, shift, True)
 
     def inward(self, coef: Floats) -> Floats:
-        return self._moved(coef, 1)
+        return coef if self.shift is None else _moved(coef, self.shift)
 
     def outward(self, coef: Floats) -> Floats:
-        return self._moved(coef, -1)
-
-    def _moved(self, coef: Floats, sign: int) -> Floats:
-        if self.shift is None:
-            return coef
-        return np.vstack([coef[:-1], coef[-1] + sign * (self.shift[:, None] * coef[:-1]).sum(axis=0)])
+        return coef if self.shift is None else _moved(coef, -self.shift)
 
     def is_swamped(self, coef: Floats) -> bool:
         """Whether the columns, as they were given, must cancel in more digits than a prediction could keep."""
@@ -74,9 +69,8 @@ class Problem:
     def null_coef(self) -> Floats:
         """The best model without columns, if it has no offset."""
         design, penalty = self.design, self.penalty
-        coef = np.zeros((design.n_columns + 1, design.n_margins))
-        if penalty.has_free_intercept:
-            coef[-1] = design.loss.null_intercepts(design.class_totals)
+        intercepts = design.loss.null_intercepts(design.class_totals) if penalty.has_free_intercept else None
+        coef = _native.without_slopes(design.n_columns, design.n_margins, intercepts)
         return coef if penalty.bounds is None else penalty.feasible(coef)
 
     def better_start(self, guess: Floats) -> Floats:
@@ -111,3 +105,7 @@ class Problem:
             shift = np.where(far, moments.mean[:, 0], 0)
             # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.
             return self.shifted(shift + np.where(far, design.shifted(shift).moments.mean[:, 0], 0))
+
+
+def _moved(coef: Floats, shift: Floats) -> Floats:
+    return np.vstack([coef[:-1], coef[-1] + (shift[:, None] * coef[:-1]).sum(axis=0)])

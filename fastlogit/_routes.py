@@ -173,6 +173,11 @@ def _wants_single(design: Design, is_smooth: bool) -> bool:
 
 def method_for(problem: Problem, progress: _native.Progress, is_started: bool) -> tuple[Problem, _native.Method]:
     """The compiled method, and the problem as that takes it."""
+    local = problem.design.in_memory
+    if local and local.hessian_cost() < SMALL_COST and local.n_margins * local.n_columns <= LEAST_SET_COLUMNS:
+        smooth = problem.penalty.is_smooth
+        direction = _native.Smooth(_native.Factors(1)) if smooth else _native.Proximal(_native.HeldQuadratic(), None)
+        return problem, _native.Newton(local.fitting_kernel(), direction)
     is_rough = not is_started and _wants_single(problem.design, problem.penalty.is_smooth)
     is_rough |= bool(problem.design.on_device) and problem.design.pass_cost > 1.1 * problem.design.reading_cost
     if is_rough or not problem.design.in_memory:  # else the first pass finds out whether it need be

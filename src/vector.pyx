@@ -58,7 +58,7 @@ include "matrices/copies.pyx"
 
 include "losses/ascents.pyx"
 include "serving/predict.pyx"
-include "serving/coefficients.pyx"
+include "serving/small_steps.pyx"
 include "online/shuffle.pyx"
 include "online/sgd.pyx"
 include "online/ftrl.pyx"

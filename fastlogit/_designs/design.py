@@ -127,9 +127,8 @@ class Design(ABC):
     def hessian_cost(self) -> float:
         """Of the whole Hessian from all rows, with its factor."""
         if self._hessian_cost is None:
-            width, n_margins = self.n_columns + 1, self.n_margins
-            size = width * n_margins
-            self._hessian_cost = self.shape.cost_of_hessian(size, width, n_margins, False) + _native.factor_cost(size)
+            shape = _native.Shape(self.n_rows, self.n_columns, self.n_entries, self.is_sparse)
+            self._hessian_cost = _native.whole_hessian_cost(shape, self.n_margins)
         return self._hessian_cost
 
     def fits_single(self) -> bool:

@@ -23,6 +23,7 @@ class LocalDesign(Design):
     """X with its targets. All vectors are contiguous float64, and `offset` is n_margins x n_rows."""
 
     can_sample = True
+    n_margins = 0  # in place of the property, as a small fit asks for it a dozen times
     _surveyor: _native.Rows | None = None  # a kernel that will have found the moments on its way
     _known_sums: Floats | None = None
 
@@ -33,7 +34,7 @@ class LocalDesign(Design):
         self.storage, self.y, self.loss, self.weights, self.offset = storage, y, loss, weights, offset
         self.matrix = matrix = storage.matrix
         self.n_rows, self.n_columns, self.n_entries = matrix.n_rows, matrix.n_columns, matrix.n_entries
-        self.is_sparse, self.has_offset = matrix.is_sparse, offset is not None
+        self.is_sparse, self.has_offset, self.n_margins = matrix.is_sparse, offset is not None, loss.n_margins
         self.flat_offset = None if offset is None else offset.ravel()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -190,8 +191,7 @@ class LocalDesign(Design):
 
     @property
     def column_means(self) -> Floats:
-        sums = self._sums
-        return sums[:-1, 0] / (sums.item(-3) or 1.0)
+        return _native.means_from(self._sums)
 
     @cached_property
     def moments(self) -> Moments:

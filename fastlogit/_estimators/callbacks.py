@@ -32,6 +32,7 @@ except ImportError:
 
 
 _ROUTES_METADATA = hasattr(CallbackSupportMixin, "_get_manual_callback_params")  # from 1.10 on
+_NO_TASK = nullcontext()
 
 
 class _Stop(Exception):
@@ -88,7 +89,7 @@ def fit_task(model: Any, X: Any, y: Any, weights: Any, params: dict[str, Any]) -
             f"{type(model).__name__}.fit() got an unexpected keyword argument {next(iter(params))!r}. Arguments for "
             "callbacks need scikit-learn 1.10 or later, and set_config(enable_metadata_routing=True)."
         )
-    return _calling_back(model, X, y, weights, params) if params or "_skl_callbacks" in vars(model) else nullcontext()
+    return _calling_back(model, X, y, weights, params) if params or "_skl_callbacks" in vars(model) else _NO_TASK
 
 
 @contextmanager

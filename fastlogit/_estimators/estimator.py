@@ -58,6 +58,7 @@ _SPARSE_TYPES = (sp.csr_matrix, sp.csr_array, sp.coo_matrix, sp.coo_array, sp.cs
 _MARGINS, _PROBABILITIES, _LOG_PROBABILITIES = Output.MARGINS, Output.PROBABILITIES, Output.LOG_PROBABILITIES
 _PRIVATE_STATE = ("_schema", "_one_versus_rest", "_is_multilabel", "_is_plain", "_has_offset", "_memory", "_means")
 _predict_few = _native.predict_few
+_NO_BAR = nullcontext()
 
 Solver = Callable[[Design, Penalty, Progress, Floats | None], Solution]
 
@@ -113,6 +114,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
     handle_unknown: str
     device: str | None
     labels = "class"
+    hash_bits: int | None = None
     batch_size: int | None = 1
     learning_rate: float | str = "auto"
 
@@ -179,6 +181,20 @@ class Estimator(ClassifierMixin, BaseEstimator):
         self, data: Data, penalty: Penalty, start: Floats | None, verbose: int = 0, watched: Solver | None = None
     ) -> None:
         """Fit, warn if need be, and only then set the attributes. `watched` solves where each step is a whole model."""
+        with reporting.progress_bar() if verbose else _NO_BAR as report:
+            if data.design.loss.is_multilabel or self._goes_one_versus_rest(len(data.classes)):
+                solution, progresses = self._solve_each_margin(data.design, penalty, start, report)
+            else:
+                progresses = [Progress(self.tol, self.max_iter, report)]
+                solution = (watched or self._solve)(data.design, penalty, progresses[0], start)
+        if not (converged := solution.status is Status.CONVERGED) and self._has_failed(solution):
+            reporting.warn_unless_converged(solution, data, self.max_iter)
+        self._set_fit(solution.coef, data, progresses)
+        self.converged_, self.gap_ = converged, solution.gap
+
+    def _solve_each_margin(
+        self, design: Design, penalty: Penalty, start: Floats | None, report: Any
+    ) -> tuple[Solution, list[Progress]]:
         progresses: list[Progress] = []
 
         def new_progress(tol_factor: float = 1.0) -> Progress:
@@ -188,53 +204,48 @@ class Estimator(ClassifierMixin, BaseEstimator):
         def fit(design: Design, penalty: Penalty, start: Floats | None) -> list[Fit]:
             return [(self._solve(design, penalty, progress := new_progress(), start), progress.n_iter)]
 
-        with reporting.progress_bar() if verbose else nullcontext() as report:
-            if data.design.loss.is_multilabel:
-                solution = solve_labels(data.design, penalty, new_progress, start)
-            elif self._goes_one_versus_rest(len(data.classes)):
-                [(solution, _)] = fit_each_class(fit, data.design, penalty, start)
-            else:
-                solution = (watched or self._solve)(data.design, penalty, new_progress(), start)
-        if self._has_failed(solution):
-            reporting.warn_unless_converged(solution, data, self.max_iter)
-        self._set_fit(solution.coef, data, progresses)
-        self.converged_, self.gap_ = solution.status is Status.CONVERGED, solution.gap
+        if design.loss.is_multilabel:
+            return solve_labels(design, penalty, new_progress, start), progresses
+        return fit_each_class(fit, design, penalty, start)[0][0], progresses
 
     # The fitted state
 
     def _set_fit(self, coef: Floats, data: Data, progresses: list[Progress] | None = None) -> None:
         """Without `progresses`, the coefficients needed no last fit: an average, or those of data with one class."""
         design, one_versus_rest = data.design, self._goes_one_versus_rest(len(data.classes))
-        means = None if getattr(self, "hash_bits", None) else needed_means(design.column_means, coef)
+        means = None if self.hash_bits else needed_means(design.column_means, coef)
         self._set_model(coef, data.classes, data.schema, one_versus_rest)
         self._means, self._has_offset = means, design.has_offset
         self._memory = Memory(sum(design.class_totals.tolist()))
-        n_iters = [progress.n_iter for progress in progresses or ()] or [0] * len(data.classes)
-        self.n_iter_ = np.array(n_iters if one_versus_rest else [max(n_iters)], np.int32)
-        whole, *later = progresses or [Progress()]
+        whole, *later = progresses or [Progress() for _ in data.classes]
+        n_iters = [whole.n_iter]
         for progress in later:
+            n_iters.append(progress.n_iter)
             whole.extend(progress)
+        self.n_iter_ = _native.as_counts(n_iters if one_versus_rest or not later else [max(n_iters)])
         self.solver_, self.converged_ = "sgd" if self.solver == "sgd" else "newton", True
         self.history_, self.route_ = whole.history(), "" if progresses is None else str(whole)
 
     def _set_model(self, coef: Floats, classes: np.ndarray, schema: Schema, one_versus_rest: bool = False) -> None:
         """Take a solver's coefficients."""
-        self.coef_, self.intercept_, self.classes_ = *_native.unstack(coef), classes
+        (self.__dict__["coef_"], self.intercept_), self.classes_ = _native.unstack(coef), classes
         self._describe(schema, one_versus_rest)
 
     def _describe(self, schema: Schema, one_versus_rest: bool) -> None:
         """Set what follows from the columns, and drop what an earlier fit has left."""
+        state = self.__dict__
         for name in "_unsorted", "progressive_loss_", "feature_names_in_":
-            self.__dict__.pop(name, None)
-        self.__dict__.update(DEFAULT_ATTRIBUTES, _is_multilabel=self.labels == "multilabel", _means=None)
+            state.pop(name, None)
+        state |= DEFAULT_ATTRIBUTES
+        self._is_multilabel, self._means = self.labels == "multilabel", None
         self._set_columns(schema, one_versus_rest)
-        self.n_features_in_ = schema.n_features
-        if (names := schema.feature_names) is not None:
+        self.n_features_in_ = schema.n_columns if self._is_plain else schema.n_features
+        if not self._is_plain and (names := schema.feature_names) is not None:
             self.feature_names_in_ = names
 
     def _set_columns(self, schema: Schema, one_versus_rest: bool) -> None:
         self._schema, self._one_versus_rest = schema, one_versus_rest
-        self._is_plain = schema.column_names is None and not schema.indicated
+        self._is_plain = not (schema.encoding or schema.hashing or schema.indicated)
 
     def _sort_levels(self) -> None:
         if (unsorted := self._unsorted) is not None:

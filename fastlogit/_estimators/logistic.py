@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlogit import _threads
+from fastlogit import _native, _threads
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.callbacks import CallbackSupportMixin, Task, fit_task
-from fastlogit._estimators.estimator import Estimator
+from fastlogit._estimators.estimator import Estimator, Solver
 from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs.batch import Batch, as_classes
@@ -223,8 +223,16 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
             if self.solver == "ftrl":
                 self._set_state(online.fit_in_one_pass(self._single_pass, Batch(X, y, sample_weight, offset)))
             else:
-                how: dict[str, Any] = {"reading": self._reading(), "labels": self.labels}
-                data = read_data(X, y, sample_weight, offset, allow_one_class=True, allow_device=True, **how)
+                data = read_data(
+                    X,
+                    y,
+                    sample_weight,
+                    offset,
+                    allow_one_class=True,
+                    allow_device=True,
+                    reading=self._reading(),
+                    labels=self.labels,
+                )
                 self._fit_data(data, task)
         return self
 
@@ -362,8 +370,8 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         return Reading(self.handle_missing, self.hash_bits, self.crosses, self.device)
 
     def _check_parameters(self) -> None:
-        defaults = default_parameters(LogisticRegression)
-        given = {name: value for name, value in vars(self).items() if value is not defaults.get(name, value)}
+        if not (given := _native.changed_values(vars(self), _DEFAULTS)):
+            return
         check_parameters(type(self).__name__, given)
         self._check_solver(penalties.l1_share(self.penalty, self.l1_ratio))
         if self.hash_bits is None and self.crosses:
@@ -378,30 +386,31 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
 
     def _fit_data(self, data: Data, task: Task | None) -> None:
-        def fit(data: Data, penalty: Penalty, start: Floats | None) -> None:
-            watched = partial(task.solve, data) if task and self.solver != "sgd" else None
-            self._fit_penalty(data, penalty, start, self.verbose, watched)
-
         with NamingColumns(data.schema.given_names):
-            data = with_class_weight(data, self.class_weight, allow_one_class=True)
-            penalty, start = self._penalty(data), self._warm_coef(data)
-            if penalty.has_free_intercept and data.has_one_class:
+            if self.class_weight is not None:
+                data = with_class_weight(data, self.class_weight, allow_one_class=True)
+            penalty, start = self._penalty(data), self._warm_coef(data) if self.warm_start else None
+            if data.has_one_class and penalty.has_free_intercept:
                 ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
                 return self._set_fit(solution.coef, data)
-            if (used := self._used_columns(data)) is None:
-                return fit(data, penalty, start)
+            if data.schema.hashing is None or (used := self._used_columns(data)) is None:
+                return self._fit_penalty(data, penalty, start, self.verbose, task and self._watched(task, data))
         narrow = Data(data.design.columns(used), data.classes, Schema(len(used)))
+        start = None if start is None else start[np.append(used, -1)]
         with NamingColumns(lambda: used):
-            fit(narrow, self._penalty(narrow), None if start is None else start[np.append(used, -1)])
+            self._fit_penalty(narrow, self._penalty(narrow), start, self.verbose, task and self._watched(task, narrow))
         rows, self.coef_ = self.coef_, np.zeros((len(self.coef_), data.schema.n_columns))
         self.coef_[:, used], kept = rows, (self.gap_, self.route_)
         self._describe(data.schema, self._one_versus_rest)
         self.gap_, self.route_ = kept
 
+    def _watched(self, task: Task, data: Data) -> Solver | None:
+        return None if self.solver == "sgd" else partial(task.solve, data)
+
     def _used_columns(self, data: Data) -> Indices | None:
         """Those of a hashed table, if most are empty. Their coefficients are 0, and the solver need not carry them."""
         by_column = self.penalty_factor, self.lower_bounds, self.upper_bounds
-        if data.schema.hashing is None or any(each is not None for each in by_column):
+        if any(each is not None for each in by_column):
             return None
         used = np.flatnonzero(data.design.nonzero_weights())
         # Parts that are not in memory would be narrowed again on each pass.
@@ -409,11 +418,14 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
 
     def _warm_coef(self, data: Data) -> Floats | None:
         """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
+        if not self.__sklearn_is_fitted__():
             return None
         coef = self._stacked_coef()
         fits = coef.shape == (data.design.n_columns + 1, data.design.n_margins) and np.isfinite(coef).all()
         return coef if fits else None
+
+
+_DEFAULTS = default_parameters(LogisticRegression)
 
 
 def _as_list(classes: Any) -> list[Any] | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._designs.design import Design
 from fastlogit._errors import ParameterError
 from fastlogit._estimators.groups import group_numbers
@@ -63,15 +64,13 @@ class PenaltyShape:
         intercept_scaling: float | None = None,
     ) -> PenaltyShape:
         """With `intercept_scaling`, the intercept is penalised as the coefficient of a column of that value."""
-        l1, excluded = np.empty((data.design.n_columns + 1, 1)), np.zeros(data.design.n_columns, bool)
-        l1.fill(1)
+        l1, excluded = _native.column_factors(data.design.n_columns), np.zeros(data.design.n_columns, bool)
         if penalty_factor is not None:
             l1[:-1] = _by_column("penalty_factor", penalty_factor, data.schema, 1, 1.0)
             if (bad := ~(l1 >= 0)).any():
                 name = data.schema.coef_names()[bad.argmax()]
                 raise ParameterError(f"penalty_factor must be 0 or more, but is not for {name!r}.")
             l1[:-1][excluded := np.isinf(l1[:-1, 0])] = 1
-        l1[-1, 0] = 0
         l2 = l1
         if standardize or (intercept_scaling and fit_intercept):
             scales = np.ones_like(l1)
@@ -81,7 +80,8 @@ class PenaltyShape:
             if intercept_scaling and fit_intercept:
                 l1[-1], scales[-1] = 1, 1 / intercept_scaling
             l1, l2 = l1 * scales, l1 * scales**2
-        bounds, groups = _bounds(lower_bounds, upper_bounds, data), None
+        bounds = None if lower_bounds is upper_bounds is None else _bounds(lower_bounds, upper_bounds, data)
+        groups = None
         if penalty_groups is not None:
             if bounds is not None:
                 raise ParameterError("penalty_groups cannot be combined with lower_bounds or upper_bounds.")
@@ -92,8 +92,8 @@ class PenaltyShape:
         return cls(l2, l1, bounds, bool(fit_intercept), excluded, groups)
 
     def at(self, alpha: float, l1_ratio: float) -> Penalty:
-        l1 = self.l1_factors * (alpha * l1_ratio) if alpha * l1_ratio > 0 else None
-        l2 = self.l2_factors * (alpha * (1 - l1_ratio))
+        l1 = _native.scaled_factors(self.l1_factors, alpha * l1_ratio) if alpha * l1_ratio > 0 else None
+        l2 = _native.scaled_factors(self.l2_factors, alpha * (1 - l1_ratio))
         if l1 is None or self.groups is None:
             return Penalty(l2, l1, self.bounds, self.fit_intercept)
         l1[:-1][self.excluded] = BARRING  # a group lasso takes no bounds
@@ -118,8 +118,6 @@ def _at_zero(columns: Mask, bounds: tuple[Floats, Floats] | None, data: Data) ->
 
 
 def _bounds(lower_bounds: Any, upper_bounds: Any, data: Data) -> tuple[Floats, Floats] | None:
-    if lower_bounds is None and upper_bounds is None:
-        return None
     n_margins = data.design.n_margins
     lower = np.full((data.design.n_columns + 1, n_margins), -np.inf)
     upper = -lower

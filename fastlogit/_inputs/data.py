@@ -35,9 +35,8 @@ class Data:
     @property
     def has_one_class(self) -> bool:
         """Whether all the weight lies in one class."""
-        if self.design.loss.is_multilabel:
-            return False
-        return self.design.class_totals.tolist().count(0) == len(self.classes) - 1
+        totals = self.design.class_totals.tolist()
+        return totals.count(0) == len(totals) - 1 and not self.design.loss.is_multilabel
 
 
 def read_data(
@@ -56,14 +55,14 @@ def read_data(
     With `allow_one_class`, all the weight may lie in one of y's classes, as it can in a resample.
     `allow_device` says that only a solver will read X, which may then stay on its device, or in float16.
     """
-    check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
-    offset = offset if vectors.is_offset(offset) else None
-    if is_dask(X):
-        check_classes_only(labels, "A Dask collection")
-        return read_batches(
-            _dask_batches(X, y, sample_weight, offset), allow_one_class=allow_one_class, reading=reading
-        )
-    X = open_frame(X) if is_frame(X) else X
+    if not (type(X) is type(y) is np.ndarray and sample_weight is offset is None):  # which leave nothing to pair
+        check_row_order({"X": X, "y": y, "sample_weight": sample_weight, "offset": offset})
+        offset = offset if vectors.is_offset(offset) else None
+        if is_dask(X):
+            check_classes_only(labels, "A Dask collection")
+            batches = _dask_batches(X, y, sample_weight, offset)
+            return read_batches(batches, allow_one_class=allow_one_class, reading=reading)
+        X = open_frame(X) if is_frame(X) else X
     schema, storage = Schema.learn(X, sample_weight, keep_half=allow_device, reading=reading)
     n_rows, n_columns = storage.shape
     if labels == "class":
@@ -72,10 +71,11 @@ def read_data(
         loss = loss_for(len(classes))
     else:
         classes, targets, loss = read_matrix_targets(y, n_rows, n_columns, labels)
-    weights = vectors.as_weights(sample_weight, n_rows)
-    offsets = vectors.as_offset(offset, n_rows, loss.n_margins)
-    storage = placed(X, storage, reading.device)
-    design = (_design if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)
+    weights = None if sample_weight is None else vectors.as_weights(sample_weight, n_rows)
+    offsets = None if offset is None else vectors.as_offset(offset, n_rows, loss.n_margins)
+    if reading.device is not None:
+        storage = placed(X, storage, reading.device)
+    design = (_design_for(storage) if allow_device else LocalDesign)(storage, targets, loss, weights, offsets)
     if weights is not None or labels == "soft":
         check_weighted_classes(design, classes, allow_one_class)
     elif labels == "class":
@@ -85,8 +85,8 @@ def read_data(
     return Data(design, classes, schema)
 
 
-def _design(storage: Storage, *rest: Any) -> Any:
-    return DeviceDesign(storage, *rest) if type(storage) is DeviceStorage else LocalDesign(storage, *rest)
+def _design_for(storage: Storage) -> Any:
+    return DeviceDesign if type(storage) is DeviceStorage else LocalDesign
 
 
 def check_classes_only(labels: str, subject: str) -> None:
@@ -127,7 +127,7 @@ def with_class_weight(data: Data, class_weight: Any, *, allow_one_class: bool = 
     def reweigh(part: LocalDesign) -> LocalDesign:
         y, weights = part.loss.class_weighted(part.y, factors)
         weights = weights if part.weights is None else weights * part.weights
-        return _design(part.storage, y, part.loss, weights, part.offset)
+        return _design_for(part.storage)(part.storage, y, part.loss, weights, part.offset)
 
     least = design.least_weight * factors.min(where=factors > 0, initial=np.inf)
     weighted = design.derived(reweigh, class_totals=design.class_totals * factors, least_weight=least)
@@ -141,7 +141,9 @@ def _with_outcomes_weighed(design: Design, class_weight: Any) -> Design:
     loss = Multilabel(np.array([vectors.class_factors(class_weight, np.arange(2), own) for own in totals]))
     if not (loss.factors > 0).all(where=totals > 0):
         raise ValueError("With labels='multilabel', class_weight must be positive for both 0 and 1.")
-    return design.derived(lambda part: _design(part.storage, part.y, loss, part.weights, part.offset), loss=loss)
+    return design.derived(
+        lambda part: _design_for(part.storage)(part.storage, part.y, loss, part.weights, part.offset), loss=loss
+    )
 
 
 def check_weighted_classes(design: Design, classes: np.ndarray, allow_one_class: bool = False) -> None:

@@ -43,7 +43,7 @@ def as_storage(X: Any, *, allow_empty: bool = False, keep_half: bool = False) ->
     if not isinstance(X, np.ndarray) or X.ndim != 2 or X.dtype.kind not in "fiubO":
         # Not for the usual types, since it swaps the process's warning filters, which is not safe on a thread.
         X = check_array(X, dtype="numeric", ensure_all_finite=False, ensure_min_samples=0, input_name="X")
-    array = np.asarray(X)
+    array = X if type(X) is np.ndarray else np.asarray(X)
     check_shape(array.shape, allow_empty)
     if array.dtype not in _FLOATS and not (keep_half and array.dtype == np.float16 and _is_plain(array)):
         array = array.astype(_holding_type(array.dtype))

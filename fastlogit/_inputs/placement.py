@@ -13,10 +13,8 @@ from fastlogit._errors import ParameterError
 from fastlogit._inputs.matrix import as_storage
 
 
-def placed(X: Any, storage: Storage, device: str | None) -> Storage:
+def placed(X: Any, storage: Storage, device: str) -> Storage:
     """`storage` is what was read from X."""
-    if device is None:
-        return storage
     if device == "cpu":
         return as_storage(to_host(X)) if isinstance(storage, DeviceStorage) else storage
     if is_tensor(X) and isinstance(storage, DenseStorage | DeviceStorage):

@@ -78,7 +78,7 @@ class Solver:
 
 def solve(problem: Problem, progress: _native.Progress, start: Floats | None = None) -> Solution:
     design, penalty = problem.design, problem.penalty
-    if progress.watch or (used := _used_columns(design, penalty)) is None:
+    if not design.is_sparse or progress.watch or (used := _used_columns(design, penalty)) is None:
         return Solver(problem).solve(penalty, progress, start)
     penalty, start = penalty.columns(used), None if start is None else start[np.append(used, -1)]
     with NamingColumns(lambda: used):
@@ -109,7 +109,7 @@ def descend(
 
 def _used_columns(design: Design, penalty: Penalty) -> Indices | None:
     """Those that hold entries, if most hold none, as with hashed words. The others' coefficients are zero."""
-    if not (design.is_sparse and design.n_entries < MOST_USED * design.n_columns and design.in_memory):
+    if not (design.n_entries < MOST_USED * design.n_columns and design.in_memory):
         return None
     if penalty.groups is not None or penalty.bounds is not None:
         return None

@@ -19,11 +19,15 @@ cdef Index count_ones(const double* labels, Index n_rows) noexcept:
 def small_classes(cnp.ndarray y):
     """The distinct numbers in order, each row's place among them, and their counts; or None if any is not small."""
     cdef Index counts[N_LABELS]
-    cdef double classes[N_LABELS]
+    cdef int64_t classes[N_LABELS]
     cdef double totals[N_LABELS]
-    cdef Index i, n_ones, n_rows = len(y), n_classes = 0
-    places = cnp.PyArray_Cast(y, cnp.NPY_DOUBLE)
+    cdef cnp.npy_intp i, n_ones, n_rows = len(y), n_classes = 0
+    cdef bint is_usual = cnp.PyArray_TYPE(y) == cnp.NPY_INT64 and cnp.PyArray_ISCARRAY_RO(y)  # it spares NumPy's casts
+    places = new_array(n_rows) if is_usual else cnp.PyArray_Cast(y, cnp.NPY_DOUBLE)
     cdef double* labels = doubles_of(places)
+    if is_usual:
+        for i in range(n_rows):
+            labels[i] = (<const int64_t*>cnp.PyArray_DATA(y))[i]
     memset(counts, 0, sizeof(counts))
     if (n_ones := count_ones(labels, n_rows)) >= 0:
         counts[-LEAST_LABEL], counts[1 - LEAST_LABEL] = n_rows - n_ones, n_ones
@@ -39,7 +43,9 @@ def small_classes(cnp.ndarray y):
     if n_classes and (classes[0] != 0 or classes[n_classes - 1] != n_classes - 1):
         for i in range(n_rows):
             labels[i] = counts[<Index>labels[i] - LEAST_LABEL]
-    return new_array(n_classes, -1, classes).astype(y.dtype), places, new_array(n_classes, -1, totals)
+    distinct = cnp.PyArray_EMPTY(1, &n_classes, cnp.NPY_INT64, 0)
+    memcpy(cnp.PyArray_DATA(distinct), classes, n_classes * sizeof(int64_t))
+    return distinct if is_usual else distinct.astype(y.dtype), places, new_array(n_classes, -1, totals)
 
 
 def draw_by_class(const double[::1] y, const double[::1] weights, const double[::1] rates):

@@ -6,7 +6,9 @@ from cpython.time cimport perf_counter
 from libc.math cimport INFINITY, NAN
 from libc.string cimport strcmp
 
-from ..base.buffers cimport doubles_of, new_array
+import numpy as np
+
+from ..base.buffers cimport doubles_of, indices_of, new_array
 from ..base.simd cimport copy
 
 cdef double SMALLEST_TARGET = 1e-24  # no gradient is accurate enough to show less
@@ -93,13 +95,17 @@ cdef class Progress:
 
     def history(self):
         cdef Index at, field
+        cdef dict history = {"iteration": np.empty(self.n_steps, np.intp)}
+        cdef Index* iterations = indices_of(history["iteration"])
         cdef double* values
-        cdef list fields = [new_array(self.n_steps) for _ in range(4)]
-        for field in range(4):
-            values = doubles_of(fields[field])
+        for at in range(self.n_steps):
+            iterations[at] = <Index>self.steps[4 * at]
+        for field, name in enumerate(("objective", "time", "gap"), 1):
+            history[name] = new_array(self.n_steps)
+            values = doubles_of(history[name])
             for at in range(self.n_steps):
                 values[at] = self.steps[4 * at + field]
-        return {"iteration": fields[0].astype(int), "objective": fields[1], "time": fields[2], "gap": fields[3]}
+        return history
 
     def __str__(self):
         counts = f"{self.n_passes} pass{'es' * (self.n_passes != 1)}"
