@@ -1,15 +1,16 @@
 # Numbers for a column's distinct values, in order of appearance. A missing cell gets -1.
 
 from cpython.dict cimport PyDict_GetItemWithError
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
 from cpython.object cimport PyObject
 
-cdef struct Slot:
+cdef struct Entry:
     uint64_t hash
-    Text text  # its own copy; NULL while the slot is free
-    Index number
+    Text text  # its own copy
 
 cdef enum:
-    FIRST_SLOTS = 64
+    FIRST_ENTRIES = 16
+    SLOTS_PER_ENTRY = 4
     POOL_BYTES = 2048
 
 
@@ -37,50 +38,60 @@ cdef inline uint64_t hash_of(Text text) noexcept nogil:
 
 @cython.final
 cdef class Numbering:
-    """A hash table with linear probing, at most a quarter full while it is small, and then half."""
+    """A hash table with linear probing. A slot holds an entry's number plus one, or zero while it is free."""
 
     cdef Arena arena
-    cdef Slot* slots
+    cdef Entry* entries
+    cdef uint32_t* slots
     cdef uint8_t* pool
-    cdef Index n_slots, count, pool_size
+    cdef Index capacity, count, pool_size
 
     def __cinit__(self):
         self.arena = Arena.__new__(Arena)
-        self.resize(FIRST_SLOTS)
+        self.reserve(FIRST_ENTRIES)
 
-    cdef int resize(self, Index n_slots) except -1 nogil:
-        cdef Slot* old = self.slots
-        cdef Index at, n_old = self.n_slots
-        self.slots = <Slot*>memset(self.arena.take(n_slots, sizeof(Slot)), 0, n_slots * sizeof(Slot))
-        self.n_slots = n_slots
-        for at in range(n_old):
-            if old[at].text.start != NULL:
-                self.slot_of(old[at].text, old[at].hash)[0] = old[at]
+    def __dealloc__(self):
+        PyMem_RawFree(self.entries)
+        PyMem_RawFree(self.slots)
+
+    cdef int reserve(self, Index capacity) except -1 nogil:
+        cdef Entry* entries = <Entry*>PyMem_RawRealloc(self.entries, capacity * sizeof(Entry))
+        cdef Index at
+        if entries != NULL:
+            self.entries = entries
+        PyMem_RawFree(self.slots)
+        self.slots, self.capacity = <uint32_t*>PyMem_RawCalloc(SLOTS_PER_ENTRY * capacity, sizeof(uint32_t)), capacity
+        if entries == NULL or self.slots == NULL or capacity >> 32:
+            raise MemoryError
+        for at in range(self.count):
+            self.slot_of(entries[at].text, entries[at].hash)[0] = <uint32_t>at + 1
         return 0
 
-    cdef inline Slot* slot_of(self, Text text, uint64_t hash) noexcept nogil:
+    cdef inline uint32_t* slot_of(self, Text text, uint64_t hash) noexcept nogil:
         cdef uint64_t at = hash
-        cdef Slot* slot
-        while (slot := self.slots + (at & (self.n_slots - 1))).text.start != NULL:
-            if slot.hash == hash and slot.text.size == text.size:
-                if text.size <= 8 or memcmp(slot.text.start, text.start, text.size) == 0:
+        cdef uint32_t* slot
+        cdef Entry* entry
+        while (slot := self.slots + (at & (SLOTS_PER_ENTRY * self.capacity - 1)))[0]:
+            entry, at = self.entries + slot[0] - 1, at + 1
+            if entry.hash == hash and entry.text.size == text.size:
+                if text.size <= 8 or memcmp(entry.text.start, text.start, text.size) == 0:
                     break
-            at += 1
         return slot
 
     cdef inline Index number(self, Text text) except -1 nogil:
         cdef uint64_t hash = hash_of(text)
-        cdef Slot* slot = self.slot_of(text, hash)
-        return slot.number if slot.text.start != NULL else self.add(slot, text, hash)
+        cdef uint32_t* slot = self.slot_of(text, hash)
+        return slot[0] - 1 if slot[0] else self.add(slot, text, hash)
 
-    cdef Index add(self, Slot* slot, Text text, uint64_t hash) except -1 nogil:
+    cdef Index add(self, uint32_t* slot, Text text, uint64_t hash) except -1 nogil:
         if text.size >= self.pool_size:
             self.pool_size = text.size + POOL_BYTES + 8 * self.count
             self.pool = <uint8_t*>self.arena.take(self.pool_size)
-        slot[0] = Slot(hash, Text(<uint8_t*>memcpy(self.pool, text.start, text.size), text.size), self.count)
+        self.entries[self.count] = Entry(hash, Text(<uint8_t*>memcpy(self.pool, text.start, text.size), text.size))
         self.pool, self.pool_size, self.count = self.pool + text.size, self.pool_size - text.size, self.count + 1
-        if min(4 * self.count, 2 * self.count + POOL_BYTES) > self.n_slots:
-            self.resize(2 * self.n_slots)
+        slot[0] = <uint32_t>self.count
+        if self.count == self.capacity:
+            self.reserve(2 * self.capacity)
         return self.count - 1
 
 
@@ -101,11 +112,10 @@ def factorize_text(column, Index n_rows):
             for i in range(source.chunk.length):
                 text = source.cell(i)
                 out[source.first_row + i] = -1 if text.start == NULL else numbering.number(text)
-    cdef list values = [None] * numbering.count
-    for i in range(numbering.n_slots):
-        if (text := numbering.slots[i].text).start != NULL:
-            value = text.start[:text.size]
-            values[numbering.slots[i].number] = value if source.is_bytes else value.decode()
+    cdef list values = []
+    for i in range(numbering.count):
+        text = numbering.entries[i].text
+        values.append(text.start[:text.size] if source.is_bytes else text.start[:text.size].decode())
     return codes, values
 
 
