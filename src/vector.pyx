@@ -42,6 +42,7 @@ include "linalg/dots.pyx"
 
 include "losses/sigmoid.pyx"
 include "losses/binomial.pyx"
+include "losses/links.pyx"
 include "losses/multinomial.pyx"
 include "losses/soft.pyx"
 include "losses/multilabel.pyx"

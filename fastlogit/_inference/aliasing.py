@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._designs.design import Design
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.information import Whitening
@@ -69,14 +70,18 @@ def unknown_directions(columns: Columns) -> Floats | None:
     return directions / np.maximum(2 * left + ROUNDING * (np.abs(shift) @ np.abs(directions[:-1])), 4)
 
 
-def gram(design: Design, columns: Indices) -> Floats:
-    """Among some columns of [X, 1], under the weights."""
-    return design.total(_gram)[np.ix_(columns, columns)]
+def gram(design: Design, columns: Indices, factors: Floats | None = None) -> Floats:
+    """Among some columns of [X, 1], under the weights, which any `factors` multiply in a design in memory."""
+    if isinstance(design, JointDesign):
+        whole = design.weighted_gram(rows.weights_of(design.source) * (1 if factors is None else factors))
+    else:
+        whole = design.total(partial(_gram, factors=factors))
+    return whole[np.ix_(columns, columns)]
 
 
 def even_root(design: Design, columns: Indices) -> Floats:
     """Of the inverse of the `gram`."""
-    if len((inverse := Whitening.of(gram(design, columns))).weak):
+    if len((inverse := Whitening.of(gram(design, columns))).weak) and not isinstance(design, JointDesign):
         inverse.refine(partial(_product, design, columns))
     return inverse.root
 
@@ -126,8 +131,8 @@ def _squared_moves(directions: Floats, part: LocalDesign) -> Floats:
     return (rows.margins(part.storage, directions) ** 2).sum(axis=1, where=rows.weights_of(part) > 0)
 
 
-def _gram(part: LocalDesign) -> Floats:
-    return part.weighted_gram(rows.weights_of(part))
+def _gram(part: LocalDesign, factors: Floats | None = None) -> Floats:
+    return part.weighted_gram(rows.weights_of(part) * (1 if factors is None else factors))
 
 
 def _gram_product(part: LocalDesign, directions: Floats) -> Floats:

@@ -10,8 +10,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy.sparse as sp
 
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.ordinal import OrdinalDesign
 from fastlogit._inference import aliasing, likelihood, rows
 from fastlogit._inference.delta import ChiSquaredTest, Uncertainty
 from fastlogit._inference.layout import Layout
@@ -25,9 +25,11 @@ OMNIBUS = "all terms"
 
 
 def brant_tests(sample: Sample, model: Model, classes: np.ndarray) -> dict[str, ChiSquaredTest]:
-    if not isinstance(stacked := sample.problem.design, OrdinalDesign) or len(classes) < 3 or not len(model.kept):
+    if not model.layout.n_thresholds > 1 or not len(model.kept):
         raise ValueError("brant_test needs a fit with ordinal=True, three or more classes, and a slope.")
-    design, layout, covariance = stacked.source, Layout(len(model.kept), 1, True), sample.request.covariance
+    joint = sample.problem.design
+    assert isinstance(joint, JointDesign)
+    design, layout, covariance = joint.source, Layout(len(model.kept), 1, True), sample.request.covariance
     slopes, inverses, chances, residuals = [], [], [], []
     for k, label in enumerate(classes[:-1]):
         binary = LocalDesign(design.storage, (design.y > k).astype(float), loss_for(2), design.weights, design.offset)
@@ -65,8 +67,8 @@ def _model_based_root(design: LocalDesign, layout: Layout, inverses: list[Floats
     """Thresholds x slopes x any. Being above k and above a higher l have the covariance p[l] (1 - p[k])."""
     joint = np.empty((len(inverses), layout.n_columns) * 2)
     for low, high in combinations_with_replacement(range(len(inverses)), 2):
-        weighted = design.with_weights(rows.weights_of(design) * chances[high] * (1 - chances[low]))
-        joint[low, :, high] = inverses[low] @ aliasing.gram(weighted, layout.rows) @ inverses[high].T
+        gram = aliasing.gram(design, layout.rows, chances[high] * (1 - chances[low]))
+        joint[low, :, high] = inverses[low] @ gram @ inverses[high].T
         joint[high, :, low] = joint[low, :, high].T
     flat = joint.reshape(len(inverses) * layout.n_columns, len(inverses) * layout.n_columns)
     scales = np.sqrt(flat.diagonal())[:, None]

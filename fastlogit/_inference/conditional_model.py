@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.storage import Storage
-from fastlogit._inference.links import TINY
 from fastlogit._inference.model import Model
+from fastlogit._losses.links import TINY
 from fastlogit._types import Floats, Indices, Mask
 
 

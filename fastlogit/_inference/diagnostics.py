@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import xlogy
 
-from fastlogit._designs.conditional import ConditionalDesign
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
-from fastlogit._inference import rows
+from fastlogit._inference import aliasing, rows
 from fastlogit._inference.families import Nominal
 from fastlogit._inference.information import inverse_information
-from fastlogit._inference.links import TINY
 from fastlogit._inference.model import Model
 from fastlogit._inference.sample import Sample
+from fastlogit._losses.links import LOGIT, TINY
 from fastlogit._types import Floats
 
 KINDS = ("deviance", "pearson", "response")
@@ -23,10 +23,12 @@ def residuals(sample: Sample, model: Model, kind: str) -> Floats:
     if kind not in KINDS:
         raise ParameterError(f"kind must be one of {KINDS}; got {kind!r:.80}.")
     design, trials = sample.in_memory("residuals"), _trials(sample)
-    if isinstance(stratified := sample.problem.design, ConditionalDesign):
+    if model.needs_strata:
         if kind != "response":
             raise ValueError("The rows of a stratum depend on each other, so with strata only kind='response' exists.")
-        sums = np.bincount(stratified.origins, -stratified.residuals(sample.coef), design.n_rows)
+        joint = sample.problem.design
+        assert isinstance(joint, JointDesign)
+        sums = np.bincount(joint.origins, -joint.evaluate(sample.coef).curvature.errors, design.n_rows)
         return _where_weighted(design, sums / trials)
     chances, rest = model.response.classes(model.predictors(model.fitted_columns(design.storage), design.offset))
     observed, is_binary = _observed(design), design.n_classes == 2
@@ -48,11 +50,18 @@ def influence(sample: Sample, model: Model) -> tuple[Floats, Floats]:
         raise ValueError("influence is for binomial and multinomial models, not ordinal or conditional ones.")
     (design, layout, *_), trials = sample.problem, _trials(sample)
     assert isinstance(design, LocalDesign)
-    root = inverse_information(design, layout, design.evaluate(sample.coef)).root
     if sample.request.covariance.is_sampled:  # a row then goes with all its weight
         trials = rows.weights_of(design)
-    chances, rest = model.response.classes(model.predictors(design.storage, design.offset))
-    chances, scores = chances[:, 1:], trials[:, None] * _differences(_observed(design), chances, rest)[:, 1:]
+    chances, rest = model.response.classes(predictors := model.predictors(design.storage, design.offset))
+    scores = trials[:, None] * _differences(_observed(design), chances, rest)[:, 1:]
+    if model.link is LOGIT:
+        root = inverse_information(design, layout, design.evaluate(sample.coef)).root
+    else:  # by the expected information, as a leverage must not depend on the row's own outcome
+        slopes = model.link.slope(predictors[:, 0], *chances.T[::-1])
+        rates = slopes / np.maximum(chances.prod(axis=1), TINY)  # of the log odds
+        root = aliasing.even_root(design.with_weights(rows.weights_of(design) * slopes * rates), layout.rows)
+        scores, trials = scores * rates[:, None], trials * rates**2
+    chances = chances[:, 1:]
     identity = np.eye(layout.n_logits)
     leverages, distances = np.empty((2, design.n_rows))
     for block, covariance in rows.logit_covariances(design.storage, layout, root):

@@ -13,7 +13,7 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.links import Link
+from fastlogit._losses.links import Link
 from fastlogit._types import Floats
 
 
@@ -37,7 +37,7 @@ class Sensitivity:
 
     def effects(self, layout: Layout, parameters: Floats, uncertainty: Uncertainty) -> tuple[Floats, Floats]:
         """The mean of ∂p[k] / ∂x[j] and its standard error, as classes x columns. Of two, only the second class."""
-        shape = layout.n_logits, layout.n_columns - layout.n_thresholds
+        shape = layout.n_logits, layout.n_columns - layout.n_own
         slopes, first = parameters[layout.slopes].reshape(shape), self.first / self.weight
         second = self.second[..., layout.rows].reshape(*first.shape, -1) / self.weight
         if layout.n_logits > 1:  # the probabilities add up to one

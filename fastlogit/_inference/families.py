@@ -8,16 +8,16 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from fastlogit._designs.conditional import ConditionalDesign
 from fastlogit._designs.design import Design
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.ordinal import OrdinalDesign
 from fastlogit._inference import aliasing, likelihood
 from fastlogit._inference.conditional_model import ConditionalModel
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.model import Model
 from fastlogit._inference.ordinal_model import OrdinalModel
 from fastlogit._inference.strata import Strata
+from fastlogit._losses.ordinal import Ordinal
 from fastlogit._solvers import solve
 from fastlogit._types import Floats, Indices
 
@@ -66,11 +66,15 @@ class Nominal(Family):
 class Ordered(Family):
     model = OrdinalModel
 
+    def null_loss(self, design: Design) -> float:
+        return super().null_loss(design) if design.has_offset else design.loss.null_value(design.class_totals)
+
     def problem(self, design: Design) -> Problem:
         source = (columns := aliasing.identified(design, True)).full_rank
         assert isinstance(source, LocalDesign)
-        stacked = OrdinalDesign(source)
-        return Problem(stacked, Layout(stacked.n_columns, 1, False, source.n_classes - 1), columns)
+        loss = Ordinal(source.y, source.weights, source.class_totals)
+        joint = JointDesign(source, loss, source, np.arange(source.n_rows))
+        return Problem(joint, Layout(joint.n_columns, 1, False, loss.n_own), columns)
 
 
 @dataclass(frozen=True)
@@ -82,5 +86,5 @@ class Matched(Family):
         assert isinstance(design, LocalDesign)
         differences, loss, origins = self.strata.differences(design)
         kept = (columns := aliasing.identified(differences, False)).kept
-        stratified = ConditionalDesign(differences.with_columns(kept), loss, origins)
+        stratified = JointDesign(differences.with_columns(kept), loss, design, origins)
         return Problem(stratified, Layout(len(kept), 1, False), columns)

@@ -17,8 +17,6 @@ from fastlogit._inference.terms import Terms
 from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices, Mask
 
-RUNAWAY = 8  # in log odds: a lost coefficient that moves its rows less is not infinite, but could be anything
-
 
 @dataclass(frozen=True)
 class Fit:
@@ -29,14 +27,11 @@ class Fit:
     @classmethod
     def of(cls, problem: Problem, covariance: Covariance, is_penalised: bool) -> Fit:
         design, layout, _ = problem
-        factor = np.sqrt(covariance.factor(layout.size))
+        covariance.factor(layout.size)  # which may refuse
         estimate = (firth if is_penalised else likelihood).maximise(design, layout)
         if estimate.ray is not None and estimate.status is not Status.SEPARATED:
             estimate = likelihood.escaped(design, layout, estimate)
-        uncertainty = covariance.uncertainty(design, layout, estimate)
-        if covariance.is_robust:
-            np.multiply(uncertainty.root, factor, out=uncertainty.root)
-        return cls(problem, estimate, uncertainty)
+        return cls(problem, estimate, covariance.uncertainty(design, layout, estimate))
 
     @property
     def converged(self) -> bool:
@@ -50,7 +45,7 @@ class Fit:
         (design, layout, columns), shift = self.problem, self.problem.shift
         unknown, parameters = aliasing.unknown_directions(columns), self.estimate.parameters
         return family.model(
-            terms, columns.kept, shift, layout, parameters, self.uncertainty, design.has_offset, unknown
+            terms, columns.kept, shift, layout, parameters, self.uncertainty, design.has_offset, design.loss.link, unknown
         )
 
     @cached_property
@@ -78,8 +73,9 @@ class Fit:
         coef = layout.unshifted(self.estimate.parameters, self.problem.shift)
         if not self._are_lost.any():
             return coef
-        moments, carries = design.moments, np.arange(layout.n_columns + 1) >= layout.n_columns - layout.n_thresholds
+        moments, carries = design.moments, np.arange(layout.n_columns + 1) >= layout.n_columns - layout.n_own
         carries[self.separating] = True
         sizes = np.append(moments.squares / np.abs(moments.sums), 1) * carries  # of an indicator, 1
-        is_infinite = np.abs(coef) * np.tile(sizes[layout.rows], layout.n_logits) > RUNAWAY
+        # A lost coefficient that moves its rows less is not infinite, but could be anything.
+        is_infinite = np.abs(coef) * np.tile(sizes[layout.rows], layout.n_logits) > design.loss.link.far
         return np.where(self._are_lost, np.where(is_infinite, np.copysign(np.inf, coef), np.nan), coef)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from fastlogit._designs.design import Design, Plan, Point
-from fastlogit._designs.wrapped import WrappedDesign
+from fastlogit._designs.joint import JointDesign
 from fastlogit._inference.layout import Layout
 from fastlogit._types import Floats, Indices
 
@@ -77,14 +77,15 @@ def inverse_information(design: Design, layout: Layout, point: Point) -> Whiteni
     if len(inverse.weak):
 
         def product(directions: Floats) -> Floats:
-            work = partial(_hessian_products, layout, point.coef, directions)
-            return work(design) if isinstance(design, WrappedDesign) else design.total(work)
+            if isinstance(design, JointDesign):
+                return _hessian_products(layout, point, directions, design)
+            return design.total(partial(_hessian_products, layout, point.coef, directions))
 
         inverse.refine(product)
     return inverse
 
 
-def _hessian_products(layout: Layout, coef: Floats, directions: Floats, part: Design) -> Floats:
+def _hessian_products(layout: Layout, at: Point | Floats, directions: Floats, part: Design) -> Floats:
     """Part by part, so that all directions share one pass."""
-    point = part.evaluate(coef)
+    point = at if isinstance(at, Point) else part.evaluate(at)
     return np.column_stack([layout.pick(part.hessian_product(point, layout.to_coef(d))) for d in directions.T])

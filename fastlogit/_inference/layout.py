@@ -15,13 +15,14 @@ from fastlogit._types import Floats, Indices
 class Layout:
     """Parameters go class by class, each with its intercept first. The first class is the reference, and has none.
 
-    An ordinal model's thresholds are the last of its columns.
+    An ordinal model's thresholds are the last of its columns, as are a mixed model's standard deviations.
     """
 
     n_columns: int
     n_margins: int
     fit_intercept: bool
     n_thresholds: int = 0
+    n_deviations: int = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -30,6 +31,10 @@ class Layout:
     @property
     def n_logits(self) -> int:
         return max(self.n_margins - 1, 1)
+
+    @property
+    def n_own(self) -> int:
+        return self.n_thresholds + self.n_deviations
 
     @cached_property
     def rows(self) -> Indices:
@@ -48,8 +53,8 @@ class Layout:
 
     @property
     def slopes(self) -> Indices:
-        """The parameters that are not intercepts or thresholds."""
-        return np.flatnonzero(np.tile(self.rows < self.n_columns - self.n_thresholds, self.n_logits))
+        """The parameters that are not intercepts or the loss's own."""
+        return np.flatnonzero(np.tile(self.rows < self.n_columns - self.n_own, self.n_logits))
 
     def to_coef(self, parameters: Floats) -> Floats:
         coef = np.zeros((self.n_columns + 1) * self.n_margins)
@@ -75,5 +80,5 @@ class Layout:
         if self.n_thresholds:
             blocks[0, len(shift) :] += shift @ blocks[0, : len(shift)]
         else:
-            blocks[:, 0] -= shift @ blocks[:, 1:]
+            blocks[:, 0] -= shift @ blocks[:, 1 : 1 + len(shift)]
         return blocks.reshape(values.shape)

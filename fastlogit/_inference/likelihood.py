@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.adapted import Adapted
 from fastlogit._designs.design import Design, Point
-from fastlogit._designs.ordinal import OrdinalDesign
-from fastlogit._designs.wrapped import WrappedDesign
+from fastlogit._designs.joint import JointDesign
 from fastlogit._errors import warn
 from fastlogit._inference.information import Whitening, inverse_information, plan_of
 from fastlogit._inference.layout import Layout
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Status
+from fastlogit._solvers import separation
 from fastlogit._solvers.solve import culprits, descend, solve
 from fastlogit._types import Floats, Indices
 
@@ -38,7 +39,7 @@ class Estimate:
 
 def maximise(design: Design, layout: Layout) -> Estimate:
     is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
-    if isinstance(design, WrappedDesign):
+    if isinstance(design, JointDesign):
         return _descended(design, layout, design.start(), None, is_cheap)
     penalty = Penalty.none(design.n_columns, layout.fit_intercept)
     solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False))
@@ -105,7 +106,16 @@ def escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:
 def separating_columns(design: Design, layout: Layout, estimate: Estimate) -> Indices:
     """The columns that carry the direction of escape, the strongest first."""
     assert estimate.ray is not None
-    # Thresholds separate the classes just if they separate the rows below each from those above.
-    searched = design.inner if isinstance(design, OrdinalDesign) else design
-    found = culprits(searched, Penalty.none(design.n_columns, layout.fit_intercept), estimate.ray, estimate.status)
-    return found[found < layout.n_columns - layout.n_thresholds]
+    penalty, n_slopes = Penalty.none(design.n_columns, layout.fit_intercept), layout.n_columns - layout.n_own
+    if not isinstance(design, JointDesign):
+        return culprits(design, penalty, estimate.ray, estimate.status)
+
+    def separate(columns: Indices) -> bool:
+        smaller = design.derived(lambda part: part.with_columns(np.sort(columns)))
+        return maximise(smaller, replace(layout, n_columns=smaller.n_columns)).status is Status.SEPARATED
+
+    ranked = separation.strongest_columns(design, penalty, estimate.ray)
+    ranked = ranked[ranked < n_slopes]
+    if estimate.status is not Status.SEPARATED:
+        return ranked
+    return ranked[: bisect_left(range(len(ranked)), True, 1, key=lambda count: separate(ranked[:count]))]

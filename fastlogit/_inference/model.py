@@ -14,12 +14,12 @@ from fastlogit._inference import rows
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.links import Binary, Link, Logit, Response, Softmax
 from fastlogit._inference.observations import read_labels
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.vectors import as_finite, as_offset
+from fastlogit._losses.links import LOGIT, Binary, Link, Response, Softmax
 from fastlogit._types import Floats, Indices, Mask
 
 INTERCEPT = "Intercept"
@@ -39,12 +39,12 @@ class Model:
     parameters: Floats
     uncertainty: Uncertainty  # of the parameters
     has_offset: bool
-    unknown: Floats | None = None  # as from `aliasing.unknown_directions`
-    link: Link = Logit()  # noqa: RUF009
+    link: Link
+    unknown: Floats | None  # as from `aliasing.unknown_directions`
     needs_strata: ClassVar[bool] = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"link": LOGIT, "unknown": None} | state)  # up to 973dece there were neither
         if "root" in state:  # up to 973dece
             vars(self)["uncertainty"] = Uncertainty(vars(self).pop("root"))
 
@@ -53,7 +53,7 @@ class Model:
         return names if len(classes) == 2 else for_each(classes[1:], names)
 
     def heading(self, classes: np.ndarray) -> str:
-        return f"Log odds of {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
+        return f"{self.link.heading} of {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
 
     @property
     def _width(self) -> int:

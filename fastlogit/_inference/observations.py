@@ -20,7 +20,7 @@ from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.text_columns import check_text_columns
 from fastlogit._losses import loss_for
-from fastlogit._losses.ordinal import Ordinal
+from fastlogit._losses.ordinal import Ranked
 from fastlogit._types import Floats, Indices, Mask
 
 WEIGHT_TYPES = ("frequency", "sampling")
@@ -125,7 +125,7 @@ def read_ordinal(X: Any, y: Any, sample_weight: Any, offset: Any, order: ClassOr
     part = data.design
     assert isinstance(part, LocalDesign)
     offsets = vectors.as_offset(offset, part.n_rows, 1)
-    design = LocalDesign(part.storage, part.y, Ordinal(part.n_classes), part.weights, offsets)
+    design = LocalDesign(part.storage, part.y, Ranked(part.n_classes), part.weights, offsets)
     return Observations(replace(data, design=design), float(design.class_totals.sum()), sample_weight is not None)
 
 

@@ -6,12 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from fastlogit import _native
 from fastlogit._designs.design import Design
-from fastlogit._designs.ordinal import OrdinalDesign
+from fastlogit._designs.joint import JointDesign
 from fastlogit._inference import rows
 from fastlogit._inference.effects import Sensitivity
-from fastlogit._inference.links import Binary, Cumulative, Response
 from fastlogit._inference.model import Model
+from fastlogit._losses.links import Binary, Cumulative, Response
 from fastlogit._types import Floats
 
 
@@ -31,11 +32,14 @@ class OrdinalModel(Model):
         return np.concatenate([np.repeat(slopes[:, None], len(thresholds), axis=1), -thresholds[None]])
 
     def sensitivity(self, design: Design) -> Sensitivity:
-        assert isinstance(design, OrdinalDesign)
-        weights, predictors = rows.weights_of(source := design.source), self.predictors(source.storage, source.offset)
-        tails = self.link.tails(predictors)
-        slopes, bends = weights @ self.link.slope(predictors, *tails), self.link.bend(predictors, *tails)
-        sums = rows.column_sums(source, weights * bends.T).T
+        assert isinstance(design, JointDesign)
+        thresholds, weights = self.parameters[len(self.kept) :], rows.weights_of(design.source)
+        margins = design.margins(self.layout.to_coef(self.parameters))
+        slopes, sums = np.empty(len(thresholds)), np.empty((len(thresholds), len(self.kept) + 1))
+        for k, threshold in enumerate(thresholds):
+            tails = self.link.tails(predictors := margins - threshold)
+            slopes[k] = _native.inner(weights, self.link.slope(predictors, *tails))
+            sums[k] = rows.column_sums(design.source, weights * self.link.bend(predictors, *tails)[None])[:, 0]
         # A class lies between the probabilities above two thresholds.
         first, second = (
             -np.diff(each, axis=0, prepend=0, append=0)

@@ -54,7 +54,15 @@ def margins(storage: Storage, coef: Floats) -> Floats:
 
 def probabilities(part: LocalDesign, coef: Floats) -> Floats:
     """Classes x rows, without the reference class."""
-    return predict(part.storage, coef, Output.PROBABILITIES, part.offset).T[1:]
+    if part.n_margins > 1:
+        return predict(part.storage, coef, Output.PROBABILITIES, part.offset).T[1:]
+    return part.loss.link.tails(predict(part.storage, coef, Output.MARGINS, part.offset)[None])[0]
+
+
+def residuals(part: LocalDesign, coef: Floats) -> Floats:
+    """The weighted loss's derivatives by the margins, likewise."""
+    part.kernel().stand_at(coef, False, found := np.empty((part.n_margins, part.n_rows)))
+    return found[part.n_margins > 1 :]
 
 
 def column_sums(part: LocalDesign, values: Floats) -> Floats:

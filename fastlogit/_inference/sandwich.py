@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from fastlogit._designs.design import Design
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.wrapped import Scores, WrappedDesign
 from fastlogit._inference import aliasing, rows
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.layout import Layout
@@ -98,12 +98,11 @@ class Covariance:
         return 1 / np.sqrt(np.where((copies := self.copies(part)) > 0, copies, 1))
 
     def uncertainty(self, design: Design, layout: Layout, estimate: Estimate) -> Uncertainty:
-        """Without `factor`."""
         found, is_singular = Uncertainty(estimate.inverse.root), False
         if self.is_robust:
             # With few clusters the meat is singular, which a pivoted factor allows.
             lower, pivots, rank, _ = lapack.dpstrf(self._meat(design, layout, estimate), lower=True)
-            root = found.root[:, pivots - 1] @ np.tril(lower)[:, : max(rank, 1)]
+            root = found.root[:, pivots - 1] @ (np.tril(lower)[:, : max(rank, 1)] * np.sqrt(self.factor(layout.size)))
             found = Uncertainty(root, self.df, found.root)
             is_singular = rank < layout.size or lower[-1, -1] ** 2 < LEAST_MEAT
         if estimate.ray is None and not is_singular:
@@ -123,17 +122,13 @@ class Covariance:
 
         Each cluster gets a number. Such a direction is one among whose moved rows that number does not vary.
         """
-        inner = design.inner if isinstance(design, WrappedDesign) else design
-        if not isinstance(inner, LocalDesign):
+        if not isinstance(design, LocalDesign | JointDesign):
             return None
-        units = getattr(design, "origins", np.arange(inner.n_rows))
+        units = getattr(design, "origins", np.arange(design.n_rows))
         if (labels := self.strata if self.clusters is None else self.clusters) is not None:
             units = labels[units]
         numbers = (1 + np.random.default_rng(0).permutation(units.max() + 1))[units] / (units.max() + 1)
-        first, second = (
-            even.T @ aliasing.gram(inner.with_weights(rows.weights_of(inner) * numbers**power), layout.rows) @ even
-            for power in (1, 2)
-        )
+        first, second = (even.T @ aliasing.gram(design, layout.rows, numbers**power) @ even for power in (1, 2))
         means, directions = np.linalg.eigh(first)
         is_blind = np.einsum("ij,ij->j", directions, second @ directions) - means**2 < 1e-9
         return even @ directions[:, is_blind] if is_blind.any() else None
@@ -141,20 +136,18 @@ class Covariance:
     def _meat(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
         """Where the information is the identity."""
         coef, root, weak = layout.to_coef(estimate.parameters), estimate.inverse.root, estimate.inverse.weak
-        if isinstance(design, WrappedDesign):
-            return self._whitened_meat(design.scores(coef), root)
+        if isinstance(design, JointDesign):
+            return self._whitened_meat(design, coef, root)
         sums = design.total(_Meat(layout, coef, root[:, weak], self))
         meat, measured = root.T @ sums[:, : layout.size] @ root, root.T @ sums[:, layout.size :]
         meat[:, weak], meat[weak] = measured, measured.T
         return meat
 
-    def _whitened_meat(self, scores: Scores, root: Floats) -> Floats:
-        if self.clusters is None:
-            adder = sp.diags_array(scores.weights ** (1 if self.is_sampled else 0.5), format="csr")
-        else:
-            adder = sp.csr_array((scores.weights, (self.clusters[scores.rows], np.arange(len(scores.rows)))))
-        meat = np.zeros_like(root)
-        for _, sums in rows.blocks(as_storage(adder @ scores.gradients), len(root)):
+    def _whitened_meat(self, design: JointDesign, coef: Floats, root: Floats) -> Floats:
+        (scores, places), meat = design.scores(coef), np.zeros_like(root)
+        units = np.arange(len(places)) if self.clusters is None else self.clusters[places]
+        adder = sp.csc_array((self.factors_by_row(design.given)[places], units, np.arange(len(places) + 1)))
+        for _, sums in rows.blocks(as_storage(adder @ scores), len(root)):
             whitened = sums @ root
             meat += whitened.T @ whitened
         return meat
@@ -176,9 +169,7 @@ class _Meat:
 
     def _scores(self, part: LocalDesign) -> Floats:
         """Logits x rows; a row's score is its entry here times x."""
-        observed = part.y if part.n_margins == 1 else part.y == np.arange(1, part.n_margins)[:, None]
-        residuals = observed - rows.probabilities(part, self.coef)
-        return residuals * (rows.weights_of(part) * self.covariance.factors_by_row(part))
+        return rows.residuals(part, self.coef) * self.covariance.factors_by_row(part)
 
     def _by_row(self, part: LocalDesign, scores: Floats) -> Floats:
         order = self.layout.rows

@@ -86,10 +86,10 @@ class Strata:
         order = np.lexsort((sizes, self.numbers))
         origins, ends = np.repeat(order, repeats[order]), np.repeat(repeats[order].cumsum(), repeats[order])
         y = (ends - np.arange(len(origins)) <= np.round(design.y * repeats)[origins]).astype(float)
-        loss = Conditional(y, np.flatnonzero(np.diff(self.numbers[origins], prepend=-1, append=-1)))
+        weights = None if design.weights is None else self._copies(design)[origins]
+        loss = Conditional(y, weights, np.flatnonzero(np.diff(self.numbers[origins], prepend=-1, append=-1)))
         middles = np.repeat(origins[loss.starts[:-1] + (loss.sizes - 1) // 2], loss.sizes)
         differences = array[origins] - array[middles]
         storage = SparseStorage(differences) if design.is_sparse else DenseStorage(np.ascontiguousarray(differences))
-        weights = None if design.weights is None else self._copies(design)[origins]
         offset = None if design.offset is None else design.offset.take(origins, 1) - design.offset.take(middles, 1)
         return LocalDesign(storage, y, design.loss, weights, offset), loss, origins

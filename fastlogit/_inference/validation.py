@@ -14,7 +14,6 @@ from fastlogit._inference import formula, refits, rows
 from fastlogit._inference.delta import quantiles
 from fastlogit._inference.families import Nominal
 from fastlogit._inference.fitting import Fit
-from fastlogit._inference.links import Logit
 from fastlogit._inference.model import NOT_ESTIMABLE, Model
 from fastlogit._inference.observations import read_observations
 from fastlogit._inference.outcome import ClassOrder
@@ -24,6 +23,7 @@ from fastlogit._inference.sample import Sample
 from fastlogit._inference.sandwich import Covariance
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._losses import loss_for
+from fastlogit._losses.links import LOGIT
 from fastlogit._types import Floats, Indices
 
 MEASURES = ["auc", "brier", "slope", "intercept"]
@@ -46,7 +46,7 @@ def internal(sample: Sample, model: Model, n: int, random_state: Any) -> Report:
         """For each fit, the measures under its own weights and under the original ones."""
         predictors = rows.margins(design.storage, model.by_predictor(np.nan_to_num(coef).T)[:, 0])
         log_odds = model.link.log_odds(predictors if design.offset is None else predictors + design.offset)
-        chances, found = Logit().tails(log_odds)[0], np.full((len(coef), 2, 4), np.nan)
+        chances, found = LOGIT.tails(log_odds)[0], np.full((len(coef), 2, 4), np.nan)
         losses = chances * (chances - 2 * design.y) + design.y
         for at in (fitted := np.flatnonzero(~np.isnan(coef[:, 0]))):
             both = np.array([weights[at], original])

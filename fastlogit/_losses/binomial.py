@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from fastlogit import _native
+from fastlogit._losses.links import LOGIT, Link
 from fastlogit._losses.loss import ABSENT_MARGIN, Loss
 from fastlogit._types import Floats
 
 
 class Binomial(Loss):
-    n_classes, n_margins, kernel = 2, 1, _native.Binomial()
-    ascent: Any = _native.BinomialAscent
+    n_classes, n_margins = 2, 1
+    kernel: _native.Binomial
+
+    def __init__(self, link: Link = LOGIT) -> None:
+        self.link, self.kernel = link, link.kernel
+        self.ascent: Any = _native.BinomialAscent if link is LOGIT else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Binomial, ()
+        return Binomial, (self.link,)
 
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
         if weights is None:
@@ -37,4 +41,4 @@ class Binomial(Loss):
         negative, positive = totals.tolist()
         if not (negative and positive):
             return np.array([-ABSENT_MARGIN if positive else ABSENT_MARGIN])
-        return np.array([math.log(positive) - math.log(negative)])
+        return np.array([self.link.margin(positive, negative)])

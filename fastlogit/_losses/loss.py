@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from fastlogit import _native
+from fastlogit._losses.links import Link
 from fastlogit._types import Floats, Mask
 
 ABSENT_MARGIN = -1000.0  # the intercept of a class that has no rows
@@ -18,6 +19,7 @@ class Loss(ABC):
     n_classes: int
     n_margins: int  # of each row
     kernel: _native.Loss
+    link: Link  # it has no default, so that no new loss predicts with the sigmoid by accident
     is_multilabel = False  # whether each margin has an outcome of its own
     is_coupled = False  # whether only the differences of a row's margins matter
     ascent: Callable[[_native.Rows], _native.DualAscent] | None = None  # its kernel for dual coordinate ascent

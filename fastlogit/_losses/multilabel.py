@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlogit import _native
 from fastlogit._losses.binomial import Binomial
+from fastlogit._losses.links import LOGIT
 from fastlogit._losses.loss import Loss
 from fastlogit._types import Floats
 
@@ -16,7 +17,7 @@ class Multilabel(Loss):
     """`factors` weigh each label's negative and positive rows. The classes are those two of each label in turn."""
 
     kernel: _native.Multilabel
-    is_multilabel = True
+    link, is_multilabel = LOGIT, True
     ascent = _native.LabelAscent
 
     def __init__(self, factors: Floats) -> None:

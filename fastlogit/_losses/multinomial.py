@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from fastlogit import _native
+from fastlogit._losses.links import LOGIT
 from fastlogit._losses.loss import ABSENT_MARGIN, Loss
 from fastlogit._types import Floats, Mask
 
 
 class Multinomial(Loss):
-    is_coupled = True
+    link, is_coupled = LOGIT, True
     ascent: Any = _native.MultinomialAscent
 
     def __init__(self, n_classes: int) -> None:

@@ -9,57 +9,93 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit
+import scipy.sparse as sp
 
 from fastlogit._losses.binomial import Binomial
-from fastlogit._types import Floats
+from fastlogit._losses.joint import Expansion, JointLoss
+from fastlogit._losses.links import LOGIT
+from fastlogit._types import Floats, Indices
+
+_BEYOND = 1e300  # stands for the outer classes' missing thresholds
 
 
-class Ordinal(Binomial):
-    """y holds class numbers."""
+class Ranked(Binomial):
+    """Describes rows whose y holds class numbers, and which have one margin, until `Ordinal` takes them."""
 
     def __init__(self, n_classes: int) -> None:
+        super().__init__()
         self.n_classes = n_classes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ordinal, (self.n_classes,)
+        return Ranked, (self.n_classes,)
 
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
         return np.bincount(y.astype(np.intp), weights, self.n_classes).astype(float)
 
-    def null_intercepts(self, totals: Floats) -> Floats:
-        """The thresholds."""
-        return np.log(totals.cumsum()[:-1] / totals[::-1].cumsum()[-2::-1])
+
+class Ordinal(JointLoss):
+    """Its own parameters are the thresholds. Arrays of two rows have each row's lower one, and then its upper one."""
+
+    link = LOGIT
+
+    def __init__(self, y: Floats, weights: Floats | None, totals: Floats) -> None:
+        self.totals, self.n_own = totals, len(totals) - 1
+        self.cuts = y.astype(np.intp) + np.arange(2)[:, None]  # among the thresholds with the two that are missing
+        self.weights = np.ones(len(y)) if weights is None else weights
+        self.rows = np.repeat([1.0, 0.0], len(y)), None if weights is None else np.tile(weights, 2)
+        self.gaps = np.diff(np.eye(self.n_own), axis=0)  # times the thresholds
+
+    def start(self, offset: Floats | None) -> Floats:
+        log_odds = np.log(self.totals.cumsum()[:-1] / self.totals[::-1].cumsum()[-2::-1])
+        return log_odds if offset is None else log_odds + np.median(offset)
+
+    def at(self, margins: Floats, own: Floats) -> _Ordinal:
+        return _Ordinal(self, margins, own)
+
+    def beside(self, thresholds: Floats, missing: float) -> Floats:
+        return np.concatenate([[-missing], thresholds, [missing]])[self.cuts]
+
+    def by_threshold(self, values: Floats) -> Any:
+        """From two rows to a sparse one for each threshold."""
+        entries = values.T.ravel(), self.cuts.T.ravel(), np.arange(0, values.size + 1, 2)
+        return sp.csc_array(entries, (self.n_own + 2, values.shape[1]))[1:-1]
+
+    def even_curvature(self, weights: Floats) -> tuple[Any, Floats]:
+        cross = self.by_threshold(np.array([weights, weights]) / 2)
+        return -cross, np.diag(cross.sum(axis=1))
+
+    def leads(self, changes: Floats, sizes: Floats, own: Floats) -> tuple[Floats, Floats, Floats]:
+        cuts, counts = self.beside(own, np.nan), self.weights > 0
+        leads, counts = (changes - cuts) * [[1], [-1]], counts & ~np.isnan(cuts)
+        return leads[counts], leads[counts], (sizes + np.abs(cuts))[counts]
 
 
-def gap_losses(gaps: Floats) -> Floats:
-    """Infinite where the thresholds are out of order."""
-    with np.errstate(all="ignore"):
-        return np.where(gaps > 1, -np.log1p(-np.exp(-gaps)), -np.log(-np.expm1(-np.maximum(gaps, 0))))
+class _Ordinal(Expansion):
+    def __init__(self, loss: Ordinal, margins: Floats, thresholds: Floats) -> None:
+        found = LOGIT.kernel.derivatives((margins - loss.beside(thresholds, _BEYOND)).ravel(), *loss.rows, 3)
+        self.loss, (values, self.firsts, self.seconds) = loss, found.reshape(3, 2, -1)
+        gaps, between = np.diff(thresholds), loss.totals[1:-1]
+        self.odds = 1 / np.expm1(gaps)  # a gap's loss is log(1 + odds), with the derivatives -odds and odds (1 + odds)
+        self.value = float(values.sum() + between @ np.log1p(self.odds)) if (gaps > 0).all() else np.inf
+        self.residuals, self.diagonal = self.firsts.sum(axis=0), self.seconds.sum(axis=0)
+        self.own_gradient = -self._sums(self.firsts) - (between * self.odds) @ loss.gaps
 
+    def _sums(self, values: Floats) -> Floats:
+        return np.bincount(self.loss.cuts.ravel(), values.ravel())[1:-1]
 
-def gap_odds(gaps: Floats) -> Floats:
-    """r, for which a gap's loss has the derivatives -r and r (1 + r)."""
-    return np.exp(-gaps) / -np.expm1(-gaps)
+    def curve(self, changes: Floats) -> Floats:
+        return self.diagonal * changes
 
+    def own_curvature(self) -> tuple[Any, Floats]:
+        gaps, of_gaps = self.loss.gaps, self.loss.totals[1:-1] * self.odds * (1 + self.odds)
+        return self.loss.by_threshold(-self.seconds), np.diag(self._sums(self.seconds)) + (gaps.T * of_gaps) @ gaps
 
-def log_probabilities(margins: Floats, thresholds: Floats) -> Floats:
-    """Rows x classes."""
-    cuts = _cuts(thresholds)
-    return log_expit(cuts[1:] - margins[:, None]) + log_expit(margins[:, None] - cuts[:-1]) - gap_losses(np.diff(cuts))
+    def largest_drop(self, changes: Floats, own: Floats) -> float:
+        of_rows = np.abs(changes - self.loss.beside(own, 0)).max(where=self.seconds > 1e-200, initial=0)
+        return float(np.max((1 + self.odds) * np.abs(np.diff(own)), where=self.odds > 0, initial=of_rows))
 
-
-def cumulative_probabilities(margins: Floats, thresholds: Floats) -> tuple[Floats, Floats]:
-    """Rows x classes: the probabilities of a lower class, and of a higher one."""
-    cuts = _cuts(thresholds)
-    return expit(cuts[:-1] - margins[:, None]), expit(margins[:, None] - cuts[1:])
-
-
-def log_probability_slopes(margins: Floats, thresholds: Floats) -> tuple[Floats, Floats]:
-    """The derivatives by each class's lower threshold and by its upper one. That by the margin is minus their sum."""
-    (lower, higher), odds = cumulative_probabilities(margins, thresholds), gap_odds(np.diff(_cuts(thresholds)))
-    return -lower - odds, higher + odds
-
-
-def _cuts(thresholds: Floats) -> Floats:
-    return np.concatenate([[-np.inf], thresholds, [np.inf]])
+    def scores(self, X: Any) -> tuple[Any, Indices]:
+        loss = self.loss
+        of_gaps = np.pad(self.odds, 1)[loss.cuts[0]] * loss.weights * [[-1], [1]]
+        parts = sp.diags_array(self.residuals) @ X, -loss.by_threshold(self.firsts + of_gaps).T
+        return sp.hstack(list(map(sp.csr_array, parts)), format="csr"), np.arange(X.shape[0])

@@ -2,6 +2,12 @@
 
 cdef double LEAST_CHANCE = 1e-200  # a smaller one stays as it is in a dual point
 
+cdef struct Derivatives:  # of a row's loss by its margin
+    vd value
+    vd first
+    vd second
+    vd third
+
 
 cdef inline vd load_weights(const double* weights, Index i, Index count) noexcept nogil:
     """Lanes past `count` get weight zero."""
@@ -49,6 +55,24 @@ cdef double binomial_loss(
 
 cdef class Binomial(Loss):
     """The state is the probability of the rarer outcome, with the margin's sign."""
+
+    cdef Derivatives at(self, vd z, vd y) noexcept nogil:
+        cdef vd tail = exp_nonpositive(-magnitude(z)), rarer = tail / (splat(1) + tail)
+        cdef vd wrong = if_less(z, splat(0), y, splat(1) - y), sign = if_less(z, splat(0), splat(1), splat(-1))
+        cdef vd second = rarer * (splat(1) - rarer)
+        return Derivatives(
+            log1p_nonnegative(tail) + wrong * magnitude(z), sign * (rarer - wrong), second,
+            sign * second * (splat(1) - rarer - rarer),
+        )
+
+    def derivatives(self, z, y, weights, Index n_orders):
+        """Each row's weighted loss and then its derivatives by the margin, in so many rows: at most four."""
+        cdef Differentiation job = Differentiation()
+        out = new_array(n_orders, len(z))
+        job.loss, job.z, job.out, job.n_orders = self, doubles_of(z), doubles_of(out), n_orders
+        job.targets = Targets(doubles_of(y), doubles_of(weights), NULL, len(z))
+        job.start(count_parts(len(z) // PADDING, 8.0 * len(z)))
+        return out
 
     cdef double derive(self, Block block, Targets targets) noexcept nogil:
         return binomial_loss(
@@ -106,6 +130,27 @@ cdef class Binomial(Loss):
 
     cdef double cancelled(self, Targets targets, Index i, Index k) noexcept nogil:
         return min(targets.y[i], 1 - targets.y[i])
+
+
+cdef class Differentiation(Job):
+    cdef Binomial loss
+    cdef Targets targets
+    cdef const double* z
+    cdef double* out
+    cdef Index n_orders
+
+    cdef void run(self, Index part, Index thread) noexcept nogil:
+        cdef Index i, order, count, n_rows = self.targets.stride, stop = share(n_rows, part + 1, self.n_parts)
+        cdef Derivatives loss
+        cdef vd weight
+        i = share(n_rows, part, self.n_parts)
+        while i < stop:
+            count = lanes_left(i, stop)
+            loss = self.loss.at(load_first(self.z + i, count), load_first(self.targets.y + i, count))
+            weight = load_weights(self.targets.weights, i, count)
+            for order in range(self.n_orders):
+                store_first(self.out + order * n_rows + i, weight * (&loss.value)[order], count)
+            i += VD
 
 
 def log_loss(const double[::1] z, const double[::1] y, const double[::1] weights):

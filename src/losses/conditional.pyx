@@ -26,7 +26,12 @@ cdef inline double case_chance(double rarer) noexcept nogil:
     return -rarer if signbit(rarer) else 1 - rarer
 
 
-cdef double build_chain(Chain chain, const double* z, const double* y) noexcept nogil:
+cdef inline int heed_in(Chain chain) except -1 nogil:
+    """A large stratum takes seconds."""
+    return heed_signals() if chain.width > 64 else 0
+
+
+cdef double build_chain(Chain chain, const double* z, const double* y) except? -1 nogil:
     """Set the chances from the last row back, and return the loss."""
     cdef double* logs = chain.values  # of the elementary symmetric polynomials of the later rows' odds
     cdef double loss = 0, log_odds, tail, excess
@@ -34,6 +39,7 @@ cdef double build_chain(Chain chain, const double* z, const double* y) noexcept 
     for left in range(chain.n_cases + 1):
         logs[left] = -INFINITY if left else 0
     for i in range(chain.n_rows - 1, -1, -1):
+        heed_in(chain)
         observed += y[i] != 0
         for left in range(most_left(chain, i), fewest_left(chain, i) - 1, -1):
             log_odds = z[i] + logs[left - 1] - logs[left]
@@ -46,7 +52,7 @@ cdef double build_chain(Chain chain, const double* z, const double* y) noexcept 
     return loss
 
 
-cdef void chain_residuals(Chain chain, const double* y, double* out) noexcept nogil:
+cdef int chain_residuals(Chain chain, const double* y, double* out) except -1 nogil:
     """Each row's chance of being a case, less y."""
     cdef double* reached = chain.values
     cdef double rarer, flow, taken, passed
@@ -54,6 +60,7 @@ cdef void chain_residuals(Chain chain, const double* y, double* out) noexcept no
     clear(reached, chain.n_cases)
     reached[chain.n_cases] = 1
     for i in range(chain.n_rows):
+        heed_in(chain)
         taken, passed = 0, reached[0]
         for left in range(fewest_left(chain, i), most_left(chain, i) + 1):
             rarer = chain.rarer[i * chain.width + left - fewest_left(chain, i)]
@@ -62,9 +69,10 @@ cdef void chain_residuals(Chain chain, const double* y, double* out) noexcept no
             reached[left] *= case_chance(-rarer)
             taken, passed = taken + flow, passed + reached[left]
         out[i] = -passed if y[i] else taken
+    return 0
 
 
-cdef void chain_product(Chain chain, const double* direction, double* out) noexcept nogil:
+cdef int chain_product(Chain chain, const double* direction, double* out) except -1 nogil:
     """The residuals' derivative along a direction of the margins: the outcomes' covariance times the direction."""
     cdef double* expected = chain.tangents  # the sum of the direction over the cases to come
     cdef double* reached = chain.values
@@ -72,6 +80,7 @@ cdef void chain_product(Chain chain, const double* direction, double* out) noexc
     cdef Index i, left, at
     clear(expected, chain.n_cases + 1)
     for i in range(chain.n_rows - 1, -1, -1):
+        heed_in(chain)
         for left in range(most_left(chain, i), fewest_left(chain, i) - 1, -1):
             at = i * chain.width + left - fewest_left(chain, i)
             chance, rest = case_chance(chain.rarer[at]), case_chance(-chain.rarer[at])
@@ -82,6 +91,7 @@ cdef void chain_product(Chain chain, const double* direction, double* out) noexc
     clear(reached, chain.n_cases)
     reached[chain.n_cases] = 1
     for i in range(chain.n_rows):
+        heed_in(chain)
         out[i] = 0
         for left in range(fewest_left(chain, i), most_left(chain, i) + 1):
             at = i * chain.width + left - fewest_left(chain, i)
@@ -93,43 +103,30 @@ cdef void chain_product(Chain chain, const double* direction, double* out) noexc
             chain.tangents[left] = chain.tangents[left] * rest - moved
             reached[left - 1] += reached[left] * chance
             reached[left] *= rest
+    return 0
 
 
-cdef class ConditionalPass(Job):
-    cdef const double[::1] margins, y
-    cdef const Index[::1] starts, n_cases
-    cdef const double[:, ::1] directions
-    cdef double[::1] losses, residuals
-    cdef double[:, ::1] products, rooms
-
-    cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index stratum, start, k, count = self.n_cases.shape[0]
-        cdef Chain chain
-        for stratum in range(share(count, part, self.n_parts), share(count, part + 1, self.n_parts)):
-            start = self.starts[stratum]
-            chain.n_rows, chain.n_cases = self.starts[stratum + 1] - start, self.n_cases[stratum]
+def conditional_terms(
+    Index first, Index stop, const double[::1] margins, const double[::1] y, const Index[::1] starts,
+    const Index[::1] n_cases, const double[:, ::1] directions, double[::1] losses, double[::1] residuals,
+    double[:, ::1] products,
+):
+    """For a range of strata, fill in the last three: the products are the second derivative's with the directions."""
+    cdef Arena arena = Arena()
+    cdef Index stratum, start, k
+    cdef Chain chain
+    with nogil:
+        for stratum in range(first, stop):
+            start = starts[stratum]
+            chain.n_rows, chain.n_cases = starts[stratum + 1] - start, n_cases[stratum]
             chain.width = min(chain.n_cases, chain.n_rows - chain.n_cases + 1)
-            chain.values = &self.rooms[thread, 0]
+            arena.rewind()
+            chain.values = arena.doubles(2 * chain.n_rows * (chain.width + 1))
             chain.tangents, chain.rarer = chain.values + chain.n_rows, chain.values + 2 * chain.n_rows
             chain.changes = chain.rarer + chain.n_rows * chain.width
-            self.losses[stratum] = build_chain(chain, &self.margins[start], &self.y[start])
-            chain_residuals(chain, &self.y[start], &self.residuals[start])
-            for k in range(self.directions.shape[0]):
-                chain_product(chain, &self.directions[k, start], &self.products[k, start])
-
-
-def conditional_terms(margins, y, starts, n_cases, directions):
-    """Each stratum's loss, each row's residual, and the second derivative times each row of `directions`.
-
-    Stratum s has the rows from starts[s] to starts[s + 1], among them both cases and controls.
-    """
-    cdef ConditionalPass job = ConditionalPass()
-    sizes = np.diff(starts)
-    cells = sizes * (np.minimum(n_cases, sizes - n_cases + 1) + 1)
-    cdef Index n_parts = count_parts(len(sizes), cells.sum() * (50.0 + 10 * len(directions)))
-    job.margins, job.y, job.starts, job.n_cases, job.directions = margins, y, starts, n_cases, directions
-    job.losses, job.residuals, job.products = np.empty(len(sizes)), np.empty(len(y)), np.empty(directions.shape)
-    job.hire(n_parts)
-    job.rooms = np.empty((job.n_threads, 2 * cells.max() + CACHE_LINE))
-    job.start(n_parts)
-    return job.losses.base, job.residuals.base, job.products.base
+            losses[stratum] = build_chain(chain, &margins[start], &y[start])
+            chain_residuals(chain, &y[start], &residuals[start])
+            for k in range(directions.shape[0]):
+                chain_product(chain, &directions[k, start], &products[k, start])
+            if stratum % 64 == 63:
+                heed_signals()

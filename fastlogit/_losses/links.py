@@ -5,12 +5,13 @@ Arrays have any leading axes, and last the classes, the predictors, or both in t
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, ndtr, ndtri
 
 from fastlogit import _native
 from fastlogit._types import Floats
@@ -20,6 +21,18 @@ _FARTHEST = 700  # in log odds: beyond, a probability would underflow
 
 
 class Link(ABC):
+    name: str
+    kernel: _native.Binomial  # the loss of two classes
+    heading: str  # what a linear predictor is
+    far: float  # a change of one that takes any ordinary probability most of the way to 0 or 1
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+    @abstractmethod
+    def margin(self, positive: float, negative: float) -> float:
+        """The link itself, of the probability that is in proportion to the first."""
+
     @abstractmethod
     def tails(self, predictors: Floats) -> tuple[Floats, Floats]:
         """The inverse link, and one less it, each to full precision."""
@@ -33,10 +46,17 @@ class Link(ABC):
         """Its second derivative."""
 
     def log_odds(self, predictors: Floats) -> Floats:
-        return logit(self.tails(predictors)[0])
+        flat = np.ravel(predictors)
+        failure, success = (self.kernel.derivatives(flat, np.full(len(flat), y), None, 1) for y in (0.0, 1.0))
+        return (failure - success).reshape(predictors.shape)
 
 
 class Logit(Link):
+    name, kernel, heading, far = "logit", _native.Binomial(), "Log odds", 8.0
+
+    def margin(self, positive: float, negative: float) -> float:
+        return math.log(positive) - math.log(negative)
+
     def tails(self, predictors: Floats) -> tuple[Floats, Floats]:
         both = np.empty((2, *predictors.shape))
         both[0] = predictors
@@ -52,6 +72,42 @@ class Logit(Link):
 
     def log_odds(self, predictors: Floats) -> Floats:
         return predictors
+
+
+class Probit(Link):
+    name, kernel, heading, far = "probit", _native.Probit(), "Probit", 2.0
+
+    def margin(self, positive: float, negative: float) -> float:
+        return math.copysign(ndtri(min(positive, negative) / (positive + negative)), positive - negative)
+
+    def tails(self, predictors: Floats) -> tuple[Floats, Floats]:
+        return ndtr(predictors), ndtr(-predictors)
+
+    def slope(self, predictors: Floats, chances: Floats, rest: Floats) -> Floats:
+        return np.exp(-0.5 * predictors**2) / math.sqrt(2 * math.pi)
+
+    def bend(self, predictors: Floats, chances: Floats, rest: Floats) -> Floats:
+        return -predictors * self.slope(predictors, chances, rest)
+
+
+class CLogLog(Link):
+    name, kernel, heading, far = "cloglog", _native.CLogLog(), "Complementary log-log", 1.0
+
+    def margin(self, positive: float, negative: float) -> float:
+        return math.log(math.log1p(positive / negative))
+
+    def tails(self, predictors: Floats) -> tuple[Floats, Floats]:
+        return -np.expm1(-(hazards := np.exp(np.minimum(predictors, _FARTHEST)))), np.exp(-hazards)
+
+    def slope(self, predictors: Floats, chances: Floats, rest: Floats) -> Floats:
+        return np.exp(np.minimum(predictors, _FARTHEST)) * rest
+
+    def bend(self, predictors: Floats, chances: Floats, rest: Floats) -> Floats:
+        return -np.expm1(np.minimum(predictors, _FARTHEST)) * self.slope(predictors, chances, rest)
+
+
+LOGIT, PROBIT, CLOGLOG = Logit(), Probit(), CLogLog()
+LINKS = {link.name: link for link in (LOGIT, PROBIT, CLOGLOG)}
 
 
 class Derivatives(NamedTuple):

@@ -1,0 +1,129 @@
+"""The design of any joint loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastlogit._cached import cached_property
+from fastlogit._designs.design import Design, DualChange, Moments, Plan, Point, Sum
+from fastlogit._designs.local import LocalDesign
+from fastlogit._losses.joint import JointLoss
+from fastlogit._types import Floats, Indices
+
+_BLOCK_ELEMENTS = 1 << 22
+
+
+class JointDesign(Design):
+    """Its columns are the source's, and then the loss's own parameters. A point's curvature is the loss's expansion.
+
+    The source's rows are in the order that the loss needs, and `origins` has their places in the design as `given`.
+    """
+
+    loss: JointLoss  # type: ignore[assignment]
+
+    def __init__(self, source: LocalDesign, loss: JointLoss, given: LocalDesign, origins: Indices) -> None:
+        self.source, self.loss, self.given, self.origins = source, loss, given, origins
+        self.n_rows, self.n_columns, self.n_entries = source.n_rows, source.n_columns + loss.n_own, source.n_entries
+        self.is_sparse, self.has_offset = source.is_sparse, source.has_offset
+        self.class_totals, self.least_weight = source.class_totals, source.least_weight
+        self.own, self.others = slice(source.n_columns, -1), np.append(np.arange(source.n_columns), -1)
+
+    def derived(self, change: Callable[[LocalDesign], LocalDesign], **facts: Any) -> JointDesign:
+        return type(self)(change(self.source), self.loss, self.given, self.origins)
+
+    def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
+        """Only for work on the source's columns."""
+        return work(self.source)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """An own parameter counts as a column of ones."""
+        known = self.source.moments
+        ones = np.full((self.loss.n_own, 1), known.total)
+        return Moments(known.total, np.vstack([known.sums, ones]), np.vstack([known.squares, ones]))
+
+    @cached_property
+    def array(self) -> Any:
+        return self.source.storage.to_array()
+
+    def start(self) -> Floats:
+        coef = np.zeros((self.n_columns + 1, 1))
+        coef[self.own, 0] = self.loss.start(self.source.offset)
+        return coef
+
+    def _changes(self, direction: Floats) -> Floats:
+        if not self.source.n_columns:
+            return np.full(self.n_rows, direction[-1, 0])
+        return self.source.margins(direction[self.others])[:, 0]
+
+    def _column_sums(self, values: Floats) -> Floats:
+        return self.source.transposed_product(values) if self.source.n_columns else values.sum(axis=1)[None]
+
+    def _joined(self, by_row: Floats, own: Floats) -> Floats:
+        out = np.empty((self.n_columns + 1, 1))
+        out[self.others], out[self.own, 0] = self._column_sums(by_row[None]), own
+        return out
+
+    def margins(self, coef: Floats) -> Floats:
+        return self._changes(coef) if self.source.offset is None else self._changes(coef) + self.source.offset[0]
+
+    def evaluate(self, coef: Floats, plan: Plan | None = None) -> Point:
+        near = self.loss.at(self.margins(coef), coef[self.own, 0])
+        return Point(coef, near.value, self._joined(near.residuals, near.own_gradient), near)
+
+    def hessian_product(self, point: Point, direction: Floats) -> Floats:
+        near, changes, own = point.curvature, self._changes(direction), direction[self.own, 0]
+        cross, among = near.own_curvature()
+        return self._joined(near.curve(changes[None])[0] + cross.T @ own, cross @ changes + among @ own)
+
+    def hessian(self, point: Point, plan: Plan) -> Floats:
+        near, width = point.curvature, self.source.n_columns
+        if near.diagonal is not None:
+            gram = self.source.weighted_gram(near.diagonal)
+        else:
+            gram, step = np.zeros((width + 1, width + 1)), max(_BLOCK_ELEMENTS // self.n_rows, 8)
+            for start in range(0, width, step):
+                columns = self.array[:, start : start + step].T
+                columns = columns.toarray() if self.is_sparse else columns
+                gram[:, :-1][:, start : start + step] = self._column_sums(near.curve(columns))
+            if self.n_columns in plan.rows:
+                gram[:, -1:] = self._column_sums(near.curve(np.ones((1, self.n_rows))))
+        return self._bordered((gram + gram.T) / 2, *near.own_curvature())[np.ix_(plan.rows, plan.rows)]
+
+    def weighted_gram(self, weights: Floats) -> Floats:
+        """The Hessian if these were the rows' curvatures."""
+        return self._bordered(self.source.weighted_gram(weights), *self.loss.even_curvature(weights))
+
+    def _bordered(self, gram: Floats, cross: Any, among: Floats) -> Floats:
+        out, sums = np.empty((self.n_columns + 1,) * 2), cross @ self.array
+        sums = np.column_stack([sums if isinstance(sums, np.ndarray) else sums.toarray(), cross.sum(axis=1)])
+        out[np.ix_(self.others, self.others)], out[self.own, self.own] = gram, among
+        out[self.own, self.others], out[self.others, self.own] = sums, sums.T
+        return out
+
+    def curvature_moments(self, point: Point) -> Moments:
+        diagonal = self.hessian(point, Plan.whole(self)).diagonal()[:-1, None]
+        return Moments(np.zeros(1), np.zeros_like(diagonal), diagonal)
+
+    def dual_change(self, point: Point, step: Floats) -> DualChange:
+        """No probability is clipped, so a step that would take all of one proves nothing."""
+        drop = point.curvature.largest_drop(self._changes(step), step[self.own, 0])
+        gradient = self.hessian_product(point, step)
+        return DualChange(gradient, 0.5 * (1 + drop) * abs(np.vdot(gradient, step)) if drop <= 1 else np.inf, drop)
+
+    def gradient_magnitudes(self, coef: Floats) -> Floats:
+        sizes = np.abs(self.loss.at(self.margins(coef), coef[self.own, 0]).residuals)
+        return np.append(sizes @ abs(self.array), np.full(self.loss.n_own + 1, 2 * self.class_totals.sum()))[:, None]
+
+    def advantages(self, direction: Floats) -> Floats:
+        sizes = abs(self.array) @ np.abs(direction[: self.source.n_columns, 0])
+        least, most, sizes = self.loss.leads(self._changes(direction), sizes, direction[self.own, 0])
+        return np.array([(-least / np.maximum(sizes, np.finfo(float).tiny)).max(), -least.min(), most.max()])
+
+    def scores(self, coef: Floats) -> tuple[Any, Indices]:
+        """The weighted gradient of each independent observation's loss, and the place of one of its rows as given."""
+        gradients, rows = self.loss.at(self.margins(coef), coef[self.own, 0]).scores(self.array)
+        return gradients, self.origins[rows]
