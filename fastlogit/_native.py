@@ -21,7 +21,7 @@ if ISA not in SUPPORTED:
 for _name in (
     *("base.pool", "linalg.cholesky", "losses.loss", "matrices.matrix", "designs.design", "designs.rows"),
     *("penalties.penalty", "penalties.elastic_net", "penalties.group_lasso", "solvers.progress", "solvers.solvers"),
-    *("solvers.dual", "encoding.encoding", ISA),
+    *("solvers.dual", "linalg.elimination", "encoding.encoding", ISA),
 ):
     _module = importlib.import_module(f"_fastlogit_kernels.{_name}")
     globals().update({name: value for name, value in vars(_module).items() if not name.startswith("_")})

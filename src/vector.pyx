@@ -47,6 +47,7 @@ include "losses/multinomial.pyx"
 include "losses/soft.pyx"
 include "losses/multilabel.pyx"
 include "losses/conditional.pyx"
+include "losses/quadrature.pyx"
 
 include "matrices/by_rows.pyx"
 include "matrices/dense.pyx"

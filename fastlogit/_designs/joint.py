@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class JointDesign(Design):
     """
 
     loss: JointLoss  # type: ignore[assignment]
+    _last: Point | None = None
 
     def __init__(self, source: LocalDesign, loss: JointLoss, given: LocalDesign, origins: Indices) -> None:
         self.source, self.loss, self.given, self.origins = source, loss, given, origins
@@ -70,25 +71,35 @@ class JointDesign(Design):
     def margins(self, coef: Floats) -> Floats:
         return self._changes(coef) if self.source.offset is None else self._changes(coef) + self.source.offset[0]
 
+    def expansion(self, coef: Floats) -> Any:
+        return self.loss.at(self.margins(coef), coef[self.own, 0])
+
     def evaluate(self, coef: Floats, plan: Plan | None = None) -> Point:
-        near = self.loss.at(self.margins(coef), coef[self.own, 0])
-        return Point(coef, near.value, self._joined(near.residuals, near.own_gradient), near)
+        """The same point is often asked for twice in a row."""
+        if (point := self._last) is None or not np.array_equal(point.coef, coef):
+            near = self.expansion(coef)
+            point = self._last = Point(coef.copy(), near.value, self._joined(near.residuals, near.own_gradient), near)
+        return point
 
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
         near, changes, own = point.curvature, self._changes(direction), direction[self.own, 0]
         cross, among = near.own_curvature()
         return self._joined(near.curve(changes[None])[0] + cross.T @ own, cross @ changes + among @ own)
 
+    def column_blocks(self) -> Iterator[tuple[slice, Floats]]:
+        """The source's, a few at a time, as dense rows."""
+        width, step = self.source.n_columns, max(_BLOCK_ELEMENTS // self.n_rows, 8)
+        for start in range(0, width, step):
+            columns = self.array[:, (block := slice(start, min(start + step, width)))].T
+            yield block, np.ascontiguousarray(columns.toarray() if self.is_sparse else columns, np.float64)
+
     def hessian(self, point: Point, plan: Plan) -> Floats:
-        near, width = point.curvature, self.source.n_columns
-        if near.diagonal is not None:
+        if (near := point.curvature).diagonal is not None:
             gram = self.source.weighted_gram(near.diagonal)
         else:
-            gram, step = np.zeros((width + 1, width + 1)), max(_BLOCK_ELEMENTS // self.n_rows, 8)
-            for start in range(0, width, step):
-                columns = self.array[:, start : start + step].T
-                columns = columns.toarray() if self.is_sparse else columns
-                gram[:, :-1][:, start : start + step] = self._column_sums(near.curve(columns))
+            gram = np.zeros((self.source.n_columns + 1,) * 2)
+            for block, columns in self.column_blocks():
+                gram[:, block] = self._column_sums(near.curve(columns))
             if self.n_columns in plan.rows:
                 gram[:, -1:] = self._column_sums(near.curve(np.ones((1, self.n_rows))))
         return self._bordered((gram + gram.T) / 2, *near.own_curvature())[np.ix_(plan.rows, plan.rows)]
@@ -115,15 +126,18 @@ class JointDesign(Design):
         return DualChange(gradient, 0.5 * (1 + drop) * abs(np.vdot(gradient, step)) if drop <= 1 else np.inf, drop)
 
     def gradient_magnitudes(self, coef: Floats) -> Floats:
-        sizes = np.abs(self.loss.at(self.margins(coef), coef[self.own, 0]).residuals)
+        sizes = np.abs(self.evaluate(coef).curvature.residuals)
         return np.append(sizes @ abs(self.array), np.full(self.loss.n_own + 1, 2 * self.class_totals.sum()))[:, None]
+
+    def _moves(self, direction: Floats) -> Floats:
+        return self._changes(direction)
 
     def advantages(self, direction: Floats) -> Floats:
         sizes = abs(self.array) @ np.abs(direction[: self.source.n_columns, 0])
-        least, most, sizes = self.loss.leads(self._changes(direction), sizes, direction[self.own, 0])
+        least, most, sizes = self.loss.leads(self._moves(direction), sizes, direction[self.own, 0])
         return np.array([(-least / np.maximum(sizes, np.finfo(float).tiny)).max(), -least.min(), most.max()])
 
     def scores(self, coef: Floats) -> tuple[Any, Indices]:
         """The weighted gradient of each independent observation's loss, and the place of one of its rows as given."""
-        gradients, rows = self.loss.at(self.margins(coef), coef[self.own, 0]).scores(self.array)
+        gradients, rows = self.evaluate(coef).curvature.scores(self.array)
         return gradients, self.origins[rows]

@@ -29,6 +29,7 @@ class Columns(NamedTuple):
     shift: Floats
     kept: Indices
     has_intercept: bool
+    sizes: Floats | None = None  # of the columns' values, if more than a shift has been taken from them
 
     @property
     def full_rank(self) -> Design:
@@ -53,10 +54,11 @@ def unknown_directions(columns: Columns) -> Floats | None:
 
     A row that they move further breaks a relation between the columns, so its prediction is not estimable.
     """
-    design, shift, kept, has_intercept = columns
+    design, shift, kept, has_intercept, sizes = columns
     if not len(aliased := np.delete(np.arange(design.n_columns), kept)):
         return None
-    sizes = np.append(np.sqrt(design.moments.squares[:, 0] / design.moments.total), 1)[:, None]
+    sizes = np.sqrt(design.moments.squares[:, 0] / design.moments.total) if sizes is None else sizes
+    sizes = np.append(sizes, 1)[:, None]
     units = np.maximum(np.maximum(ALIASED * sizes[aliased, 0], ROUNDING * np.abs(shift[aliased])), 1e-30)
     directions = np.zeros((design.n_columns + 1, 2))
     directions[aliased] = np.random.default_rng(0).normal(size=(len(aliased), 2)) / units[:, None]

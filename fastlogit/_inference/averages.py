@@ -56,7 +56,7 @@ def are_blind(linear: Uncertainty | None) -> Mask:
 
 
 def most_figures(model: Model) -> int:
-    return MOST_GRADIENTS // ((model.layout.n_thresholds or model.layout.n_logits) * (len(model.terms.names) + 8))
+    return MOST_GRADIENTS // (max(model.n_probabilities - 1, 1) * (len(model.terms.names) + 8))
 
 
 def check_size(n_figures: int, model: Model) -> None:
@@ -84,7 +84,7 @@ class _Averager:
         self.coef = np.zeros((design.n_columns + 1, (fitted := model.by_predictor(model.parameters)).shape[1]))
         self.coef[self.fitted] = fitted
         self.coef[-1] -= 0 if model.shift is None else model.shift @ fitted[:-1]
-        self.n_predictors, self.n_classes = fitted.shape[1], 1 if fitted.shape[1] == 1 else fitted.shape[1] + 1
+        self.n_predictors, self.n_classes = fitted.shape[1], model.n_probabilities
         self.weights, self.offsets = design.weights, None if design.offset is None else model.offsets(design.offset)
         order = np.arange(design.n_rows) if design.weights is None else np.flatnonzero(design.weights)
         counts, self.totals = np.array([len(order)]), design.class_totals.sum(keepdims=True)

@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
-from fastlogit._designs.design import Design
 from fastlogit._designs.storage import Storage
+from fastlogit._inference import groupings
 from fastlogit._inference.model import Model
 from fastlogit._losses.links import TINY
 from fastlogit._types import Floats, Indices, Mask
 
 
 class ConditionalModel(Model):
-    needs_strata = True
+    argument = "strata"
 
     def heading(self, classes: np.ndarray) -> str:
         return f"{super().heading(classes)} within strata"
 
-    def sensitivity(self, design: Design) -> None:
-        return None
+    def read_groups(self, X: Any, given: Any) -> tuple[Any, Indices]:
+        if len(found := groupings.read("strata", given, X)) != 1:
+            raise ValueError("A conditional model has probabilities only within strata, so predict needs strata too.")
+        X = self.terms.without(X, found[0].columns)
+        return X, groupings.renumbered(found[0].complete("strata", None, len(found[0].codes)).codes)[1]
 
-    def are_unknown(self, storage: Storage, strata: Indices | None = None) -> Mask:
-        if self.unknown is None or strata is None:
+    def are_unknown(self, storage: Storage, groups: Indices | None = None) -> Mask:
+        if self.unknown is None or (strata := groups) is None:
             return np.zeros(storage.shape[0], bool)
         array, firsts = storage.to_array(), np.unique(strata, return_index=True)[1]
         differs = (np.abs((array - array[firsts[strata]]) @ self.unknown[:-1]) > 2).any(axis=1)
         return np.bincount(strata, differs)[strata] > 0
 
-    def _scaled(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
+    def _scaled(self, storage: Storage, offset: Floats | None, groups: Indices | None) -> tuple[Floats, Floats]:
         """The log odds of being the case, if each stratum has one."""
-        assert strata is not None
-        margins = self.predictors(storage, offset)[:, 0]
+        assert groups is not None
+        margins, strata = self.predictors(storage, offset)[:, 0], groups
         leaders = np.lexsort((margins, strata))[np.bincount(strata).cumsum() - 1]
         margins, is_leader = margins - margins[leaders][strata], np.isin(np.arange(len(strata)), leaders)
         # Each stratum's leading row is kept out of its sums, in which the others would be lost.

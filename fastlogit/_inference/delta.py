@@ -34,11 +34,12 @@ class Uncertainty:
     even: Floats | None = None
     lost_ratio: float = np.inf  # the model-based error over the even one, from which an estimate is infinite
     blind: Floats | None = None  # the part of `even` that single clusters decide
+    overlap: Floats | None = None  # of two-way clusters, the root of what `root` counts twice
 
     def through(self, derivative: Callable[[Floats], Floats]) -> Uncertainty:
         """That of other quantities, given the linear map from changes of these to changes of those."""
-        roots = {name: root for name in ("root", "plain", "even", "blind") if (root := getattr(self, name)) is not None}
-        mapped: dict[str, Any] = {name: derivative(root) for name, root in roots.items()}
+        roots = {name: getattr(self, name) for name in ("root", "plain", "even", "blind", "overlap")}
+        mapped: dict[str, Any] = {name: derivative(root) for name, root in roots.items() if root is not None}
         return replace(self, **mapped)
 
     def __getitem__(self, index: Any) -> Uncertainty:
@@ -56,7 +57,20 @@ class Uncertainty:
 
     def errors(self, are_blind: Mask | None = None) -> Floats:
         is_void = self.are_lost() | (self.are_blind() if are_blind is None else are_blind)
-        return np.where(is_void, np.nan, _lengths(self.root))
+        lengths = _lengths(self.root)
+        if self.overlap is not None:  # where less it nothing is left, the sum of both ways errs on the safe side
+            left = lengths**2 - _lengths(self.overlap) ** 2
+            lengths = np.sqrt(np.where(left > 0, left, lengths**2))
+        return np.where(is_void, np.nan, lengths)
+
+    def joint_root(self) -> Floats:
+        """Of a vector, with any overlap taken off if that leaves a covariance."""
+        if self.overlap is None:
+            return self.root
+        try:
+            return np.linalg.cholesky(self.root @ self.root.T - self.overlap @ self.overlap.T)
+        except np.linalg.LinAlgError:
+            return self.root
 
     def stretches(self) -> Floats:
         """Each error over the model-based one, by which a profile's interval must widen."""
@@ -70,7 +84,7 @@ class Uncertainty:
         size, errors = len(values), self.errors()
         if not (0 < size <= min(self.root.shape[1], self.df) and (errors > 0).all()):
             return ChiSquaredTest(np.nan, size, np.nan)
-        triangle: Any = np.linalg.qr(self.root.T / errors, mode="r")
+        triangle: Any = np.linalg.qr(self.joint_root().T / errors, mode="r")
         if not np.abs(triangle.diagonal()).min() > 1e-10:
             return ChiSquaredTest(np.nan, size, np.nan)
         statistic = float(np.sum(np.linalg.solve(triangle.T, values / errors) ** 2))
@@ -91,7 +105,7 @@ class Uncertainty:
         if not (self.errors() > 0).all():
             return ChiSquaredTest(np.nan, size, np.nan)
         triangle: Any = np.linalg.qr(self.plain.T, mode="r")
-        whitened = np.linalg.solve(triangle.T, self.root)
+        whitened = np.linalg.solve(triangle.T, self.joint_root())
         effects = whitened @ whitened.T
         statistic, df = statistic * size / effects.trace(), effects.trace() ** 2 / np.sum(effects**2)
         ratio = statistic / size

@@ -10,6 +10,7 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
 from fastlogit._inference import aliasing, rows
 from fastlogit._inference.families import Nominal
+from fastlogit._inference.grouped import GroupedModel
 from fastlogit._inference.information import inverse_information
 from fastlogit._inference.model import Model
 from fastlogit._inference.sample import Sample
@@ -30,7 +31,10 @@ def residuals(sample: Sample, model: Model, kind: str) -> Floats:
         assert isinstance(joint, JointDesign)
         sums = np.bincount(joint.origins, -joint.evaluate(sample.coef).curvature.errors, design.n_rows)
         return _where_weighted(design, sums / trials)
-    chances, rest = model.response.classes(model.predictors(model.fitted_columns(design.storage), design.offset))
+    predictors = model.predictors(model.fitted_columns(design.storage), design.offset)
+    if isinstance(model, GroupedModel):
+        predictors += model.row_effects(np.array([each.codes for each in sample.request.family.groupings]))[:, None]
+    chances, rest = model.response.classes(predictors)
     observed, is_binary = _observed(design), design.n_classes == 2
     differences = _differences(observed, chances, rest)
     if kind == "deviance":

@@ -9,6 +9,7 @@ from itertools import permutations
 import numpy as np
 
 from fastlogit._designs.design import Design
+from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import rows
 from fastlogit._inference.delta import Uncertainty
@@ -31,6 +32,16 @@ class Sensitivity:
     @classmethod
     def of(cls, design: Design, coef: Floats, link: Link) -> Sensitivity:
         return design.total(partial(_of_two, coef, link) if design.n_margins == 1 else partial(_of_several, coef))
+
+    @classmethod
+    def of_ordinal(cls, design: JointDesign, coef: Floats, link: Link) -> Sensitivity:
+        """A class lies between the probabilities above two thresholds."""
+        margins, source = design.margins(coef), design.source
+        above = [_at_predictors(margins[None] - threshold, link, source) for threshold in coef[design.own, 0]]
+        slopes, sums = np.array([each.first[0] for each in above]), np.array([each.second[0, 0, 0] for each in above])
+        by_threshold = np.hstack([sums[:, :-1], -np.diag(sums[:, -1]), 0 * slopes])
+        first, second = (-np.diff(each, axis=0, prepend=0, append=0) for each in (slopes, by_threshold))
+        return cls(first, second[:, None, None], above[0].weight)
 
     def __add__(self, other: Sensitivity) -> Sensitivity:
         return Sensitivity(self.first + other.first, self.second + other.second, self.weight + other.weight)
@@ -57,9 +68,11 @@ class Sensitivity:
 
 
 def _of_two(coef: Floats, link: Link, part: LocalDesign) -> Sensitivity:
-    predictors, weights = rows.margins(part.storage, coef), rows.weights_of(part)
-    predictors += 0 if part.offset is None else part.offset
-    tails = link.tails(predictors)
+    return _at_predictors(rows.margins(part.storage, coef) + (0 if part.offset is None else part.offset), link, part)
+
+
+def _at_predictors(predictors: Floats, link: Link, part: LocalDesign) -> Sensitivity:
+    weights, tails = rows.weights_of(part), link.tails(predictors)
     second = rows.column_sums(part, weights * link.bend(predictors, *tails)).T[None, None]
     return Sensitivity((weights * link.slope(predictors, *tails)).sum(keepdims=True), second, float(weights.sum()))
 

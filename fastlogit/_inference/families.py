@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.design import Design
 from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
+from fastlogit._errors import warn
 from fastlogit._inference import aliasing, likelihood
 from fastlogit._inference.conditional_model import ConditionalModel
+from fastlogit._inference.effects import Sensitivity
+from fastlogit._inference.groupings import Grouping
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.model import Model
 from fastlogit._inference.ordinal_model import OrdinalModel
+from fastlogit._inference.profile import Likelihood
+from fastlogit._inference.sandwich import Covariance
 from fastlogit._inference.strata import Strata
 from fastlogit._losses.ordinal import Ordinal
+from fastlogit._problem import Status
 from fastlogit._solvers import solve
 from fastlogit._types import Floats, Indices
 
@@ -37,15 +45,39 @@ class Problem(NamedTuple):
     def shift(self) -> Floats | None:
         return shift if (shift := self.columns.shift[self.kept]).any() else None
 
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.design, self.layout)
+
+    def maximise(self) -> likelihood.Estimate:
+        return likelihood.maximise(self.design, self.layout)
+
+    def least_loss(self) -> float:
+        if (estimate := self.maximise()).status is not Status.CONVERGED and estimate.ray is None:
+            warn("The fit of a smaller model failed to converge, so its test is inexact.", ConvergenceWarning)
+        return estimate.loss
+
 
 class Family(ABC):
     model: ClassVar[type[Model]]
+    method = "Maximum likelihood"
+    groupings: Sequence[Grouping] = ()  # whose levels have effects
+    n_absorbed = 0  # the effects that count as coefficients
 
     @abstractmethod
     def problem(self, design: Design) -> Problem: ...
 
     def null_loss(self, design: Design) -> float:
-        return likelihood.least_loss(*self.problem(design.columns(np.arange(0)))[:2])
+        return self.problem(design.columns(np.arange(0))).least_loss()
+
+    def adapted(self, covariance: Covariance, design: Design) -> Covariance:
+        return replace(covariance, n_absorbed=self.n_absorbed)
+
+    def completed(self, model: Model, problem: Problem) -> Model:
+        """With whatever more it takes from the fit's rows."""
+        return model
+
+    def sensitivity(self, model: Model, design: Design, covariance: Covariance) -> Sensitivity | None:
+        return Sensitivity.of(design, model.layout.to_coef(model.parameters), model.link)
 
 
 @dataclass(frozen=True)
@@ -76,6 +108,10 @@ class Ordered(Family):
         joint = JointDesign(source, loss, source, np.arange(source.n_rows))
         return Problem(joint, Layout(joint.n_columns, 1, False, loss.n_own), columns)
 
+    def sensitivity(self, model: Model, design: Design, covariance: Covariance) -> Sensitivity:
+        assert isinstance(design, JointDesign)
+        return Sensitivity.of_ordinal(design, model.layout.to_coef(model.parameters), model.link)
+
 
 @dataclass(frozen=True)
 class Matched(Family):
@@ -88,3 +124,15 @@ class Matched(Family):
         kept = (columns := aliasing.identified(differences, False)).kept
         stratified = JointDesign(differences.with_columns(kept), loss, design, origins)
         return Problem(stratified, Layout(len(kept), 1, False), columns)
+
+    def sensitivity(self, model: Model, design: Design, covariance: Covariance) -> None:
+        return None
+
+    def adapted(self, covariance: Covariance, design: Design) -> Covariance:
+        """The strata are the observations."""
+        assert isinstance(design, LocalDesign)
+        for clusters in covariance.ways:
+            self.strata.check_nested(clusters, design)
+        weights = self.strata.weights(design)
+        count = np.sign(weights) if covariance.is_sampled else weights
+        return replace(covariance, n_units=float(count.sum()), strata=self.strata.numbers)

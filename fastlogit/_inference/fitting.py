@@ -28,9 +28,7 @@ class Fit:
     def of(cls, problem: Problem, covariance: Covariance, is_penalised: bool) -> Fit:
         design, layout, _ = problem
         covariance.factor(layout.size)  # which may refuse
-        estimate = (firth if is_penalised else likelihood).maximise(design, layout)
-        if estimate.ray is not None and estimate.status is not Status.SEPARATED:
-            estimate = likelihood.escaped(design, layout, estimate)
+        estimate = firth.maximise(design, layout) if is_penalised else problem.maximise()
         return cls(problem, estimate, covariance.uncertainty(design, layout, estimate))
 
     @property
@@ -44,9 +42,8 @@ class Fit:
     def model(self, family: Family, terms: Terms) -> Model:
         (design, layout, columns), shift = self.problem, self.problem.shift
         unknown, parameters = aliasing.unknown_directions(columns), self.estimate.parameters
-        return family.model(
-            terms, columns.kept, shift, layout, parameters, self.uncertainty, design.has_offset, design.loss.link, unknown
-        )
+        facts = columns.kept, shift, layout, parameters, self.uncertainty, design.has_offset, design.loss.link, unknown
+        return family.completed(family.model(terms, *facts), self.problem)
 
     @cached_property
     def _are_lost(self) -> Mask:
@@ -72,10 +69,12 @@ class Fit:
         design, layout, _ = self.problem
         coef = layout.unshifted(self.estimate.parameters, self.problem.shift)
         if not self._are_lost.any():
-            return coef
+            return coef[: layout.n_shown]
         moments, carries = design.moments, np.arange(layout.n_columns + 1) >= layout.n_columns - layout.n_own
         carries[self.separating] = True
         sizes = np.append(moments.squares / np.abs(moments.sums), 1) * carries  # of an indicator, 1
         # A lost coefficient that moves its rows less is not infinite, but could be anything.
         is_infinite = np.abs(coef) * np.tile(sizes[layout.rows], layout.n_logits) > design.loss.link.far
-        return np.where(self._are_lost, np.where(is_infinite, np.copysign(np.inf, coef), np.nan), coef)
+        return np.where(self._are_lost, np.where(is_infinite, np.copysign(np.inf, coef), np.nan), coef)[
+            : layout.n_shown
+        ]

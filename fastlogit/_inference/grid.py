@@ -12,13 +12,12 @@ import numpy as np
 
 from fastlogit._errors import ParameterError
 from fastlogit._frames.detect import open_column, open_frame
-from fastlogit._frames.frame import Frame
 from fastlogit._frames.levels import plain, sort_levels
 from fastlogit._inference import rows
+from fastlogit._inference.groupings import Grouping, renumbered
 from fastlogit._inference.report import listed
 from fastlogit._inference.sample import Sample
 from fastlogit._inference.variables import Variables
-from fastlogit._inputs.vectors import as_array
 from fastlogit._types import Indices
 
 
@@ -62,7 +61,8 @@ def subgroups(sample: Sample, variables: Variables, by: Any) -> tuple[Axis, Indi
     for values, codes in (_coded(sample, variables, key) for key in keys):
         if (is_missing := (codes < 0) & weighs).any():
             raise ValueError(f"by has a missing value in row {sample.positions[is_missing.argmax()]}.")
-        used, groups = _renumbered(groups * len(values) + codes, weighs)
+        cells = groups * len(values) + codes
+        used, groups = renumbered(cells if weighs.all() else np.where(weighs, cells, cells[weighs.argmax()]))
         points = [(*points[cell // len(values)], values[cell % len(values)]) for cell in used.tolist()]
     names = [key if isinstance(key, str) else str(getattr(key, "name", None) or "by") for key in keys]
     return Axis(names, points), groups
@@ -76,41 +76,20 @@ def _are_keys(by: Any, sample: Sample, variables: Variables) -> bool:
     return not is_by_row or all(not isinstance(each, str) or each in variables.uses for each in by)
 
 
-def _renumbered(cells: Indices, weighs: np.ndarray) -> tuple[Indices, Indices]:
-    cells = cells if weighs.all() else np.where(weighs, cells, cells[weighs.argmax()])
-    if cells.max() > 4 * len(cells):
-        return np.unique(cells, return_inverse=True)
-    is_used = np.bincount(cells) > 0
-    return np.flatnonzero(is_used), cells if is_used.all() else (is_used.cumsum() - 1)[cells]
-
-
 def _coded(sample: Sample, variables: Variables, key: Any) -> tuple[list[Any], Indices]:
     """The distinct values in their order, and each fitted row's, or -1 where it is missing."""
-    if isinstance(key, str):
+    if isinstance(given := key, str):
         if key in variables.uses:
             values, codes = variables.coded(key)
             return values.tolist(), codes
         source = sample.request.formula_rows
         if source is None or key not in (frame := open_frame(source.data)).names:
             raise ValueError(f"by={key!r:.80} is no column of the model's data. Pass the values themselves.")
-        levels, codes = _in_order(frame, frame.names.index(key))
-    elif column := open_column(key):
-        levels, codes = _in_order(column, 0)
-    elif (array := as_array("by", key)).ndim == 1:
-        cells = list(map(plain, array.tolist()))
-        levels = list(sort_levels(set(cells) - {None}))
-        codes = _places(cells, levels)
-    else:
+        key = frame.column(frame.names.index(key))
+    elif not hasattr(key, "__len__") or isinstance(key, Mapping) or len(getattr(key, "shape", [0])) != 1:
         raise ParameterError(f"by must be a column's name, a list of those, or a label for each row; got {key!r:.80}.")
-    return levels, codes[sample.rows_among("by", key, len(codes))]
-
-
-def _in_order(frame: Frame, position: int) -> tuple[list[Any], Indices]:
-    codes, values = frame.coded(position)
-    levels = frame.declared_order(position) or list(sort_levels(set(values) - {None}))
-    return levels, _places([*values, None], levels)[codes]
-
-
-def _places(values: list[Any], levels: list[Any]) -> Indices:
+    grouping, column = Grouping.of("by", key), open_column(key)
+    levels = (column and column.declared_order(0)) or list(sort_levels(grouping.labels))
     place_of = {level: place for place, level in enumerate(levels)}
-    return np.array([place_of.get(value, -1) for value in values], np.intp)
+    codes = np.array([*(place_of[label] for label in grouping.labels), -1], np.intp)[grouping.codes]
+    return levels, codes[sample.rows_among("by", given, len(codes))]

@@ -52,6 +52,11 @@ class Layout:
         return len(self.positions)
 
     @property
+    def n_shown(self) -> int:
+        """The parameters that users see as coefficients, which come first."""
+        return self.size - self.n_deviations
+
+    @property
     def slopes(self) -> Indices:
         """The parameters that are not intercepts or the loss's own."""
         return np.flatnonzero(np.tile(self.rows < self.n_columns - self.n_own, self.n_logits))

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit._designs.adapted import Adapted
 from fastlogit._designs.design import Design, Point
 from fastlogit._designs.joint import JointDesign
-from fastlogit._errors import warn
 from fastlogit._inference.information import Whitening, inverse_information, plan_of
 from fastlogit._inference.layout import Layout
 from fastlogit._penalty import Penalty
@@ -38,26 +36,30 @@ class Estimate:
 
 
 def maximise(design: Design, layout: Layout) -> Estimate:
+    """Under separation, it goes on until the loss is at its limit."""
+    if not layout.size:
+        loss = design.evaluate(layout.to_coef(np.zeros(0))).loss
+        return Estimate(np.zeros(0), loss, Whitening(np.eye(0), 0, np.arange(0), False), Status.CONVERGED)
     is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
     if isinstance(design, JointDesign):
         return _descended(design, layout, design.start(), None, is_cheap)
     penalty = Penalty.none(design.n_columns, layout.fit_intercept)
-    solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False))
+    solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False, leaps=True))
     start = layout.from_coef(solution.coef)
     if solution.status is Status.SEPARATED:
-        return replace(_standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
+        return replace(standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
     if solution.status is Status.CONVERGED:
-        estimate, point = _standing_at(design, layout, start)
+        estimate, point = standing_at(design, layout, start)
         step = -estimate.inverse.root @ (whitened := layout.pick(point.gradient) @ estimate.inverse.root)
         # A Newton step that moves no probability by more than a tiny share proves the optimum, and the information.
         if (drop := design.dual_change(point, layout.to_coef(step)).largest_drop) < SETTLED:
             if is_cheap and drop > LAST_DIGITS:
-                return _standing_at(design, layout, start + step)[0]
+                return standing_at(design, layout, start + step)[0]
             return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2)
     return _descended(design, layout, layout.to_coef(start), solution.ray, is_cheap)
 
 
-def _standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
+def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
     point = design.evaluate(layout.to_coef(parameters), plan_of(design, layout))
     return Estimate(parameters, point.loss, inverse_information(design, layout, point), Status.CONVERGED), point
 
@@ -73,20 +75,11 @@ def _descended(design: Design, layout: Layout, start: Floats, ray: Floats | None
     solution = descend(target, Progress(TOL), start, layout.fit_intercept, invert, True, ray)
     if is_cheap or solution.status is not Status.CONVERGED:
         invert()
-    return Estimate(layout.from_coef(target.point.coef), solution.loss, inverses[0], solution.status, solution.ray)
+    found = Estimate(layout.from_coef(target.point.coef), solution.loss, inverses[0], solution.status, solution.ray)
+    return found if found.ray is None or found.status is Status.SEPARATED else _escaped(design, layout, found)
 
 
-def least_loss(design: Design, layout: Layout) -> float:
-    """Under separation, its limit."""
-    if not layout.size:
-        return design.evaluate(layout.to_coef(np.zeros(0))).loss
-    estimate = maximise(design, layout)
-    if estimate.status is not Status.CONVERGED and estimate.ray is None:
-        warn("The fit of a smaller model failed to converge, so its test is inexact.", ConvergenceWarning)
-    return estimate.loss
-
-
-def escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:
+def _escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:
     """A fit with some separated rows, taken on until they hold no information beside the others'."""
     goal, length = ESCAPED_LOSS * design.class_totals.sum() / design.n_rows, 1.0
     point = design.evaluate(layout.to_coef(estimate.parameters))

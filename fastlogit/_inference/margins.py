@@ -29,8 +29,9 @@ class Margins:
     def __init__(self, sample: Sample, model: Model, classes: np.ndarray, method: str, at: Any, by: Any) -> None:
         if model.needs_strata:
             raise ValueError(f"A conditional model has no intercepts, so it has no probabilities for {method}.")
-        self.model, self.variables = model, sample.variables(method)
+        self.model, self.variables = model.averaged(), sample.variables(method)
         self.subject = f"the probability of {classes[1]}" if len(classes) == 2 else "each class's probability"
+        self.subject += " over all groups' random intercepts" * (self.model is not model)
         self.settings = grid.settings(self.variables, at, averages.most_figures(model))
         subgroups, self.groups = grid.subgroups(sample, self.variables, by)
         labels = Axis([], [()]) if len(classes) == 2 else Axis([CLASS], [(label,) for label in classes.tolist()])

@@ -7,18 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastlogit._designs.design import Design
 from fastlogit._designs.storage import ShiftedStorage, Storage
 from fastlogit._errors import warn
 from fastlogit._inference import rows
 from fastlogit._inference.delta import Uncertainty
-from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.layout import Layout
-from fastlogit._inference.observations import read_labels
 from fastlogit._inference.terms import Terms
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
-from fastlogit._inputs.vectors import as_finite, as_offset
+from fastlogit._inputs.vectors import as_finite, as_offset, check_length
 from fastlogit._losses.links import LOGIT, Binary, Link, Response, Softmax
 from fastlogit._types import Floats, Indices, Mask
 
@@ -41,12 +38,21 @@ class Model:
     has_offset: bool
     link: Link
     unknown: Floats | None  # as from `aliasing.unknown_directions`
-    needs_strata: ClassVar[bool] = False
+    not_estimable: ClassVar[str] = NOT_ESTIMABLE
+    argument: ClassVar[str] = ""  # that gives the groups of new rows, if it needs any
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"link": LOGIT, "unknown": None} | state)  # up to 973dece there were neither
         if "root" in state:  # up to 973dece
             vars(self)["uncertainty"] = Uncertainty(vars(self).pop("root"))
+
+    @property
+    def needs_strata(self) -> bool:
+        return self.argument == "strata"
+
+    @property
+    def allows_firth(self) -> bool:
+        return type(self) is Model and self.link is LOGIT
 
     def names(self, classes: np.ndarray) -> list[str]:
         names = [INTERCEPT] * self.layout.fit_intercept + self.terms.names
@@ -75,7 +81,7 @@ class Model:
         return out
 
     def unshifted(self, values: Floats) -> Floats:
-        return self.layout.unshifted(values, self.shift)
+        return self.layout.unshifted(values, self.shift)[: self.layout.n_shown]
 
     def members(self) -> dict[str, Indices]:
         """Each term's parameters."""
@@ -94,15 +100,19 @@ class Model:
         return (abs(combinations @ directions) <= 1e-6 * (abs(combinations) @ abs(directions))).all(axis=1)
 
     @property
+    def n_probabilities(self) -> int:
+        """Of two classes, only the second's is given."""
+        return 1 if (size := self.layout.n_thresholds or self.layout.n_logits) == 1 else size + 1
+
+    @property
     def response(self) -> Response:
         return Binary(self.link) if self.layout.n_logits == 1 else Softmax()
 
     def by_predictor(self, values: Floats) -> Floats:
         """The parameters, or a root, as the fitted columns and a column of ones x linear predictors."""
         out = np.zeros((len(self.kept) + 1, self.layout.n_logits, *values.shape[1:]))
-        out[self.layout.rows] = values.reshape(self.layout.n_logits, len(self.layout.rows), *out.shape[2:]).swapaxes(
-            0, 1
-        )
+        places = self.layout.rows[: len(self.kept) + self.layout.fit_intercept].clip(max=len(self.kept))
+        out[places] = values[: self.layout.n_shown].reshape(out.shape[1], len(places), *out.shape[2:]).swapaxes(0, 1)
         return out
 
     def offsets(self, offset: Floats | None) -> Any:
@@ -118,8 +128,9 @@ class Model:
         storage = storage.subset(self.kept)
         return storage if self.shift is None else ShiftedStorage(storage, self.shift)
 
-    def sensitivity(self, design: Design) -> Sensitivity | None:
-        return Sensitivity.of(design, self.layout.to_coef(self.parameters), self.link)
+    def averaged(self) -> Model:
+        """The model whose probabilities margins are of."""
+        return self
 
     def read(self, X: Any, offset: Any) -> tuple[Storage, Floats | None]:
         """New rows with the terms' columns, and their offset."""
@@ -134,28 +145,32 @@ class Model:
         is_none = offset is None or (np.ndim(offset) == 0 and as_finite("offset", offset) == 0)
         return storage, None if is_none else as_offset(offset, storage.shape[0], self.layout.n_margins)
 
-    def predict(self, X: Any, offset: Any, strata: Any, level: float) -> Floats:
+    def read_groups(self, X: Any, given: Any) -> tuple[Any, Indices | None]:
+        """X as `read` takes it, and the rows' groups."""
+        return X, None
+
+    def predict(self, X: Any, offset: Any, keys: dict[str, Any], level: float) -> Floats:
         """The probabilities and their two limits, each as rows x classes. Of two classes, only the second is there."""
-        if self.needs_strata and strata is None:
-            raise ValueError("A conditional model has probabilities only within strata, so predict needs strata too.")
-        if strata is not None and not self.needs_strata:
-            raise ValueError("The model was fitted without strata, so predict takes none.")
-        check_row_order({"X": X, "strata": strata})
-        quantiles, (storage, offsets) = self.uncertainty.quantiles(level), self.read(X, offset)
-        numbers = None if strata is None else read_labels("strata", strata, storage.shape[0])
+        for name, given in keys.items():
+            if given is not None and name != self.argument:
+                raise ValueError(f"The model was fitted without {name}, so predict takes none.")
+        quantiles, (X, numbers) = self.uncertainty.quantiles(level), self.read_groups(X, keys.get(self.argument))
+        storage, offsets = self.read(X, offset)
+        if numbers is not None and keys[self.argument] is not False:
+            check_length(self.argument, numbers.shape[-1], storage.shape[0])
         values, errors = self._scaled(self.fitted_columns(storage), offsets, numbers)
         if (is_unknown := self.are_unknown(storage, numbers)).any():
             count, first = np.count_nonzero(is_unknown), is_unknown.argmax()
-            warn(f"Row {first} is not estimable: {NOT_ESTIMABLE}. Such rows get NaN, and there are {count:,}.")
+            warn(f"Row {first} is not estimable: {self.not_estimable}. Such rows get NaN, and there are {count:,}.")
             values[is_unknown] = np.nan
         return self.response.unscaled(np.array([values, *(values + side * errors for side in quantiles)]))
 
-    def are_unknown(self, storage: Storage, strata: Indices | None = None) -> Mask:
+    def are_unknown(self, storage: Storage, groups: Indices | None = None) -> Mask:
         if self.unknown is None:
             return np.zeros(storage.shape[0], bool)
         return np.abs(rows.margins(storage, self.unknown)).max(axis=0) > 1
 
-    def _scaled(self, storage: Storage, offset: Floats | None, strata: Indices | None) -> tuple[Floats, Floats]:
+    def _scaled(self, storage: Storage, offset: Floats | None, groups: Indices | None) -> tuple[Floats, Floats]:
         """As the response's `scaled`, and their errors."""
         predictors, uncertainty = self.predictors(storage, offset), self.uncertainty.through(self.by_predictor)
         found = []

@@ -12,16 +12,18 @@ from scipy.special import gammaln, xlogy
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
 from fastlogit._frames import is_frame
-from fastlogit._inference import rows
 from fastlogit._inference.outcome import ClassOrder
+from fastlogit._inference.rows import copies_of, weights_of
 from fastlogit._inputs import vectors
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_weighted_classes, read_data
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.text_columns import check_text_columns
 from fastlogit._losses import loss_for
+from fastlogit._losses.binomial import Binomial
+from fastlogit._losses.links import Link
 from fastlogit._losses.ordinal import Ranked
-from fastlogit._types import Floats, Indices, Mask
+from fastlogit._types import Floats, Mask
 
 WEIGHT_TYPES = ("frequency", "sampling")
 
@@ -34,6 +36,17 @@ class Observations:
     trials: Floats | None = None
     log_orderings: float = 0.0  # Σ w log C(trials, successes), the part of the log-likelihood that the loss lacks
     saturated_loss: float = 0.0
+
+    def under(self, link: Link) -> Observations:
+        loss = Binomial(link)
+        return replace(self, data=replace(self.data, design=self.data.design.derived(partial(_under, loss), loss=loss)))
+
+    def only(self, rows: Mask) -> Observations:
+        """The other rows get no weight. They must have only successes or only failures."""
+        design = self.data.design
+        assert isinstance(design, LocalDesign)
+        design = design.with_weights(weights_of(design) * rows)
+        return replace(self, data=replace(self.data, design=design), count=float(copies_of(design, self.trials).sum()))
 
     def has_whole_weights(self) -> bool:
         return not self.data.design.total(partial(_tally, self.trials))[1]
@@ -59,12 +72,16 @@ def check_weight_type(weight_type: Any, is_needed: bool) -> None:
 
 def _tally(trials: Floats | None, part: LocalDesign) -> Floats:
     """How many weights are not zero, and how many are not whole."""
-    copies = rows.copies_of(part, trials)
+    copies = copies_of(part, trials)
     return np.array([np.count_nonzero(copies), np.count_nonzero(copies % 1)])
 
 
+def _under(loss: Binomial, part: LocalDesign) -> LocalDesign:
+    return LocalDesign(part.storage, part.y, loss, part.weights, part.offset)
+
+
 def _scaled(factor: float, part: LocalDesign) -> LocalDesign:
-    return part.with_weights(factor * rows.weights_of(part))
+    return part.with_weights(factor * weights_of(part))
 
 
 def read_observations(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any, order: ClassOrder) -> Observations:
@@ -143,20 +160,3 @@ def _with_classes(present: Mask, part: LocalDesign) -> LocalDesign:
     if offset is not None and loss.n_margins == 1:
         offset = np.diff(offset, axis=0)
     return LocalDesign(part.storage, y, loss, part.weights, offset)
-
-
-def read_labels(name: str, given: Any, n_rows: int) -> Indices:
-    """Each row's number among the distinct labels."""
-    labels = vectors.as_array(name, given)
-    if labels.ndim != 1:
-        raise ValueError(f"{name} must have one label for each row; got shape {labels.shape}.")
-    vectors.check_length(name, len(labels), n_rows)
-    if labels.dtype.kind == "O":
-        numbers: dict[Any, int] = {}
-        codes = np.array([numbers.setdefault(label, len(numbers)) for label in labels.tolist()], np.intp)
-        missing = np.array([not vectors._is_label(label) for label in numbers])[codes]
-    else:
-        codes, missing = np.unique(labels, return_inverse=True)[1], labels != labels
-    if (missing := missing | np.ma.getmask(given) if np.ma.isMaskedArray(given) else missing).any():
-        raise ValueError(f"{name} has a missing label in row {missing.argmax()}.")
-    return codes

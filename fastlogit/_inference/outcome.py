@@ -12,7 +12,8 @@ import numpy as np
 from fastlogit._designs.local import LocalDesign
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
-from fastlogit._frames.levels import plain, sort_levels
+from fastlogit._frames.levels import sort_levels
+from fastlogit._inference.groupings import as_level
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._types import Indices
@@ -76,15 +77,7 @@ class ClassOrder:
 
 
 def _keys(labels: Any) -> list[Any]:
-    """Values that are equal whichever library boxed them."""
-
-    def key(label: Any) -> Any:
-        try:
-            return plain(label)
-        except TypeError:
-            return label
-
-    return list(map(key, labels))
+    return list(map(as_level, labels))
 
 
 def _renumbered(order: Indices, part: LocalDesign) -> LocalDesign:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -116,25 +116,28 @@ def _figures(combinations: Combinations, coef: Floats, level: float) -> Floats:
 class PaperTable(Report):
     """It has `variable`, `level`, `n`, `events`, `odds_ratio`, `lower`, `upper`, `df` and `p_value`.
 
-    A reference row has an odds ratio of 1 and no interval. A heading or a curve has only its joint test.
+    A reference row has an odds ratio of 1 and no interval. A heading or a curve has only its joint test. Under
+    another link than the logit, `coef` stands in place of `odds_ratio`.
     """
 
-    def __init__(self, found: list[Row], level: float, title: Sequence[str], notes: Sequence[str]) -> None:
+    def __init__(
+        self, found: list[Row], level: float, title: Sequence[str], notes: Sequence[str], is_ratio: bool
+    ) -> None:
+        self._figure, self._neutral = ("odds_ratio", "1") if is_ratio else ("coef", "0")
         self._rows, self._level, self._has_outcomes = found, level, len({row.outcome for row in found}) > 1
         column = {name: np.array([getattr(row, name) for row in found]) for name in Row._fields}
         columns = {
             name: column[name] for name in ["outcome"] * self._has_outcomes + ["variable", "level", "n", "events"]
         }
         with np.errstate(over="ignore"):
-            columns |= {
-                "odds_ratio": np.exp(column["coef"]),
-                **{side: np.exp(column[side]) for side in ("lower", "upper")},
-            }
+            scale: Any = np.exp if is_ratio else np.asarray
+            columns |= {self._figure: scale(column["coef"]), **{end: scale(column[end]) for end in ("lower", "upper")}}
         names = [f"{row.outcome}: {row.name}" if self._has_outcomes else row.name for row in found]
         super().__init__(names, columns | {name: column[name] for name in ("df", "p_value")}, title, notes)
 
     def _cells(self) -> list[list[str]]:
-        lines = [["", "n", "Events", "Odds ratio", f"{100 * self._level:g}% interval", "p"]]
+        heading = "Coefficient" if self._figure == "coef" else "Odds ratio"
+        lines = [["", "n", "Events", heading, f"{100 * self._level:g}% interval", "p"]]
         for at, row in enumerate(self._rows):
             if self._has_outcomes and (not at or row.outcome != self._rows[at - 1].outcome):
                 lines.append([_printable(row.outcome), *[""] * 5])
@@ -142,11 +145,11 @@ class PaperTable(Report):
             label = _printable(
                 row.level if is_level else f"{row.variable} ({row.level}, {row.df:g} df)" if row.level else row.variable
             )
-            ratio, lower, upper = (_ratio(self[name][at]) for name in ("odds_ratio", "lower", "upper"))
+            ratio, lower, upper = (_ratio(self[name][at]) for name in (self._figure, "lower", "upper"))
             figures = (
                 [ratio or "not estimable", lower and f"{lower} to {upper}"] if row.kind == "estimate" else ["", ""]
             )
-            figures = ["1", "reference"] if row.kind == "reference" else figures
+            figures = [self._neutral, "reference"] if row.kind == "reference" else figures
             p = "" if np.isnan(row.p_value) else "<0.001" if row.p_value < 0.001 else f"{row.p_value:.3f}"
             counts = ["" if np.isnan(count) else f"{count:,.10g}" for count in (row.n, row.events)]
             lines.append([INDENT * (self._has_outcomes + bool(is_level)) + label, *counts, *figures, p])
@@ -178,7 +181,7 @@ def _ratio(value: float) -> str:
     """Two decimals, or as many digits as a small or a huge one needs."""
     if np.isnan(value):
         return ""
-    return f"{value:,.2f}" if 0.1 <= value < 1e4 else f"{value:.2g}"
+    return f"{value:,.2f}" if 0.1 <= abs(value) < 1e4 else f"{value:.2g}"
 
 
 def _markdown(text: str) -> str:

@@ -22,7 +22,7 @@ class Pooled(Report):
         first, count, coefs = results[0], len(results), np.array([each.coef for each in results])
         df = min(first._model.uncertainty.df, max(first.n_obs - first._model.layout.size, 1))
         coef, errors, dfs, lost = _rubin(coefs, np.array([each.std_err for each in results]), df)
-        self.classes = first.classes
+        self.classes, self._link = first.classes, first._model.link
         self.cov = sum(each.cov for each in results) / count + (1 + 1 / count) * np.cov(coefs, rowvar=False)
         wald = wald_columns(coef, errors, dfs, level)
         columns = {"coef": coef, "std_err": errors, "z": wald["z"], "df": dfs} | wald | {"missing_information": lost}
@@ -41,6 +41,7 @@ class Pooled(Report):
 
     def odds_ratios(self, level: float = 0.95) -> Report:
         """``exp(coef)``, as a table with `names`, `odds_ratio`, `lower`, `upper` and `p_value`."""
+        self._link.check_odds("odds_ratios")
         with np.errstate(over="ignore"):
             ratio, (lower, upper) = np.exp(self["coef"]), np.exp(self.conf_int(level).T)
         columns = {"odds_ratio": ratio, "lower": lower, "upper": upper, "p_value": self["p_value"].copy()}
@@ -68,7 +69,9 @@ def pool(results: Iterable[Any], level: float = 0.95) -> Any:
     array([-0.693,  1.397])
     """
     results = list(results) if isinstance(results, Iterable) and not isinstance(results, Report) else [results]
-    if len(results) < 2 or {type(each) for each in results} not in ({InferenceResult}, {Estimates}):
+    if len(results) < 2 or not any(
+        all(isinstance(each, kind) for each in results) for kind in (InferenceResult, Estimates)
+    ):
         raise ValueError("pool takes two or more results of infer, or two or more of their margins or contrasts.")
     first = results[0]
     for at, other in enumerate(results):
@@ -93,6 +96,7 @@ def _facts(result: Any) -> dict[str, Any]:
     terms = result._model.terms
     facts = {"coefficients": result.names, "classes": result.classes.tolist(), "observations": result.n_obs}
     facts |= {"method": result._method.split(";")[1:], "kind": (type(result._model), result._is_penalised)}
+    facts |= {"link": result.link, "groups": list(getattr(result._model, "lookups", ()))}
     factors = [factor for product in terms.products() for factor in product.factors]
     facts["reference levels"] = [each.reference_first() for each in factors if each.levels is not None]
     learnt = getattr(getattr(terms.source, "spec", None), "transform_state", {}), getattr(terms.source, "frozen", None)

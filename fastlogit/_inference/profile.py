@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from fastlogit._cached import cached_property
 from fastlogit._designs.adapted import Adapted
 from fastlogit._designs.design import Design, Point
 from fastlogit._errors import warn
@@ -28,7 +30,11 @@ class Trial:
     value: float
     gradient: Floats
     parameters: Floats
-    inverse: Whitening
+    invert: Callable[[], Whitening]
+
+    @cached_property
+    def inverse(self) -> Whitening:
+        return self.invert()
 
 
 class Likelihood(Adapted):
@@ -40,8 +46,11 @@ class Likelihood(Adapted):
 
     def at(self, coef: Floats) -> Trial:
         point, layout = self.design.evaluate(coef), self.layout
-        gradient, inverse = layout.to_coef(layout.pick(point.gradient)), inverse_information(self.design, layout, point)
-        return Trial(point, point.loss, gradient, layout.pick(coef), inverse)
+        gradient, invert = (
+            layout.to_coef(layout.pick(point.gradient)),
+            partial(inverse_information, self.design, layout),
+        )
+        return Trial(point, point.loss, gradient, layout.pick(coef), partial(invert, point))
 
     def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
         with np.errstate(all="ignore"):
@@ -86,21 +95,23 @@ class Profile:
         at = self._moved(self.best, fixed, np.zeros(len(fixed)) if values is None else values)
         return max(2 * ((self.objective.lower_minimum(at, fixed) or at).value - self.best.value), 0.0)
 
-    def limit(self, combination: Floats, quantile: float) -> float:
+    def limit(self, combination: Floats, quantile: float, farthest: float = np.inf) -> float:
         """The value of `combination @ parameters` at which the statistic's signed root is `quantile`."""
-        limit, at = self._crossing(combination, quantile, self.best)
+        limit, at = self._crossing(combination, quantile, farthest, self.best)
         for _ in range(MOST_MINIMA):
             if not (lower := self.objective.lower_minimum(at, combination[None])):
                 break
-            limit, at = self._crossing(combination, quantile, lower)
+            limit, at = self._crossing(combination, quantile, farthest, lower)
         return limit
 
-    def _crossing(self, combination: Floats, quantile: float, at: Trial) -> tuple[float, Trial]:
+    def _crossing(self, combination: Floats, quantile: float, farthest: float, at: Trial) -> tuple[float, Trial]:
         """The limit along the local minima that go on from `at`, and the last of them."""
         centre = combination @ self.best.parameters
         unit = np.copysign(np.linalg.norm(combination @ self.best.inverse.root), quantile)
-        inside, outside = 0.0, np.inf
-        distance = abs(quantile) if at is self.best else (combination @ at.parameters - centre) / unit
+        inside, outside = 0.0, farthest / abs(unit)
+        distance = (
+            min(abs(quantile), 0.9 * outside) if at is self.best else (combination @ at.parameters - centre) / unit
+        )
         for _ in range(100):
             at = self._moved(at, combination[None], np.array([centre + unit * distance]))
             height = np.sqrt(max(2 * (at.value - self.best.value), 1e-300))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,19 @@ class Report:
         """A pandas data frame, indexed by name."""
         import pandas as pd
 
-        return pd.DataFrame({heading: self[heading] for heading in self._headings}, self.names)
+        return pd.DataFrame({heading: vars(self)[heading] for heading in self._headings}, self.names)
+
+    def extended(self, columns: Mapping[str, np.ndarray], notes: Sequence[str]) -> Report:
+        own = {heading: vars(self)[heading] for heading in self._headings}
+        return Report(self.names, {**own, **columns}, self._title, [*self._notes, *notes])
+
+    def _lines(self) -> Iterator[tuple[Any, ...]]:
+        return zip(self.names, *(vars(self)[heading] for heading in self._headings), strict=True)
 
     def _cells(self) -> list[list[str]]:
-        def line(row: int) -> list[str]:
-            return [_printable(str(self.names[row])), *(_number(head, self[head][row]) for head in self._headings)]
-
-        lines = [["", *self._headings], *map(line, range(min(len(self.names), MOST_ROWS)))]
+        lines = [["", *self._headings]]
+        for name, *values in islice(self._lines(), MOST_ROWS):
+            lines.append([_printable(str(name)), *map(_number, self._headings, values)])
         if len(self.names) > MOST_ROWS:
             lines.append([f"... {len(self.names) - MOST_ROWS:,} more", *[""] * len(self._headings)])
         return lines

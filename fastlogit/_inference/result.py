@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,19 +27,21 @@ from fastlogit._inference.bootstrap import Bootstrap, bootstrap
 from fastlogit._inference.brant import brant_tests
 from fastlogit._inference.combinations import Combinations
 from fastlogit._inference.delta import ChiSquaredTest, Uncertainty, p_values, wald_columns
+from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.estimates import Estimates
-from fastlogit._inference.families import Matched
+from fastlogit._inference.families import Matched, Problem
 from fastlogit._inference.fitting import Fit
 from fastlogit._inference.margins import Margins
 from fastlogit._inference.model import NOT_ESTIMABLE, for_each
 from fastlogit._inference.observations import Observations
 from fastlogit._inference.paper_table import Counter, PaperTable, Row
-from fastlogit._inference.profile import Likelihood, Profile
+from fastlogit._inference.profile import Profile
 from fastlogit._inference.report import Report, listed, p_value_text
-from fastlogit._inference.sample import Sample
+from fastlogit._inference.sample import Sample, is_copied
 from fastlogit._inference.scan import scan
 from fastlogit._inference.table_rows import Block
-from fastlogit._types import Floats, Indices
+from fastlogit._losses.links import LOGIT
+from fastlogit._types import Floats, Indices, Mask
 
 TOO_LARGE_TO_PROFILE = (
     f"The model is too large for Firth's profile intervals and p-values: the limit is {firth.MOST_PROFILE_WORK:.0e} "
@@ -74,6 +76,7 @@ class InferenceResult:
     aliased, separated : list of str
         The columns that have no estimate, and those whose estimates are infinite.
     converged : bool
+    link : str
     n_obs : float
         The number of rows, or the sum of frequency weights.
     n_dropped : int
@@ -89,14 +92,18 @@ class InferenceResult:
     _profiled: Design | None = None  # the rows of Firth's fit, unless they are too many
     _is_penalised = False
     _blind: tuple[str, ...] = ()
+    _fitted: Mask | None = None  # of the rows, if absorbed effects dropped some
+    _grouping_notes: Sequence[str] = ()
+    _deferred: tuple[str, ...] = ("_sensitivity", "_null")  # what needs the rows, and so is worked out before a pickle
+    _refused: ClassVar[dict[str, str]] = {}  # methods, and what they are not available with
     n_dropped = 0
 
     def __init__(self, fit: Fit, sample: Sample, observations: Observations) -> None:
         request, (design, layout, _), loss = sample.request, fit.problem, fit.estimate.loss
         self._sample, self._model = sample, (model := fit.model(request.family, request.terms))
-        self._sensitivity, self._is_penalised = model.sensitivity(design), request.is_penalised
         self._method = f"{_likelihood_name(sample)}; {request.covariance.description}"
         self._limits: dict[float, Floats] = {}
+        self._is_penalised = request.is_penalised
         self.n_dropped = 0 if request.complete is None else int(np.count_nonzero(~request.complete))
         self.classes, self.n_obs, self.converged = observations.data.classes, observations.count, fit.converged
         self.names, columns = model.names(self.classes), np.array(model.terms.names, object)
@@ -107,20 +114,61 @@ class InferenceResult:
         self.z = self.coef / self.std_err
         self._blind = tuple(self.names[at] for at in model.reported[uncertainty.are_blind() & ~uncertainty.are_lost()])
 
-        null_loss, is_matched = request.family.null_loss(sample.design), isinstance(request.family, Matched)
+        is_matched, size = isinstance(request.family, Matched), layout.size + request.family.n_absorbed
         saturated_loss, orderings = (0, 0) if is_matched else (observations.saturated_loss, observations.log_orderings)
-        self.log_likelihood, self.null_log_likelihood = orderings - loss, orderings - null_loss
-        self.deviance, self.null_deviance = (max(2 * (value - saturated_loss), 0.0) for value in (loss, null_loss))
-        self.aic = 2 * layout.size - 2 * self.log_likelihood
-        self.bic = float(np.log(self.n_obs)) * layout.size - 2 * self.log_likelihood
-        self.pseudo_r2 = 1 - loss / null_loss if null_loss else np.nan
-        statistic = max(2 * (null_loss - loss), 0.0)
+        self._losses = loss, saturated_loss, orderings
+        self.log_likelihood, self.deviance = orderings - loss, max(2 * (loss - saturated_loss), 0.0)
+        self.aic = 2 * size - 2 * self.log_likelihood
+        self.bic = float(np.log(self.n_obs)) * size - 2 * self.log_likelihood
+        self._describe(fit.problem, request.family)
         if request.is_penalised:
             profile = Profile(firth.Penalised(design, layout), model.parameters)
             statistic = profile.statistic(np.eye(layout.size)[layout.slopes]) if layout.n_columns else 0.0
+            self.lr_test = model.uncertainty[layout.slopes].ratio_test(statistic)
             if firth.can_profile(design, layout):  # intervals at any level need the data, which the caller may change
                 self._profiled = copy.deepcopy(design) if isinstance(design, LocalDesign) else design
-        self.lr_test = model.uncertainty[layout.slopes].ratio_test(statistic)
+        if request.family.groupings:  # its problem holds a copy of the rows, and effects to start from
+            vars(sample)["problem"] = fit.problem
+        elif not is_copied(sample.design, request):
+            self._sensitivity = request.family.sensitivity(model, design, request.covariance)
+            self._null = request.family.null_loss(sample.design)
+
+    def _describe(self, problem: Problem, family: Any) -> None:
+        """Take what more a kind of result shows."""
+
+    @cached_property
+    def _sensitivity(self) -> Sensitivity | None:
+        request = (sample := self._rows_for("marginal_effects")).request
+        with np.errstate(all="ignore"):
+            return request.family.sensitivity(self._model, sample.problem.design, request.covariance)
+
+    @cached_property
+    def _null(self) -> float:
+        """The null model's loss."""
+        with np.errstate(all="ignore"):
+            return (sample := self._rows_for("lr_test")).request.family.null_loss(sample.design)
+
+    @cached_property
+    def null_log_likelihood(self) -> float:
+        return self._losses[2] - self._null
+
+    @cached_property
+    def null_deviance(self) -> float:
+        return max(2 * (self._null - self._losses[1]), 0.0)
+
+    @cached_property
+    def pseudo_r2(self) -> float:
+        return 1 - self._losses[0] / self._null if self._null else np.nan
+
+    @cached_property
+    def lr_test(self) -> ChiSquaredTest:
+        with np.errstate(all="ignore"):
+            tested = self._model.uncertainty[self._model.layout.slopes]
+            return tested.ratio_test(max(2 * (self._null - self._losses[0]), 0.0))
+
+    @property
+    def link(self) -> str:
+        return self._model.link.name
 
     def _uncertainty(self) -> Uncertainty:
         """Of the coefficients that are not aliased."""
@@ -132,12 +180,18 @@ class InferenceResult:
         return Profile(firth.Penalised(self._profiled, self._model.layout), self._model.parameters)
 
     def _rows_for(self, method: str) -> Sample:
+        if method in self._refused:
+            raise ValueError(f"{method} is not available with {self._refused[method]}.")
         if self._sample is None:
             raise ValueError(f"{method} needs the rows of the fit, which a pickle does not hold. Call infer again.")
+        if self._sample.request.covariance.second and method in ("bootstrap", "validate", "scan", "brant_test"):
+            raise ValueError(f"{method} is not available with two columns of groups.")
         self._sample.check_unchanged(method)
         return self._sample
 
     def __getstate__(self) -> dict[str, Any]:
+        for name in self._deferred if self._sample else ():
+            getattr(self, name)
         return {name: value for name, value in vars(self).items() if name != "_profile"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -148,9 +202,13 @@ class InferenceResult:
 
     @cached_property
     def cov(self) -> Floats:
-        root = self._model.padded(self._model.unshifted(self._model.uncertainty.root))
-        root[np.isnan(self.std_err)] = np.nan
-        return root @ root.T
+        uncertainty = self._uncertainty().through(self._model.padded)
+        cov, is_void = uncertainty.root @ uncertainty.root.T, np.isnan(self.std_err)
+        if uncertainty.overlap is not None:
+            cov -= uncertainty.overlap @ uncertainty.overlap.T
+            np.fill_diagonal(cov, self.std_err**2)
+        cov[is_void] = cov[:, is_void] = np.nan
+        return cov
 
     @cached_property
     def p_value(self) -> Floats:
@@ -170,8 +228,9 @@ class InferenceResult:
             return Combinations(self._model, matrix, self._profile)
         if method is None:
             raise ValueError(TOO_LARGE_TO_PROFILE)
-        sample, objective = self._estimated_rows_for("A profile"), firth.Penalised if self._is_penalised else Likelihood
-        return Combinations(self._model, matrix, Profile(objective(*sample.problem[:2]), self._model.parameters))
+        problem = self._estimated_rows_for("A profile").problem
+        objective = firth.Penalised(*problem[:2]) if self._is_penalised else problem.likelihood()
+        return Combinations(self._model, matrix, Profile(objective, self._model.parameters))
 
     def conf_int(self, level: float = 0.95, *, method: str | None = None) -> Floats:
         """Lower and upper limits, of shape (len(names), 2).
@@ -188,11 +247,13 @@ class InferenceResult:
     def _estimated_rows_for(self, method: str) -> Sample:
         if not self.converged:
             cause = "is separated" if self.separated else "did not converge"
-            raise ValueError(f"{method} needs a finite estimate, but the fit {cause}. Try firth=True.")
+            advice = " Try firth=True." * self._model.allows_firth
+            raise ValueError(f"{method} needs a finite estimate, but the fit {cause}." + advice)
         return self._rows_for(method)
 
     def odds_ratios(self, level: float = 0.95, *, method: str | None = None) -> Report:
         """``exp(coef)``, as a table with `names`, `odds_ratio`, `lower`, `upper` and `p_value`. See `conf_int`."""
+        self._model.link.check_odds("odds_ratios")
         with np.errstate(over="ignore"):
             ratio, (lower, upper) = np.exp(self.coef), np.exp(self.conf_int(level, method=method).T)
         p_value = p_values(self.z, self._model.uncertainty.df) if method == "wald" else self.p_value.copy()
@@ -219,7 +280,7 @@ class InferenceResult:
             values[..., model.kept] = found
             if by == "variable" and names:
                 variables = self._rows_for(method := "marginal_effects(by='variable')").variables(method)
-                effects = list(margins.variable_effects(model, variables, found))
+                effects = list(margins.variable_effects(model.averaged(), variables, found))
                 names, values = [each.name for each in effects], np.empty((2, len(found[0]), len(effects)))
                 for at, each in enumerate(effects):
                     values[..., at] = each.values, each.errors
@@ -304,10 +365,12 @@ class InferenceResult:
         title = [f"{model.heading(self.classes).replace('Log odds', 'Odds ratios', 1)}, from {observed}{self._dropped}"]
         is_profile = method == "profile" or (method is None and self._is_penalised)
         notes = [f"{self._method}; {'profile-likelihood' if is_profile else 'Wald'} intervals and tests."]
-        if any(block.is_interaction for block in blocks):
+        if (is_ratio := model.link is LOGIT) and any(block.is_interaction for block in blocks):
             notes += [INTERACTIONS]
         with np.errstate(all="ignore"):
-            return PaperTable([paper_table.tested(*each) for each in found], level, title, notes + self._notes([]))
+            return PaperTable(
+                [paper_table.tested(*each) for each in found], level, title, notes + self._notes([]), is_ratio
+            )
 
     def _table_rows(
         self, per: Any, labels: Any, level: float, method: str | None, counter: Counter | None
@@ -404,7 +467,10 @@ class InferenceResult:
     @property
     def rows(self) -> Indices:
         """The positions of the rows that were fitted, among those given."""
-        return self._rows_for("rows").positions
+        return self._in_fit(self._rows_for("rows").positions)
+
+    def _in_fit(self, values: Any) -> Any:
+        return values if self._fitted is None else values[self._fitted]
 
     def residuals(self, kind: str = "deviance") -> Floats:
         """One for each fitted row, of the kind "deviance", "pearson" or "response".
@@ -412,7 +478,7 @@ class InferenceResult:
         With more than two classes, deviance residuals have no sign, and the others have a column for each class.
         """
         with np.errstate(all="ignore"):
-            return diagnostics.residuals(self._rows_for("residuals"), self._model, kind)
+            return self._in_fit(diagnostics.residuals(self._rows_for("residuals"), self._model, kind))
 
     def influence(self) -> Report:
         """A table of each fitted row's `leverage` and `cooks_distance`, with its position for a name."""
@@ -453,23 +519,41 @@ class InferenceResult:
         with np.errstate(all="ignore"):
             return scan(self._rows_for("scan"), candidates, test, verbose)
 
-    def predict(self, X: Any, offset: Any = None, level: float = 0.95, *, strata: Any = None) -> Prediction:
+    def predict(
+        self,
+        X: Any,
+        offset: Any = None,
+        level: float = 0.95,
+        *,
+        strata: Any = None,
+        absorb: Any = None,
+        random: Any = None,
+    ) -> Prediction:
         """The `probability` for new rows, with the `lower` and `upper` limits of its confidence interval.
 
         With two classes each is a vector, for ``classes[1]``; with more, each has a column for every class.
         A conditional model needs `strata`, and gives each row's probability of being its stratum's only case.
+        The groups of `absorb` or `random` come from X's columns of those names, unless they are given as in `infer`.
+        A new group of `random` has the median intercept, and ``random=False`` takes all as new.
         """
-        found = self._model.predict(X, offset, strata, level)
+        with np.errstate(all="ignore"):
+            found = self._model.predict(X, offset, {"strata": strata, "absorb": absorb, "random": random}, level)
         return Prediction(*(found[..., 0] if len(self.classes) == 2 else found))
 
     def to_frame(self, level: float = 0.95) -> Any:
         """A pandas data frame of `coef`, `std_err`, `z`, `p_value`, `lower` and `upper`, indexed by name."""
-        return self._summary(level).to_frame()
+        return self._coefficients(level, []).to_frame()
+
+    @property
+    def _lacks_profile(self) -> bool:
+        return self._is_penalised and self._profiled is None
+
+    def _coefficients(self, level: float, title: list[str]) -> Report:
+        lower, upper = (self.conf_int(level, method="wald") * np.nan if self._lacks_profile else self.conf_int(level)).T
+        columns = {"coef": self.coef, "std_err": self.std_err, "z": self.z, "p_value": self.p_value}
+        return Report(self.names, columns | {"lower": lower, "upper": upper}, title)
 
     def _summary(self, level: float = 0.95) -> Report:
-        lacks_profile = self._is_penalised and self._profiled is None
-        lower, upper = (self.conf_int(level, method="wald") * np.nan if lacks_profile else self.conf_int(level)).T
-        columns = {"coef": self.coef, "std_err": self.std_err, "z": self.z, "p_value": self.p_value}
         title = [
             f"{self._model.heading(self.classes)}, from {self.n_obs:,.10g} observations{self._dropped}",
             f"{self._method}; {100 * level:g}% {'profile-likelihood' if self._is_penalised else 'Wald'} intervals",
@@ -483,12 +567,11 @@ class InferenceResult:
                 f"Likelihood ratio against the null model{self._adjustment}: {test.statistic:,.2f} on {test.df:,} df, "
                 f"p-value {p_value_text(test.p_value)}"
             ]
-        return Report(
-            self.names,
-            columns | {"lower": lower, "upper": upper},
-            title,
-            fit + [TOO_LARGE_TO_PROFILE] * lacks_profile + self._notes(),
-        )
+        notes = fit + [TOO_LARGE_TO_PROFILE] * self._lacks_profile + self._notes()
+        return self._coefficients(level, title).extended({}, notes)
+
+    def _aliased_lists(self) -> dict[str, list[str]]:
+        return {"Aliased, so not estimated": self.aliased}
 
     @property
     def _dropped(self) -> str:
@@ -497,11 +580,12 @@ class InferenceResult:
     def _notes(self, references: list[str] | None = None) -> list[str]:
         lists = {
             "Reference levels": list(self._model.terms.references.values()) if references is None else references,
-            "Aliased, so not estimated": self.aliased,
-            "Separated, so without finite estimates or errors (try firth=True)": self.separated,
+            **self._aliased_lists(),
+            "Separated, so without finite estimates or errors"
+            + " (try firth=True)" * self._model.allows_firth: self.separated,
             "Decided by a single group, so without robust errors": list(self._blind),
         }
-        notes = [f"{heading}: {listed(names)}" for heading, names in lists.items() if names]
+        notes = [*self._grouping_notes, *(f"{heading}: {listed(names)}" for heading, names in lists.items() if names)]
         return notes if self.converged or self.separated else [*notes, "The fit did not converge."]
 
     def __repr__(self) -> str:
@@ -523,7 +607,7 @@ def _likelihood_name(sample: Sample) -> str:
             f"{'Conditional likelihood' if isinstance(request.family, Matched) else 'Likelihood'} with sampling weights"
         )
     if not isinstance(request.family, Matched):
-        return "Firth's penalised likelihood" if request.is_penalised else "Maximum likelihood"
+        return "Firth's penalised likelihood" if request.is_penalised else request.family.method
     assert isinstance(design, LocalDesign)
     weights, is_mixed = request.family.strata.weights(design), request.family.strata.are_mixed(design)
     return f"Conditional likelihood of {weights.sum():,.10g} strata, {weights[is_mixed].sum():,.10g} with both classes"

@@ -24,7 +24,9 @@ from fastlogit._types import Floats, Indices, Mask
 
 
 def is_copied(design: Design, request: Request) -> bool:
-    return isinstance(design, LocalDesign) and (design.n_entries <= MOST_COPIED or request.formula_rows is not None)
+    """A formula's matrix is private anyway, and a fit with groups copies X."""
+    is_free = request.formula_rows is not None or bool(request.family.groupings)
+    return isinstance(design, LocalDesign) and (design.n_entries <= MOST_COPIED or is_free)
 
 
 def private(design: Design, request: Request) -> Design:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, compress
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
 from fastlogit._inference import aliasing, rows
 from fastlogit._inference.delta import Uncertainty
+from fastlogit._inference.groupings import renumbered
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import Estimate
-from fastlogit._inference.observations import Observations, check_weight_type, read_labels
+from fastlogit._inference.observations import Observations, check_weight_type
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices
@@ -38,10 +40,12 @@ class Covariance:
     clusters: Indices | None = None
     n_clusters: int = 0
     strata: Indices | None = None
+    second: Covariance | None = None  # of a second way of clustering
+    n_absorbed: int = 0
 
     @classmethod
     def of(
-        cls, kind: str, observations: Observations, weight_type: Any, groups: Any
+        cls, kind: str, observations: Observations, weight_type: Any, groups: Sequence[Indices] = ()
     ) -> tuple[Observations, Covariance]:
         """The observations come back with any sampling weights scaled."""
         is_open = observations.is_weighted and weight_type is None
@@ -51,13 +55,26 @@ class Covariance:
             cls(kind, observations.count, observations.trials, weight_type == "sampling"),
             observations.data.design,
         )
-        if groups is None:
+        if not groups:
             return observations, self
         assert isinstance(design, LocalDesign)
-        clusters = read_labels("groups", groups, design.n_rows)
+        first, *others = (self._clustered(codes, design) for codes in groups)
+        return observations, replace(first, second=others[0]) if others else first
+
+    def _clustered(self, codes: Indices, design: LocalDesign) -> Covariance:
+        clusters = renumbered(codes)[1]
         if (count := int(np.count_nonzero(np.bincount(clusters, design.weights)))) < 2:
             raise ValueError("A cluster-robust covariance needs at least 2 groups.")
-        return observations, replace(self, clusters=clusters, n_clusters=count)
+        return replace(self, clusters=clusters, n_clusters=count)
+
+    def in_rows(self, rows: Indices) -> Covariance:
+        trials, clusters = (None if each is None else each[rows] for each in (self.trials, self.clusters))
+        return replace(self, trials=trials, clusters=clusters, second=self.second and self.second.in_rows(rows))
+
+    @property
+    def ways(self) -> list[Indices]:
+        """Of clustering."""
+        return [] if self.clusters is None else [self.clusters, *(self.second.ways if self.second else ())]
 
     @property
     def is_robust(self) -> bool:
@@ -65,15 +82,17 @@ class Covariance:
 
     @property
     def description(self) -> str:
-        names = {"model": "model-based", "cluster": f"cluster-robust ({self.n_clusters:,} groups)"}
+        counts = " and ".join(f"{each.n_clusters:,}" for each in (self, self.second) if each)
+        names = {"model": "model-based", "cluster": f"cluster-robust ({counts} groups)"}
         return f"{names.get(self.kind, self.kind)} standard errors"
 
     @property
     def df(self) -> float:
-        return np.inf if self.clusters is None else self.n_clusters - 1
+        return np.inf if self.clusters is None else min(self.n_clusters, (self.second or self).n_clusters) - 1
 
     def factor(self, size: int) -> float:
         """The correction for a small sample."""
+        size += self.n_absorbed
         if self.kind in ("HC1", "cluster") and self.n_units <= size:
             raise ValueError(
                 f"cov_type={self.kind!r} needs more observations than coefficients, but there are {self.n_units:g} and "
@@ -98,17 +117,20 @@ class Covariance:
         return 1 / np.sqrt(np.where((copies := self.copies(part)) > 0, copies, 1))
 
     def uncertainty(self, design: Design, layout: Layout, estimate: Estimate) -> Uncertainty:
-        found, is_singular = Uncertainty(estimate.inverse.root), False
+        found, singular = Uncertainty(estimate.inverse.root), []
         if self.is_robust:
-            # With few clusters the meat is singular, which a pivoted factor allows.
-            lower, pivots, rank, _ = lapack.dpstrf(self._meat(design, layout, estimate), lower=True)
-            root = found.root[:, pivots - 1] @ (np.tril(lower)[:, : max(rank, 1)] * np.sqrt(self.factor(layout.size)))
-            found = Uncertainty(root, self.df, found.root)
-            is_singular = rank < layout.size or lower[-1, -1] ** 2 < LEAST_MEAT
-        if estimate.ray is None and not is_singular:
+            ways = [self]
+            if self.second:  # Cameron, Gelbach and Miller (2011): add both, and take off what lies in their cells
+                (first, second), given = self.ways, getattr(design, "given", design)
+                ways += [self._clustered(codes, given) for codes in (second, first * (second.max() + 1) + second)]
+            roots, are_singular = zip(*(way._root(design, layout, estimate) for way in ways), strict=True)
+            found = Uncertainty(np.hstack(roots[:2]), self.df, found.root, overlap=roots[2] if self.second else None)
+            singular = list(compress(ways[:2], are_singular))
+        if estimate.ray is None and not singular:
             return found
         even = aliasing.even_root(design, layout.rows)
-        blind = self._blind_directions(design, layout, even) if is_singular else None
+        blind: Any = np.hstack([even[:, :0], *(way._blind_directions(design, layout, even) for way in singular)])
+        blind = blind if blind.size else None
         if blind is None and estimate.ray is None:
             return found
         by_logit: Any = partial(np.kron, np.eye(layout.n_logits))
@@ -117,13 +139,19 @@ class Covariance:
         is_all_lost = estimate.ray is not None and (estimate.status is Status.SEPARATED or not found.are_lost().any())
         return replace(found, lost_ratio=0.0) if is_all_lost else found
 
-    def _blind_directions(self, design: Design, layout: Layout, even: Floats) -> Floats | None:
+    def _root(self, design: Design, layout: Layout, estimate: Estimate) -> tuple[Floats, bool]:
+        """Of one sandwich; and whether that is singular, as with few clusters, which a pivoted factor allows."""
+        lower, pivots, rank, _ = lapack.dpstrf(self._meat(design, layout, estimate), lower=True)
+        meat = np.tril(lower)[:, : max(rank, 1)] * np.sqrt(self.factor(layout.size))
+        return estimate.inverse.root[:, pivots - 1] @ meat, rank < layout.size or lower[-1, -1] ** 2 < LEAST_MEAT
+
+    def _blind_directions(self, design: Design, layout: Layout, even: Floats) -> Floats:
         """Those that move the rows of only one cluster, whose score the fit then makes zero.
 
         Each cluster gets a number. Such a direction is one among whose moved rows that number does not vary.
         """
         if not isinstance(design, LocalDesign | JointDesign):
-            return None
+            return even[:, :0]
         units = getattr(design, "origins", np.arange(design.n_rows))
         if (labels := self.strata if self.clusters is None else self.clusters) is not None:
             units = labels[units]
@@ -131,7 +159,7 @@ class Covariance:
         first, second = (even.T @ aliasing.gram(design, layout.rows, numbers**power) @ even for power in (1, 2))
         means, directions = np.linalg.eigh(first)
         is_blind = np.einsum("ij,ij->j", directions, second @ directions) - means**2 < 1e-9
-        return even @ directions[:, is_blind] if is_blind.any() else None
+        return even @ directions[:, is_blind]
 
     def _meat(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
         """Where the information is the identity."""

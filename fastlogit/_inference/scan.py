@@ -23,6 +23,7 @@ from fastlogit._inference.profile import Profile
 from fastlogit._inference.refits import KnownFit
 from fastlogit._inference.report import Report
 from fastlogit._inference.sample import Sample
+from fastlogit._losses.links import LOGIT
 from fastlogit._problem import Status
 from fastlogit._types import Floats, Indices, Mask
 
@@ -96,6 +97,8 @@ class _Scanner:
         self.test, self.covariance = test, sample.request.covariance
         if test == "firth" and self.covariance.is_robust:
             raise ValueError("test='firth' has no robust form, and the fit asked for one. Use 'wald' or 'score'.")
+        if test == "firth" and design.loss.link is not LOGIT:
+            raise ValueError(f"test='firth' is not available with link={design.loss.link.name!r}.")
         self.covariance.factor(layout.size + 1)
         estimate = (firth if test == "firth" else likelihood).maximise(design, layout)
         if estimate.status is not Status.CONVERGED:
@@ -116,7 +119,10 @@ class _Scanner:
         return np.column_stack([np.einsum("i,ij->j", self.copies, present), n_clusters])
 
     def run(self, block: np.ndarray, names: list[str], estimates: Floats, findings: np.ndarray, counts: Floats) -> None:
-        _native.Scan(*self.arguments).run(block, estimates, findings)
+        if self.design.loss.link is LOGIT:
+            _native.Scan(*self.arguments).run(block, estimates, findings)
+        else:
+            findings[:] = Finding.NOT_FINITE  # which sends each column through the check, and then to the general fit
         if block.dtype.kind == "f" and (is_missing := np.isnan(block)).any():
             counts[:] = self.counts(~is_missing[self.rows])
         for at in np.flatnonzero(findings == Finding.NOT_FINITE):

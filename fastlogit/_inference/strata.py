@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage, SparseStorage
 from fastlogit._inference import rows
-from fastlogit._inference.observations import read_labels
 from fastlogit._losses.conditional import MOST_STATES, Conditional
 from fastlogit._types import Floats, Indices, Mask
 
@@ -23,10 +21,8 @@ class Strata:
     trials: Floats | None
 
     @classmethod
-    def read(cls, labels: Any, design: LocalDesign, trials: Floats | None) -> Strata:
-        if design.n_classes > 2:
-            raise ValueError(f"strata needs an outcome of two classes, but y has {design.n_classes}.")
-        self = cls(read_labels("strata", labels, design.n_rows), trials)
+    def read(cls, numbers: Indices, design: LocalDesign, trials: Floats | None) -> Strata:
+        self = cls(numbers, trials)
         copies = self._copies(design)
         if (varies := (copies > 0) & ~np.isclose(copies, self.weights(design)[self.numbers], 1e-12, 0)).any():
             raise ValueError(

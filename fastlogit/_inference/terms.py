@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from fastlogit._designs.storage import Storage
 from fastlogit._errors import NamingColumns
 from fastlogit._frames.levels import label_levels, plain
+from fastlogit._inference import groupings
 from fastlogit._inference.factors import Factor, Product
 from fastlogit._inference.formula import FormulaColumns
 from fastlogit._inputs.matrix import as_storage
@@ -29,6 +30,7 @@ class Terms:
     names: list[str]
     owners: list[str]  # each column's term
     references: dict[str, str]  # for a table's categorical terms, the name of the level that is left out
+    keys: tuple[str, ...] = ()  # the columns that X had beside, which named groups
 
     @classmethod
     def of_schema(cls, schema: Schema, fit_intercept: bool, reference: Mapping[Any, Any]) -> Terms:
@@ -99,9 +101,13 @@ class Terms:
         among = Counter(owner for name, owner in zip(self.names, self.owners, strict=True) if name in given)
         return [level for term, level in self.references.items() if 1 < among[term] == self.owners.count(term)]
 
+    def without(self, X: Any, names: Iterable[str]) -> Any:
+        """New rows without those of some columns that are not the model's own."""
+        return X if isinstance(self.source, FormulaColumns) else groupings.without(X, {*names} - {*self.owners})
+
     def read(self, X: Any) -> Storage:
         """All matrix columns of new rows. An unseen level is an error, since it would pass for the reference."""
-        source = self.source
+        source, X = self.source, self.without(X, self.keys)
         with NamingColumns(source.given_names):
             storage = source.read(X, "infer", "error") if isinstance(source, Schema) else as_storage(source.matrix(X))
             storage.check_finite()

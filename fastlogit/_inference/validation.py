@@ -14,6 +14,7 @@ from fastlogit._inference import formula, refits, rows
 from fastlogit._inference.delta import quantiles
 from fastlogit._inference.families import Nominal
 from fastlogit._inference.fitting import Fit
+from fastlogit._inference.groupings import read_labels
 from fastlogit._inference.model import NOT_ESTIMABLE, Model
 from fastlogit._inference.observations import read_observations
 from fastlogit._inference.outcome import ClassOrder
@@ -31,6 +32,8 @@ TIE = 1e-12  # of the log odds' range: equal rows may round differently
 
 
 def check_kind(model: Model) -> None:
+    if model.argument in ("absorb", "random"):
+        raise ValueError(f"validate is not available with {model.argument}.")
     if type(model) is not Model or model.layout.n_logits > 1:
         raise ValueError("validate needs a model of two classes, not a multinomial, ordinal or conditional one.")
 
@@ -40,7 +43,8 @@ def internal(sample: Sample, model: Model, n: int, random_state: Any) -> Report:
     resampler = Resampler(sample, model, "validate", n)
     design, original = resampler.design, rows.weights_of(resampler.design)
     # On its own rows, a plain fit of maximum likelihood is calibrated.
-    is_calibrated = model.layout.fit_intercept and not (model.has_offset or sample.request.is_penalised)
+    is_calibrated = model.layout.fit_intercept and model.link is LOGIT
+    is_calibrated &= not (model.has_offset or sample.request.is_penalised)
 
     def judged(coef: Floats, weights: Floats) -> Floats:
         """For each fit, the measures under its own weights and under the original ones."""
@@ -88,8 +92,9 @@ def external(
     log_odds = model.link.log_odds(model.predictors(model.fitted_columns(storage), offset))
     order = ClassOrder(list(classes))
     observations = read_observations(log_odds, given["y"], given["sample_weight"], None, given["trials"], order)
-    kind = "cluster" if given["groups"] is not None else "HC1" if weight_type == "sampling" else "model"
-    observations, covariance = Covariance.of(kind, observations, weight_type, given["groups"])
+    groups = [] if given["groups"] is None else [read_labels("groups", given["groups"], len(log_odds))]
+    kind = "cluster" if groups else "HC1" if weight_type == "sampling" else "model"
+    observations, covariance = Covariance.of(kind, observations, weight_type, groups)
     design = observations.data.design
     assert isinstance(design, LocalDesign)
 

@@ -11,7 +11,7 @@ from fastlogit._losses.links import Link
 from fastlogit._types import Floats, Indices
 
 
-class Expansion(ABC):
+class Expansion:
     """A joint loss near a point. All is weighted, and changes of the margins have a row for each direction."""
 
     value: float
@@ -19,9 +19,10 @@ class Expansion(ABC):
     own_gradient = np.empty(0)
     diagonal: Floats | None = None  # its second derivatives by the margins, if no two of those interact
 
-    @abstractmethod
     def curve(self, changes: Floats) -> Floats:
         """Multiply by the second derivative by the margins."""
+        assert self.diagonal is not None
+        return self.diagonal * changes
 
     def own_curvature(self) -> tuple[Any, Floats]:
         """The second derivatives by its own parameters and the margins, which may be sparse, and among the former."""

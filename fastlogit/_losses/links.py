@@ -24,6 +24,7 @@ class Link(ABC):
     name: str
     kernel: _native.Binomial  # the loss of two classes
     heading: str  # what a linear predictor is
+    variance: float  # of the distribution that the inverse link is
     far: float  # a change of one that takes any ordinary probability most of the way to 0 or 1
 
     def __reduce__(self) -> str:
@@ -45,6 +46,10 @@ class Link(ABC):
     def bend(self, predictors: Floats, chances: Floats, rest: Floats) -> Floats:
         """Its second derivative."""
 
+    def check_odds(self, method: str) -> None:
+        if self is not LOGIT:
+            raise ValueError(f"{method} is not available with link={self.name!r}, whose slopes are no log odds ratios.")
+
     def log_odds(self, predictors: Floats) -> Floats:
         flat = np.ravel(predictors)
         failure, success = (self.kernel.derivatives(flat, np.full(len(flat), y), None, 1) for y in (0.0, 1.0))
@@ -52,7 +57,7 @@ class Link(ABC):
 
 
 class Logit(Link):
-    name, kernel, heading, far = "logit", _native.Binomial(), "Log odds", 8.0
+    name, kernel, heading, variance, far = "logit", _native.Binomial(), "Log odds", math.pi**2 / 3, 8.0
 
     def margin(self, positive: float, negative: float) -> float:
         return math.log(positive) - math.log(negative)
@@ -75,7 +80,7 @@ class Logit(Link):
 
 
 class Probit(Link):
-    name, kernel, heading, far = "probit", _native.Probit(), "Probit", 2.0
+    name, kernel, heading, variance, far = "probit", _native.Probit(), "Probit", 1.0, 2.0
 
     def margin(self, positive: float, negative: float) -> float:
         return math.copysign(ndtri(min(positive, negative) / (positive + negative)), positive - negative)
@@ -91,7 +96,7 @@ class Probit(Link):
 
 
 class CLogLog(Link):
-    name, kernel, heading, far = "cloglog", _native.CLogLog(), "Complementary log-log", 1.0
+    name, kernel, heading, variance, far = "cloglog", _native.CLogLog(), "Complementary log-log", math.pi**2 / 6, 1.0
 
     def margin(self, positive: float, negative: float) -> float:
         return math.log(math.log1p(positive / negative))
@@ -153,6 +158,31 @@ class Binary(Response):
 
     def unscaled(self, values: Floats) -> Floats:
         return self.link.tails(values)[0]
+
+
+@dataclass(frozen=True)
+class Integrated(Response):
+    """The mean over a normal term, whose deviation is a second predictor that no direction moves."""
+
+    link: Link
+
+    def classes(self, predictors: Floats) -> tuple[Floats, Floats]:
+        chances = self.derivatives(predictors).chances
+        return np.concatenate([1 - chances, chances], -1), np.concatenate([chances, 1 - chances], -1)
+
+    def derivatives(self, predictors: Floats, direction: Floats | None = None) -> Derivatives:
+        """By the trapezoid rule, whose error falls exponentially with a smooth integrand."""
+        deviation, sums = float(predictors[..., 1].max()), np.zeros((5, *predictors.shape[:-1], 1))
+        step = 0.6 / math.hypot(1, 1.2 * deviation)
+        count = math.ceil((7 + min(deviation, 6)) / step)
+        for node in step * np.arange(-count, count + 1):
+            tails = self.link.tails(moved := predictors[..., :1] + deviation * node)
+            weight = step * math.exp(-(node**2) / 2) / math.sqrt(2 * math.pi)
+            sums[0] += weight * tails[0]
+            for at, order in [(1, self.link.slope), (3, self.link.bend)][: 1 + (direction is not None)]:
+                sums[at : at + 2] += np.multiply.outer([weight, weight * node], order(moved, *tails))
+        bends = None if direction is None else np.stack(sums[3:] * direction[..., :1], -1)
+        return Derivatives(sums[0], np.stack(sums[1:3], -1), bends)
 
 
 @dataclass(frozen=True)

@@ -83,9 +83,6 @@ class _Ordinal(Expansion):
     def _sums(self, values: Floats) -> Floats:
         return np.bincount(self.loss.cuts.ravel(), values.ravel())[1:-1]
 
-    def curve(self, changes: Floats) -> Floats:
-        return self.diagonal * changes
-
     def own_curvature(self) -> tuple[Any, Floats]:
         gaps, of_gaps = self.loss.gaps, self.loss.totals[1:-1] * self.odds * (1 + self.odds)
         return self.loss.by_threshold(-self.seconds), np.diag(self._sums(self.seconds)) + (gaps.T * of_gaps) @ gaps

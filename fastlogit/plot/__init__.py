@@ -5,6 +5,7 @@ They need matplotlib, which comes with the ``plot`` extra.
 
 from fastlogit.plot._bins import bins
 from fastlogit.plot._calibration import calibration
+from fastlogit.plot._caterpillar import random_effects
 from fastlogit.plot._convergence import convergence
 from fastlogit.plot._effect import effect
 from fastlogit.plot._features import decision_boundary, probability_curve
@@ -20,4 +21,5 @@ __all__ = [
     "effect",
     "path",
     "probability_curve",
+    "random_effects",
 ]

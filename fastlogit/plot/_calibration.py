@@ -113,9 +113,7 @@ def _smooth(chances: Floats, outcomes: np.ndarray, weights: Floats, weight_type:
     if len(knots) < 3 or np.ptp(1.0 * outcomes[used]) == 0:
         return None
     observations = read_observations(natural_basis(log_odds, knots), outcomes, weights, None, None, ClassOrder())
-    observations, covariance = Covariance.of(
-        "HC0" if weight_type == "sampling" else "model", observations, weight_type, None
-    )
+    observations, covariance = Covariance.of("HC0" if weight_type == "sampling" else "model", observations, weight_type)
     with np.errstate(all="ignore"):
         fit = Fit.of(problem := Nominal(True).problem(observations.data.design), covariance, False)
     if not fit.converged:

@@ -51,6 +51,8 @@ def coefficients(
     """
     if top is not None and not (isinstance(top, int | np.integer) and top >= 1):
         raise ValueError(f"top must be a positive integer or None, got {top!r:.80}.")
+    if odds_ratios and isinstance(model, InferenceResult):
+        model._model.link.check_odds("odds_ratios=True")
     names, classes, coef, bounds = _estimates(model, per, labels)
     shown = np.sort(np.argsort(-np.nan_to_num(np.abs(coef), nan=-1).max(axis=0), kind="stable")[:top])
     scale: Any = (

@@ -65,7 +65,7 @@ cdef class Linked(Binomial):
             for lane in range(VD):
                 i = chosen(rows, at + min(lane, count - 1))
                 z[lane], y[lane], weights[lane] = targets.state[i], targets.y[i], weight_of(targets, i)
-            store_first(out + at, self.curvature(Targets(y, weights, z, 0), 0, VD), count)
+            store_first(out + at, self.curvature(Targets(&y[0], &weights[0], &z[0], 0), 0, VD), count)
             at += VD
 
     cdef void soften(self, Block block, Targets targets, double softness) noexcept nogil:

@@ -33,6 +33,7 @@ include "secants.pyx"
 include "diagonal.pyx"
 include "factors.pyx"
 include "row_span.pyx"
+include "levels.pyx"
 include "smooth.pyx"
 
 include "quadratic.pyx"

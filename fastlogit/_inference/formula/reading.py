@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -39,8 +40,31 @@ class FormulaData(NamedTuple):
     complete: Mask | None
 
 
-def read_formula(text: str, data: Any, complete: Mask | None) -> FormulaData:
-    """Given the rows that are `complete` so far, it takes those in which the formula reads no missing value."""
+def split_random(text: str) -> tuple[str, list[str]]:
+    """A formula without its terms such as (1 | g), and what those group by."""
+    if "|" not in text or not importlib.util.find_spec("formulaic"):
+        return text, []
+    from formulaic.parser.algos.tokenize import tokenize
+
+    bars = [token.source_start for token in tokenize(text) if token.kind.value == "operator" and "|" in token.token]
+    names: list[str] = []
+    for bar in reversed(bars):
+        head = re.search(r"(?:\+|(~))\s*\(\s*1\s*$", text[:bar])
+        tail = re.match(r"\|((?:`[^`]*`|[\w\s.:/])+)\)(?=\s*(?:[-+]|$))", text[bar:])
+        if not (head and tail):
+            raise ValueError(
+                "| is only for random intercepts, as in 'y ~ x + (1 | g)', '(1 | a/b)' or '(1 | a:b)': random slopes "
+                "are not supported. For fixed effects, pass absorb=."
+            )
+        text, names = text[: head.start()] + "~ 1" * bool(head[1]) + text[bar + tail.end() :], [tail[1].strip(), *names]
+    return text, names
+
+
+def read_formula(text: str, data: Any, complete: Mask | None, keys: Collection[str]) -> FormulaData:
+    """Given the rows that are `complete` so far, it takes those in which the formula reads no missing value.
+
+    A dot stands for no column among the `keys`.
+    """
     try:
         import formulaic
     except ImportError as error:
@@ -48,7 +72,8 @@ def read_formula(text: str, data: Any, complete: Mask | None) -> FormulaData:
     from fastlogit._inference.formula.materializer import Materializer, MissingValue
 
     frame = open_table(data)
-    formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": list(frame.names)})
+    available = [name for name in frame.names if name not in keys]
+    formula = formulaic.Formula.from_spec(text, context={"__formulaic_variables_available__": available})
     left, right = getattr(formula, "lhs", None), getattr(formula, "rhs", None)
     if not (isinstance(left, formulaic.SimpleFormula) and isinstance(right, formulaic.SimpleFormula) and len(left)):
         raise ValueError(f"A formula must have the form 'y ~ terms'; got {text!r:.200}.")
@@ -251,8 +276,3 @@ def _asked_order(labels: Any, contrasts: Any, levels: Any) -> ClassOrder:
         raise ValueError(f"On a formula's left side, C() takes only levels and contr.treatment; got {contrasts!r:.80}.")
     listed = order.levels or list(pd.Series(labels).astype("category").cat.categories)
     return order.with_baseline(contrasts.get_drop_field(listed, reduced_rank=False))
-
-
-def _compact(matrix: Any) -> Any:
-    values = sp.csc_array(matrix.__wrapped__)
-    return values.toarray() if 4 * values.nnz > values.shape[0] * values.shape[1] else values

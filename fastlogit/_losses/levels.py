@@ -1,0 +1,82 @@
+"""The levels of some factors, each with an effect on its rows' margins."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fastlogit import _native
+from fastlogit._losses.links import Link
+from fastlogit._types import Floats, Indices
+
+LAST_GAIN = 1e-9  # a Newton step that promises less is the last, and leaves about its square
+MOST_STEPS = 500
+_PART_ROWS, _MOST_PARTS = 1 << 14, 64
+
+
+class Levels:
+    """`codes` has a row for each factor, and numbers the levels of one after the other, from `firsts` on.
+
+    The rows go by the first factor, which should have the most levels. Each level has a row with weight.
+    """
+
+    def __init__(self, codes: np.ndarray, firsts: Indices, y: Floats, weights: Floats | None, link: Link) -> None:
+        self.codes, self.firsts, self.size, self.y, self.weights, self.link = (
+            codes,
+            firsts,
+            firsts[-1],
+            y,
+            weights,
+            link,
+        )
+        self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
+        self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
+        is_numeric, numbers = np.zeros(len(codes), bool), np.empty((len(y), 0))
+        self.matrix = _native.Coded(numbers, codes.T, is_numeric, np.zeros(len(codes), np.intp), self.size)
+        self.moments = self._rows(None).column_moments()
+
+    def split(self, n_parts: int) -> Indices:
+        """The first factor's levels at which about so many parts of the rows begin, and the end."""
+        n_parts = 1 << min(max(n_parts, 1), _MOST_PARTS).bit_length() - 1
+        return np.unique(self.starts.searchsorted(np.linspace(0, len(self.y), n_parts + 1)))
+
+    def _rows(self, offset: Floats | None) -> _native.Rows:
+        return _native.Rows(self.matrix, self.link.kernel, self.y, self.weights, offset)
+
+    def _system(self) -> _native.LevelSystem:
+        return _native.LevelSystem(self.codes, self.starts, self.parts, self.size)
+
+    def system(self, weights: Floats, ridge: Floats | None = None) -> _native.LevelSystem:
+        return self._system().weigh(weights, np.zeros(self.size) if ridge is None else ridge)
+
+    def spread(self, effects: Floats) -> Floats:
+        """Each row's sum of them."""
+        _native.predict(
+            self.matrix, np.append(effects, 0), None, _native.Output.MARGINS, out := np.empty((len(self.y), 1))
+        )
+        return out[:, 0]
+
+    def fit(self, margins: Floats, ridge: Floats, guess: Floats) -> Floats | None:
+        """The effects that minimise the loss plus the ridge, if they can be found."""
+        rows, total = self._rows(margins), self.moments[-1, 0]
+        rows.know_moments(self.moments)
+        method = _native.Newton(rows, _native.Smooth(_native.LevelModel(self._system())))
+        method.may_separate = False
+        penalty = _native.Penalty(1, np.append(ridge, 0)[:, None], None, None, None, False)
+        progress = _native.Progress(math.sqrt(LAST_GAIN / max(total, 1e3)), MOST_STEPS, wants_proof=False, leaps=True)
+        status, effects, *_ = method.solve(penalty, progress, np.append(guess, 0), np.zeros(self.size + 1), total, True)
+        return None if status is _native.Status.OVERFLOWED else effects[:-1, 0]
+
+    def derivatives(self, margins: Floats, n_orders: int) -> Floats:
+        return self.link.kernel.derivatives(margins, self.y, self.weights, n_orders)
+
+
+def within(system: _native.LevelSystem, weights: Floats, columns: Floats, tol: float) -> tuple[Floats, Floats]:
+    """What the effects leave of some columns, given as rows, to a share `tol` of their lengths; and those effects."""
+    left, effects = np.empty(columns.shape), []
+    for column, out in zip(columns, left, strict=True):
+        own, fitted = system.solve(np.multiply(weights, column, out=out), None, tol**2 * _native.inner(out, column))
+        np.subtract(column, fitted, out=out)
+        effects.append(own)
+    return left, np.reshape(effects, (len(columns), system.size))

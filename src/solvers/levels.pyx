@@ -1,0 +1,199 @@
+# Linear systems in the effects of some factors' levels: Z.T W Z plus a ridge, where Z has their indicators.
+#
+# The rows go by the first factor, whose levels are eliminated. Conjugate gradients solve for the others'.
+
+cdef double NULL_DAMPING = 1e-13  # of a diagonal, which keeps rounding error out of the directions that move no row
+cdef double LONGEST_MOVE = 4  # of an effect in one step: one level's wild step would cut all the others' short
+
+
+@cython.final
+cdef class Sweep(Summation):
+    """A pass over the first factor's levels, which solves for each and sums what that leaves for the others."""
+
+    cdef const Index[::1] starts, parts  # each level's first row, and each part's first level
+    cdef const int* others  # their codes, factor by factor. The first factor's levels have the lowest numbers
+    cdef Index n_rows, n_others, n_first, n_rest
+    cdef Loss loss  # if any, the weights are to be its curvatures
+    cdef Targets targets
+    cdef double* weights
+    cdef double* inverse  # of the diagonal
+    cdef const double* ridge  # not NULL while the diagonal is taken
+    cdef const double* rest  # the others' effects
+    cdef const double* by_level  # the right side is this plus the levels' sums of the next. Either may be NULL
+    cdef const double* by_row
+    cdef double* first  # its effects, and each row's sum of effects, if they are wanted
+    cdef double* fitted
+
+    cdef inline double rest_of(self, Index i, Index n_others) noexcept nogil:
+        cdef double total = 0
+        cdef Index k
+        for k in range(n_others):
+            total += self.rest[self.others[k * self.n_rows + i] - self.n_first]
+        return total
+
+    cdef inline void solve_level(self, Index level, Index n_others, double* total) noexcept nogil:
+        cdef Index i, k, start = self.starts[level], stop = self.starts[level + 1]
+        cdef double value, effect = 0 if self.by_level == NULL else self.by_level[level]
+        if self.by_row != NULL:
+            effect += vector_sum(self.by_row + start, stop - start)
+        for i in range(start, stop):
+            effect -= self.weights[i] * self.rest_of(i, n_others)
+        self.first[level] = effect = effect * self.inverse[level]
+        for i in range(start, stop):
+            value = effect + self.rest_of(i, n_others)
+            if self.fitted != NULL:
+                self.fitted[i] = value
+                continue
+            value = self.weights[i] * value - (0 if self.by_row == NULL else self.by_row[i])
+            for k in range(n_others):
+                total[self.others[k * self.n_rows + i] - self.n_first] += value
+
+    cdef inline void weigh_level(self, Index level, double* total) noexcept nogil:
+        """`total` has three values for each other level: its weight, what the elimination takes of it, and room."""
+        cdef Index i, k, start = self.starts[level], stop = self.starts[level + 1]
+        cdef double inverse = 1 / (vector_sum(self.weights + start, stop - start) + self.ridge[level] + TINY)
+        cdef double* own
+        self.inverse[level] = inverse
+        for k in range(self.n_others):
+            for i in range(start, stop):
+                total[3 * (self.others[k * self.n_rows + i] - self.n_first) + 2] += self.weights[i]
+            for i in range(start, stop):
+                own = total + 3 * (self.others[k * self.n_rows + i] - self.n_first)
+                own[0], own[1], own[2] = own[0] + own[2], own[1] + own[2] * inverse * own[2], 0
+
+    cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
+        cdef Index level, start = self.starts[self.parts[part]], stop = self.starts[self.parts[part + 1]]
+        if self.ridge != NULL and self.loss is not None:
+            self.loss.couple(self.targets, 0, 0, Choice(NULL, start, stop - start), self.weights + start)
+        for level in range(self.parts[part], self.parts[part + 1]):
+            if self.ridge != NULL:
+                self.weigh_level(level, total)
+            elif self.n_others == 1:  # a loop of its own for the usual case
+                self.solve_level(level, 1, total)
+            else:
+                self.solve_level(level, self.n_others, total)
+
+    cdef int take(self, Index size, double* total) except -1 nogil:
+        self.prepare(size, self.parts.shape[0] - 1)
+        return self.sum_into(total)
+
+
+@cython.final
+cdef class LevelSystem(LinearSystem):
+    """`codes` has a row for each factor. Vectors have a value for each level."""
+
+    cdef Sweep sweep
+    cdef tuple arrays
+    cdef double* ridge  # this and the next two are for the other factors' levels
+    cdef double* inverse
+    cdef double* gradient
+    cdef readonly Index size
+
+    def __init__(self, const int[:, ::1] codes, starts, parts, Index size):
+        cdef Sweep sweep = Sweep()
+        self.sweep, self.size, self.arrays = sweep, size, (codes,)
+        sweep.starts, sweep.parts, sweep.others = starts, parts, &codes[0, 0] + codes.shape[1]
+        sweep.n_rows, sweep.n_others, sweep.n_first = codes.shape[1], codes.shape[0] - 1, len(starts) - 1
+        sweep.n_rest = size - sweep.n_first
+        self.reserve(sweep.n_rest)
+        self.ridge, self.inverse = self.arena.doubles(sweep.n_rest), self.arena.doubles(sweep.n_rest)
+        self.gradient, sweep.inverse = self.arena.doubles(3 * sweep.n_rest), self.arena.doubles(sweep.n_first)
+
+    cdef int take_diagonal(self, const double* ridge) except -1 nogil:
+        cdef const double* sums = self.gradient
+        cdef Index j
+        self.sweep.ridge = ridge
+        self.sweep.take(3 * self.sweep.n_rest, self.gradient)
+        self.sweep.ridge = NULL
+        for j in range(self.sweep.n_rest):
+            self.ridge[j] = ridge[self.sweep.n_first + j] + NULL_DAMPING * sums[3 * j]
+            self.inverse[j] = 1 / (max(sums[3 * j] - sums[3 * j + 1], 1e-8 * sums[3 * j]) + self.ridge[j] + TINY)
+        return 0
+
+    cdef int multiply(self, const double* direction, double* out) except -1 nogil:
+        self.sweep.rest = direction
+        self.sweep.take(self.sweep.n_rest, out)
+        blas.add_weighted(out, 1, self.ridge, direction, self.sweep.n_rest)
+        return 0
+
+    cdef int precondition(self, const double* gradient, double* out) except -1 nogil:
+        cdef Index j
+        for j in range(self.sweep.n_rest):
+            out[j] = self.inverse[j] * gradient[j]
+        return 0
+
+    cdef int find(
+        self, const double* by_level, const double* by_row, double scale, double enough, double* out, double* fitted,
+    ) except -1 nogil:
+        """Errors are squared and weighted. With that of zero at e, it ends under `enough` or about e² / `scale`."""
+        cdef Index j, n_first = self.sweep.n_first, n_rest = self.sweep.n_rest
+        cdef double left, error = 0
+        cdef double* rest = out + n_first
+        clear(rest, n_rest)
+        self.sweep.first, self.sweep.rest, self.sweep.fitted = out, rest, NULL
+        self.sweep.by_level, self.sweep.by_row = by_level, by_row
+        if n_rest:
+            self.sweep.take(n_rest, self.gradient)
+            if by_level != NULL:
+                blas.add_scaled(self.gradient, -1, by_level + n_first, n_rest)
+            self.precondition(self.gradient, self.solved)
+            left = self.vectors.dot(self.gradient, self.solved)
+            for j in range(n_first):
+                error += out[j] * out[j] / self.sweep.inverse[j]
+            enough = max(enough, (error + left) * clipped((error + left) / scale, 1e-24, 1e-3))
+            self.sweep.by_level = self.sweep.by_row = NULL
+            if left > enough:
+                self.conjugate_gradients(self.gradient, rest, Accuracy(0, enough, sqrt(enough / left), 10 * self.size))
+            self.sweep.rest, self.sweep.by_level, self.sweep.by_row = rest, by_level, by_row
+        self.sweep.fitted = fitted
+        return self.sweep.take(n_rest, self.gradient)
+
+    def weigh(self, weights, ridge):
+        cdef const double* values = doubles_of(ridge)
+        self.arrays, self.sweep.weights = (self.arrays[0], weights), doubles_of(weights)
+        with nogil:
+            self.take_diagonal(values)
+        return self
+
+    def solve(self, by_row, by_level, double enough):
+        """The effects for a right side of Z.T @ by_row plus any `by_level`, and each row's sum of them."""
+        effects, fitted = new_array(self.size), new_array(self.sweep.n_rows)
+        cdef const double* rows = doubles_of(by_row)
+        cdef const double* levels = doubles_of(by_level)
+        cdef double* out = doubles_of(effects)
+        cdef double* sums = doubles_of(fitted)
+        with nogil:
+            self.find(levels, rows, INFINITY, enough, out, sums)
+        return effects, fitted
+
+
+@cython.final
+cdef class LevelModel(Model):
+    """For the design of those indicators alone, without an intercept."""
+
+    cdef LevelSystem system
+    cdef double* ridge
+    cdef double value
+
+    def __init__(self, LevelSystem system):
+        self.system, self.name, self.is_direct = system, "eliminated levels", True
+        self.ridge, system.sweep.weights = self.arena.doubles(system.size + 1), self.arena.doubles(system.sweep.n_rows)
+
+    cdef double price(self, Direction direction) except -1 nogil:
+        return 0
+
+    cdef int build(self, Direction direction) except -1 nogil:
+        cdef Index j
+        direction.objective.add_ridge(direction.objective.gradient, direction.objective.coef, self.ridge)
+        for j in range(self.system.size):
+            self.ridge[j] = direction.objective.penalty.ridge[j] + fabs(self.ridge[j]) / LONGEST_MOVE
+        self.value, self.system.sweep.targets = direction.objective.value, (<Rows>direction.objective.design).model
+        if self.system.sweep.loss is None:
+            with gil:
+                self.system.sweep.loss = (<Rows>direction.objective.design).loss
+        self.system.take_diagonal(self.ridge)
+        return True
+
+    cdef int solve(self, const double* gradient, double* out) except -1 nogil:
+        out[self.system.size] = 0
+        return self.system.find(gradient, NULL, self.value, 1e-26 * self.value, out, NULL)
