@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ class JointDesign(Design):
     """
 
     loss: JointLoss  # type: ignore[assignment]
+    is_rough = False
     _last: Point | None = None
 
     def __init__(self, source: LocalDesign, loss: JointLoss, given: LocalDesign, origins: Indices) -> None:
@@ -55,21 +57,28 @@ class JointDesign(Design):
         coef[self.own, 0] = self.loss.start(self.source.offset)
         return coef
 
-    def _changes(self, direction: Floats) -> Floats:
-        if not self.source.n_columns:
-            return np.full(self.n_rows, direction[-1, 0])
-        return self.source.margins(direction[self.others])[:, 0]
+    def columns_at(self, point: Point | None) -> LocalDesign:
+        """Those that the second derivatives go through: there, or where they were last taken."""
+        return self.source
 
-    def _column_sums(self, values: Floats) -> Floats:
-        return self.source.transposed_product(values) if self.source.n_columns else values.sum(axis=1)[None]
+    def _changes(self, part: LocalDesign, direction: Floats) -> Floats:
+        return part.margins(direction[self.others])[:, 0] if part.n_columns else np.full(self.n_rows, direction[-1, 0])
 
-    def _joined(self, by_row: Floats, own: Floats) -> Floats:
+    def _joined(self, part: LocalDesign, by_row: Floats, own: Floats) -> Floats:
         out = np.empty((self.n_columns + 1, 1))
-        out[self.others], out[self.own, 0] = self._column_sums(by_row[None]), own
+        out[self.others], out[self.own, 0] = _column_sums(part, by_row[None]), own
         return out
 
     def margins(self, coef: Floats) -> Floats:
-        return self._changes(coef) if self.source.offset is None else self._changes(coef) + self.source.offset[0]
+        changes = self._changes(self.source, coef)
+        return changes if self.source.offset is None else changes + self.source.offset[0]
+
+    @contextmanager
+    def roughly(self) -> Iterator[None]:
+        """A context in which it may spare work, and so only proposes."""
+        self.is_rough = True
+        yield
+        self.is_rough, self._last = False, None
 
     def expansion(self, coef: Floats) -> Any:
         return self.loss.at(self.margins(coef), coef[self.own, 0])
@@ -78,13 +87,16 @@ class JointDesign(Design):
         """The same point is often asked for twice in a row."""
         if (point := self._last) is None or not np.array_equal(point.coef, coef):
             near = self.expansion(coef)
-            point = self._last = Point(coef.copy(), near.value, self._joined(near.residuals, near.own_gradient), near)
+            point = self._last = Point(
+                coef.copy(), near.value, self._joined(self.source, near.residuals, near.own_gradient), near
+            )
         return point
 
     def hessian_product(self, point: Point, direction: Floats) -> Floats:
-        near, changes, own = point.curvature, self._changes(direction), direction[self.own, 0]
-        cross, among = near.own_curvature()
-        return self._joined(near.curve(changes[None])[0] + cross.T @ own, cross @ changes + among @ own)
+        near, part, own = point.curvature, self.columns_at(point), direction[self.own, 0]
+        changes, (cross, among) = self._changes(part, direction), near.own_curvature()
+        by_row = near.curve(changes[None])[0]
+        return self._joined(part, by_row + cross.T @ own if len(own) else by_row, cross @ changes + among @ own)
 
     def column_blocks(self) -> Iterator[tuple[slice, Floats]]:
         """The source's, a few at a time, as dense rows."""
@@ -95,13 +107,13 @@ class JointDesign(Design):
 
     def hessian(self, point: Point, plan: Plan) -> Floats:
         if (near := point.curvature).diagonal is not None:
-            gram = self.source.weighted_gram(near.diagonal)
+            gram = self.columns_at(point).weighted_gram(near.diagonal)
         else:
             gram = np.zeros((self.source.n_columns + 1,) * 2)
             for block, columns in self.column_blocks():
-                gram[:, block] = self._column_sums(near.curve(columns))
+                gram[:, block] = _column_sums(self.source, near.curve(columns))
             if self.n_columns in plan.rows:
-                gram[:, -1:] = self._column_sums(near.curve(np.ones((1, self.n_rows))))
+                gram[:, -1:] = _column_sums(self.source, near.curve(np.ones((1, self.n_rows))))
         return self._bordered((gram + gram.T) / 2, *near.own_curvature())[np.ix_(plan.rows, plan.rows)]
 
     def weighted_gram(self, weights: Floats) -> Floats:
@@ -121,7 +133,7 @@ class JointDesign(Design):
 
     def dual_change(self, point: Point, step: Floats) -> DualChange:
         """No probability is clipped, so a step that would take all of one proves nothing."""
-        drop = point.curvature.largest_drop(self._changes(step), step[self.own, 0])
+        drop = point.curvature.largest_drop(self._changes(self.columns_at(point), step), step[self.own, 0])
         gradient = self.hessian_product(point, step)
         return DualChange(gradient, 0.5 * (1 + drop) * abs(np.vdot(gradient, step)) if drop <= 1 else np.inf, drop)
 
@@ -129,15 +141,17 @@ class JointDesign(Design):
         sizes = np.abs(self.evaluate(coef).curvature.residuals)
         return np.append(sizes @ abs(self.array), np.full(self.loss.n_own + 1, 2 * self.class_totals.sum()))[:, None]
 
-    def _moves(self, direction: Floats) -> Floats:
-        return self._changes(direction)
-
     def advantages(self, direction: Floats) -> Floats:
         sizes = abs(self.array) @ np.abs(direction[: self.source.n_columns, 0])
-        least, most, sizes = self.loss.leads(self._moves(direction), sizes, direction[self.own, 0])
+        changes = self._changes(self.columns_at(None), direction)
+        least, most, sizes = self.loss.leads(changes, sizes, direction[self.own, 0])
         return np.array([(-least / np.maximum(sizes, np.finfo(float).tiny)).max(), -least.min(), most.max()])
 
     def scores(self, coef: Floats) -> tuple[Any, Indices]:
         """The weighted gradient of each independent observation's loss, and the place of one of its rows as given."""
         gradients, rows = self.evaluate(coef).curvature.scores(self.array)
         return gradients, self.origins[rows]
+
+
+def _column_sums(part: LocalDesign, values: Floats) -> Floats:
+    return part.transposed_product(values) if part.n_columns else values.sum(axis=1)[None]

@@ -14,13 +14,13 @@ from fastlogit._cached import cached_property
 from fastlogit._designs.absorbed import Absorbed, AbsorbedDesign
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import Storage
+from fastlogit._designs.storage import DenseStorage, Storage
 from fastlogit._inference import aliasing, rows
 from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.families import Family, Problem
 from fastlogit._inference.grouped import GroupedModel, LevelEffects
-from fastlogit._inference.groupings import Factors, Grouping
+from fastlogit._inference.groupings import Factors, Grouping, counting_order
 from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import standing_at
@@ -44,23 +44,31 @@ def informative_rows(design: LocalDesign, groupings: list[Grouping]) -> tuple[Ma
     send just the edges between strong components to their outcomes, which include all of a level that never varies.
     """
     kept, components = rows.weights_of(design) > 0, {}
-    factors = [(each.codes, len(each.labels)) for each in groupings]
-    factors += [(np.zeros(design.n_rows, np.intp), 1)] * (len(factors) == 1)
+    factors = [(each.codes.astype(np.intc), len(each.labels)) for each in groupings]
+    factors += [(np.zeros(design.n_rows, np.intc), 1)] * (len(factors) == 1)
     waiting = (pairs := list(combinations(range(len(factors)), 2))).copy()
     while waiting:
         pair = waiting.pop(0)
         (first, size), (second, other_size) = factors[pair[0]], factors[pair[1]]
-        ups, downs, second = kept & (design.y > 0), kept & (design.y < 1), second + size
-        edges = np.append(first[ups], second[downs]), np.append(second[ups], first[downs])
-        graph = sp.csr_array((np.ones(len(edges[0])), edges), (size + other_size,) * 2)
-        parts = connected_components(graph, connection="strong")[1]
+        parts = _strong_components(
+            first, second + size, kept & (design.y > 0), kept & (design.y < 1), size + other_size
+        )
         components[pair] = parts[:size], parts[size:]
-        if (is_between := kept & (parts[first] != parts[second])).any():
+        if (is_between := kept & (parts[first] != parts[size:][second])).any():
             kept, waiting = kept & ~is_between, [each for each in pairs if each != pair]
     if not kept.any():
         names = listed([each.name for each in groupings])
         raise ValueError(f"The effects of {names} alone predict every row, as when no level has both outcomes.")
     return kept, components if len(groupings) > 1 else {}
+
+
+def _strong_components(first: Indices, second: Indices, forth: Mask, back: Mask, size: int) -> np.ndarray:
+    tails, heads = np.where(forth, first, second), np.where(forth, second, np.where(back, first, second))
+    if len(both := np.flatnonzero(forth & back)):
+        tails, heads = np.append(tails, second[both]), np.append(heads, first[both])
+    order = counting_order(heads)  # which spares SciPy a sort of each node's edges
+    graph = sp.csr_array((np.ones(len(order)), (tails[order], heads[order])), (size, size))
+    return connected_components(graph, connection="strong")[1]
 
 
 @dataclass(frozen=True)
@@ -168,12 +176,11 @@ class Absorbing(Family):
     def sensitivity(self, model: Model, design: Any, covariance: Any) -> Sensitivity:
         """The mean slope leans on just one combination of the effects, which joins the fit as one more column."""
         near = (point := design.evaluate(model.layout.to_coef(model.parameters))).curvature
-        plain, bends = design.tangent(point).design, model.link.bend(near.margins, *model.link.tails(near.margins))
+        plain, bends = design.columns_at(point), model.link.bend(near.margins, *model.link.tails(near.margins))
         column = design.loss.levels.system(near.weights).solve(rows.weights_of(plain) * bends, None, 0)[1]
-        wider, layout = (
-            rows.with_arrays(plain, [plain.storage.to_array(), column[:, None]]),
-            Layout(design.n_columns + 1, 1, False),
-        )
+        left, layout = plain.storage.to_array(), Layout(design.n_columns + 1, 1, False)
+        offset = (near.margins - left @ model.parameters)[None]
+        wider = LocalDesign(DenseStorage(np.column_stack([left, column])), plain.y, plain.loss, plain.weights, offset)
         estimate = standing_at(wider, layout, np.append(model.parameters, 0))[0]
         covariance = replace(covariance.in_rows(design.origins), n_absorbed=self.n_absorbed - 1)
         uncertainty = covariance.uncertainty(wider, layout, estimate)

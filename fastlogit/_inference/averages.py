@@ -11,6 +11,7 @@ from scipy.special import logit
 
 from fastlogit import _native, _threads
 from fastlogit._inference.delta import Uncertainty
+from fastlogit._inference.groupings import counting_order
 from fastlogit._inference.model import Model
 from fastlogit._inference.variables import Altered, Setting, Variables
 from fastlogit._types import Floats, Indices, Mask
@@ -92,7 +93,7 @@ class _Averager:
             groups = groups[order]
             self.totals = np.bincount(groups, None if self.weights is None else self.weights[order])
             counts = np.bincount(groups)
-            order = order[groups.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")]
+            order = order[counting_order(groups)]
         # The tasks depend on the data alone, so that the sums do not depend on the number of threads.
         step, ends = max(len(order) // _TASKS, 16 * _LEAST_BLOCK), counts.cumsum()
         self.tasks = [

@@ -134,6 +134,11 @@ def infer(
     """
     keys = {"groups": groups, "strata": strata, "absorb": absorb, "random": random}
     if isinstance(X, str):
+        if y is not None or reference is not None or not fit_intercept:
+            raise ValueError(
+                "A formula takes its table as data=, and stands for y, reference and fit_intercept: write "
+                "C(b, contr.treatment('level')) for a reference level, and 0 + for no intercept."
+            )
         X, terms_of_random = formula.split_random(X)
         if terms_of_random and random is not None:
             raise ParameterError("Give random intercepts in the formula or as random=, but not both.")
@@ -154,11 +159,6 @@ def infer(
     index = next((each.index for each in (X, data, y) if is_pandas(each)), None)
     formula_rows, complete, order = None, None, ClassOrder.declared_by(y)
     if isinstance(X, str):
-        if y is not None or reference is not None or not fit_intercept:
-            raise ValueError(
-                "A formula takes its table as data=, and stands for y, reference and fit_intercept: write "
-                "C(b, contr.treatment('level')) for a reference level, and 0 + for no intercept."
-            )
         frame = formula.open_table(data)
         given = {name: formula.column(frame, name, v) if isinstance(v, str) else v for name, v in given.items()}
         complete = complete_in_vectors(given | labelled, frame.n_rows) if missing == "drop" else None

@@ -93,6 +93,12 @@ def renumbered(numbers: np.ndarray) -> tuple[np.ndarray, Indices]:
     return np.flatnonzero(is_used) + low, codes if is_used.all() else (is_used.cumsum() - 1)[codes]
 
 
+def counting_order(codes: np.ndarray) -> np.ndarray:
+    """The stable order of small whole numbers. Transposing finds it in linear time."""
+    starts = np.arange(len(codes) + 1, dtype=codes.dtype)
+    return sp.csc_array((np.ones(len(codes), bool), codes, starts)).tocsr().indices
+
+
 def read(argument: str, given: Any, table: Any) -> list[Grouping]:
     """From a name in the table, a label for each row, or a list, dict, table or matrix of several of those."""
     if given is None:
@@ -169,8 +175,7 @@ class Factors:
         used, codes = zip(*(renumbered(each.codes[rows]) for each in groupings), strict=True)
         order = sorted(range(len(used)), key=lambda at: -len(used[at]))
         firsts = np.cumsum([0, *(len(used[at]) for at in order)])
-        # Transposing is a counting sort.
-        places = sp.csc_array((np.ones(len(rows), bool), codes[order[0]], np.arange(len(rows) + 1))).tocsr().indices
+        places = counting_order(codes[order[0]])
         ordered = np.empty((len(order), len(rows)), np.intc)
         for at, first, out in zip(order, firsts, ordered, strict=False):
             np.add(codes[at].astype(np.intc).take(places), first, out=out, casting="unsafe")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from fastlogit._designs.joint import JointDesign
 from fastlogit._inference.information import Whitening, inverse_information, plan_of
 from fastlogit._inference.layout import Layout
 from fastlogit._penalty import Penalty
-from fastlogit._problem import Problem, Progress, Status
+from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._solvers import separation
 from fastlogit._solvers.solve import culprits, descend, solve
 from fastlogit._types import Floats, Indices
 
 TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
+JOINT_TOL = 1e-5
 CHEAP_HESSIAN = 2e7  # as a cost: one that is worth taking again after the last step, for the last digits
 SETTLED, LAST_DIGITS = 3e-6, 1e-9  # the share by which any row's curvature may be off
 ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
@@ -42,9 +44,11 @@ def maximise(design: Design, layout: Layout) -> Estimate:
         return Estimate(np.zeros(0), loss, Whitening(np.eye(0), 0, np.arange(0), False), Status.CONVERGED)
     is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
     if isinstance(design, JointDesign):
-        return _descended(design, layout, design.start(), None, is_cheap)
-    penalty = Penalty.none(design.n_columns, layout.fit_intercept)
-    solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False, leaps=True))
+        with design.roughly():  # its steps are Newton's own, so the last leaves about its square
+            solution = _descent(design, layout, Progress(JOINT_TOL, wants_proof=False, leaps=True), design.start())[0]
+    else:
+        penalty = Penalty.none(design.n_columns, layout.fit_intercept)
+        solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False, leaps=True))
     start = layout.from_coef(solution.coef)
     if solution.status is Status.SEPARATED:
         return replace(standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
@@ -56,7 +60,11 @@ def maximise(design: Design, layout: Layout) -> Estimate:
             if is_cheap and drop > LAST_DIGITS:
                 return standing_at(design, layout, start + step)[0]
             return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2)
-    return _descended(design, layout, layout.to_coef(start), solution.ray, is_cheap)
+    solution, inverse = _descent(design, layout, Progress(TOL), layout.to_coef(start), solution.ray)
+    found = Estimate(layout.from_coef(solution.coef), solution.loss, inverse, solution.status, solution.ray)
+    if is_cheap or solution.status is not Status.CONVERGED:
+        found.inverse = standing_at(design, layout, found.parameters)[0].inverse
+    return found if found.ray is None or found.status is Status.SEPARATED else _escaped(design, layout, found)
 
 
 def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
@@ -64,19 +72,18 @@ def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Est
     return Estimate(parameters, point.loss, inverse_information(design, layout, point), Status.CONVERGED), point
 
 
-def _descended(design: Design, layout: Layout, start: Floats, ray: Floats | None, is_cheap: bool) -> Estimate:
-    target, inverses = Adapted(design), []
+def _descent(
+    design: Design, layout: Layout, progress: Any, start: Floats, ray: Floats | None = None
+) -> tuple[Solution, Any]:
+    """By the exact information, whose last inverse comes back too."""
+    target, inverses = Adapted(design), [None]
     target.announced = plan_of(design, layout) if design.takes_announcements else None
 
     def invert() -> Callable[[Floats], Floats]:
         inverses[:] = [inverse := inverse_information(design, layout, target.point)]
         return lambda gradient: layout.to_coef(inverse.root @ (layout.pick(gradient) @ inverse.root))
 
-    solution = descend(target, Progress(TOL), start, layout.fit_intercept, invert, True, ray)
-    if is_cheap or solution.status is not Status.CONVERGED:
-        invert()
-    found = Estimate(layout.from_coef(target.point.coef), solution.loss, inverses[0], solution.status, solution.ray)
-    return found if found.ray is None or found.status is Status.SEPARATED else _escaped(design, layout, found)
+    return descend(target, progress, start, layout.fit_intercept, invert, True, ray), inverses[0]
 
 
 def _escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:

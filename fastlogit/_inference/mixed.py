@@ -40,6 +40,8 @@ RUNAWAY = 30  # a deviation so large has no finite estimate, or none that a rule
 
 
 class MarginalLikelihood(Likelihood):
+    stale = 2.0
+
     def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
         """The gradient is zero at a deviation of zero, even where the loss falls from there."""
         near, own = at.point.curvature, slice(-self.layout.n_deviations, None)

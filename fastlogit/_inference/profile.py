@@ -40,6 +40,9 @@ class Trial:
 class Likelihood(Adapted):
     """The loss, with the inverse of the information at each point."""
 
+    stale = 0.0  # the change of the loss after which the information is taken again
+    modelled: Trial | None = None
+
     def __init__(self, design: Design, layout: Layout) -> None:
         super().__init__(design)
         self.layout, self.is_coupled = layout, False  # the baseline class stays at zero
@@ -63,7 +66,9 @@ class Likelihood(Adapted):
         layout, start = self.layout, self.layout.to_coef(parameters)
 
         def invert() -> Callable[[Floats], Floats]:
-            root = _free_root(self.trial.inverse.root, fixed)
+            if self.modelled is None or not abs(self.modelled.value - self.trial.value) < self.stale:
+                self.modelled = self.trial
+            root = _free_root(self.modelled.inverse.root, fixed)
             return lambda gradient: layout.to_coef(root @ (layout.pick(gradient) @ root))
 
         progress = Progress(tol / np.sqrt(2 * self.at(start).value), MOST_STEPS, wants_proof=False)

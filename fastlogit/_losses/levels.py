@@ -57,14 +57,16 @@ class Levels:
         )
         return out[:, 0]
 
-    def fit(self, margins: Floats, ridge: Floats, guess: Floats) -> Floats | None:
+    def fit(self, margins: Floats, ridge: Floats, guess: Floats, last_gain: float = 0) -> Floats | None:
         """The effects that minimise the loss plus the ridge, if they can be found."""
         rows, total = self._rows(margins), self.moments[-1, 0]
         rows.know_moments(self.moments)
         method = _native.Newton(rows, _native.Smooth(_native.LevelModel(self._system())))
         method.may_separate = False
         penalty = _native.Penalty(1, np.append(ridge, 0)[:, None], None, None, None, False)
-        progress = _native.Progress(math.sqrt(LAST_GAIN / max(total, 1e3)), MOST_STEPS, wants_proof=False, leaps=True)
+        progress = _native.Progress(
+            math.sqrt(max(last_gain, LAST_GAIN) / max(total, 1e3)), MOST_STEPS, wants_proof=False, leaps=True
+        )
         status, effects, *_ = method.solve(penalty, progress, np.append(guess, 0), np.zeros(self.size + 1), total, True)
         return None if status is _native.Status.OVERFLOWED else effects[:-1, 0]
 
