@@ -32,8 +32,7 @@ class Levels:
         )
         self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
         self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
-        is_numeric, numbers = np.zeros(len(codes), bool), np.empty((len(y), 0))
-        self.matrix = _native.Coded(numbers, codes.T, is_numeric, np.zeros(len(codes), np.intp), self.size)
+        self.matrix = _native.Coded(np.empty((len(y), 0)), codes.T - firsts[:-1].astype(np.intc), np.diff(firsts))
         self.moments = self._rows(None).column_moments()
 
     def split(self, n_parts: int) -> Indices:
