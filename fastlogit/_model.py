@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlogit._designs import prediction
+from fastlogit._designs.prediction import coef_rows
 from fastlogit._inputs.schema import Schema
 from fastlogit._online.memory import Memory
 from fastlogit._types import Floats
@@ -43,20 +43,3 @@ class FittedModel:
     def stacked_coef(self) -> Floats:
         """A copy of the coefficients, as solvers and designs take them."""
         return prediction.stacked(*self.coef_rows())
-
-
-def coef_rows(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
-    """`coef_` and `intercept_` in the form that a fit gives them, copied only if they are not in it."""
-    rows = np.atleast_2d(_as_floats("coef_", coef.toarray() if sp.issparse(coef) else coef))
-    intercept = _as_floats("intercept_", intercept).ravel()
-    if rows.ndim != 2 or not rows.size or len(intercept) not in (1, len(rows)):
-        raise ValueError(f"coef_ has shape {rows.shape} and intercept_ {intercept.shape}, which make no model.")
-    return rows, intercept if len(intercept) == len(rows) else intercept.repeat(len(rows))
-
-
-def _as_floats(name: str, values: Any) -> Floats:
-    array = np.asarray(values)
-    if array.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}.")
-    array = np.ascontiguousarray(array, np.float64)
-    return array if array.flags.aligned else array.copy()

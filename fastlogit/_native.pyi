@@ -214,7 +214,9 @@ class Progress:
     tol: float
     target: float
     proof_target: float
-    def __init__(self, tol: float = ..., max_iter: int = ..., report: Any = None, wants_proof: bool = True) -> None: ...
+    def __init__(
+        self, tol: float = ..., max_iter: int = ..., report: Any = None, wants_proof: bool = True, leaps: bool = False
+    ) -> None: ...
     def next_iteration(self) -> bool: ...
     def record(self, objective: float, gap: float = ...) -> None: ...
     def note(self, method: str) -> None: ...
@@ -306,50 +308,31 @@ class Touched(Matrix):
     is_finite: bool
     def __init__(self, inner: Matrix, weights: Floats | None) -> None: ...
 
-class Schedule:
-    shift: Floats | None
-    def __init__(self, batch: Touched, records: Floats, terms: Floats, n_rows: int, may_centre: bool) -> None: ...
-    def write(
-        self,
-        steps: Floats,
-        done: float,
-        variance: float,
-        inherited: float,
-        constant_rate: float,
-        row_stiffness: float,
-        root_share: float,
-        curvature_share: float,
-    ) -> None: ...
+class Descent:
+    def __init__(self, matrix: Matrix, *arrays_and_settings: Any) -> None: ...
+    def run_epoch(self, order: Indices, begin: float, end: float) -> None: ...
+    def run_batch(self, order: Indices, sums: Floats, fitted_weight: float) -> float: ...
+    def write(self, coef: Floats) -> None: ...
 
 def number_items(items: np.ndarray) -> tuple[Indices, Indices]: ...
 def rows_by_number(numbers: Indices, starts: Indices) -> Indices: ...
 def shuffled_nearby(rows: Indices, seed: int) -> Indices: ...
 def shuffle(order: Indices, seed: int) -> None: ...
-def sgd_rows(
+def ftrl_rows(
     matrix: Matrix,
     order: Indices,
     y: Floats,
     weights: Floats | None,
     offset: Floats | None,
     coef: Floats,
-    steps: Floats,
-    bounds: Floats | None,
-    credits: Floats | None,
-    batch_size: int,
-    longest_move: float,
-    wants_loss: bool = ...,
-) -> float: ...
-def ftrl_rows(
-    matrix: Matrix,
-    y: Floats,
-    weights: Floats | None,
-    offset: Floats | None,
-    coef: Floats,
     records: Floats,
     terms: Floats,
+    is_smooth: bool,
     rate: float,
     is_scaled: bool,
-    inherited: float,
+    n_rows: int,
+    class_totals: list[float],
+    fitted_weight: float,
 ) -> float: ...
 def copy_rows(large: np.ndarray, places: Indices, small: np.ndarray, is_taking: bool) -> None: ...
 

@@ -11,6 +11,7 @@ from fastlogit import _native, _principal, _starts
 from fastlogit._designs.adapted import Adapted, AdaptedSubset
 from fastlogit._designs.design import Design
 from fastlogit._designs.labels import LabelDesign
+from fastlogit._designs.local import LocalDesign
 from fastlogit._device import models as device_models
 from fastlogit._device.labels import DeviceLabels
 from fastlogit._partitioned import dual as streamed_dual
@@ -147,6 +148,13 @@ def labels_route(problem: Problem, label: int) -> str | None:
 def of_labels(design: Any, labels: Indices) -> Any:
     """The design of some of its labels, whose passes give each one's own sums."""
     return (DeviceLabels if design.on_device else LabelDesign).of(design, labels)
+
+
+def rows_for_sgd(design: Design) -> LocalDesign | None:
+    """Without random access to the rows, every step takes them all."""
+    if design.on_device:
+        design.on_device.storage.refuse()
+    return design.in_memory
 
 
 def joined(problem: Problem) -> Problem:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import log_expit
 
 from fastlogit import _native
 from fastlogit._designs.storage import Storage
-from fastlogit._device import prediction as on_device
-from fastlogit._device.arrays import is_on_host, like, to_host
-from fastlogit._device.storage import DeviceStorage
 from fastlogit._types import Floats
 
 Output = _native.Output
@@ -35,8 +33,8 @@ def predict_by_class(
     one_versus_rest: bool = False,
 ) -> Floats:
     """As `predict`, from a row of coefficients for each margin, which are copied only if that repays its cost."""
-    if type(storage) is DeviceStorage:
-        return on_device.predict(storage, stacked(rows, intercept), output, offset, one_versus_rest)
+    if storage.predict:
+        return storage.predict(stacked(rows, intercept), output, offset, one_versus_rest)
     matrix, n_margins = storage.matrix, len(rows)
     repays = matrix.n_entries > matrix.n_columns * (1 if matrix.is_sparse else _DENSE_ROWS_WORTH_STACKING)
     if n_margins > 1 and repays:  # in the matrix's own order, one pass serves all classes
@@ -55,6 +53,23 @@ def predict_by_class(
     return out[:, 0] if out.shape[1] == 1 else out
 
 
+def coef_rows(coef: Any, intercept: Any) -> tuple[Floats, Floats]:
+    """`coef_` and `intercept_` in the form that a fit gives them, copied only if they are not in it."""
+    rows = np.atleast_2d(_as_floats("coef_", coef.toarray() if sp.issparse(coef) else coef))
+    intercept = _as_floats("intercept_", intercept).ravel()
+    if rows.ndim != 2 or not rows.size or len(intercept) not in (1, len(rows)):
+        raise ValueError(f"coef_ has shape {rows.shape} and intercept_ {intercept.shape}, which make no model.")
+    return rows, intercept if len(intercept) == len(rows) else intercept.repeat(len(rows))
+
+
+def _as_floats(name: str, values: Any) -> Floats:
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    array = np.ascontiguousarray(array, np.float64)
+    return array if array.flags.aligned else array.copy()
+
+
 def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> Floats:
     """The coefficients as solvers and designs take them."""
     coef = np.empty((rows.shape[1] + 1, len(rows)), order=order)
@@ -64,10 +79,6 @@ def stacked(rows: Floats, intercept: Floats, order: Literal["C", "F"] = "C") -> 
 
 def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray:
     """A multilabel model's output, with a column for each label; 0 or 1 if `output` is None. It uses up `margins`."""
-    if type(margins) is not np.ndarray:
-        if not is_on_host(margins):
-            return on_device.for_each_label(margins, output)
-        return like(margins, for_each_label(to_host(margins), output))
     margins = margins[:, None] if margins.ndim == 1 else margins
     if output is None:
         return (margins > 0).astype(int)
@@ -77,8 +88,4 @@ def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray
 
 
 def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:
-    if type(margins) is not np.ndarray:
-        if not is_on_host(margins):
-            return on_device.likeliest(margins, np.asarray(classes))
-        return like(margins, likeliest(to_host(margins), classes))
     return np.asarray(classes).take((margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1))

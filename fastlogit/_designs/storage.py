@@ -22,6 +22,7 @@ class Storage(ABC):
 
     matrix: _native.Matrix
     item_size = 8
+    predict: Any = None  # a method, if the kernels cannot read it
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -14,16 +14,15 @@ import numpy as np
 from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._designs.design import Design, DualChange, Moments, Plan, Point, Sum
-from fastlogit._device.arrays import Array, Device
+from fastlogit._device.arrays import Array
+from fastlogit._device.losses import ARRAYS_PER_MARGIN, Linear, MultinomialRows, Rows, rows_of, softened
 from fastlogit._device.storage import DeviceStorage
 from fastlogit._losses import Loss, loss_for
-from fastlogit._losses.array_api import BinomialRows, MultinomialRows, Rows, softened
 from fastlogit._types import Floats, Indices
 
 SINGLE_ROUGHNESS = 2.0**29  # float32's rounding error over float64's
 SINGLE_NOISE = 2e-7  # of a float32 Gram matrix's eigenvalues, relative to its diagonal
 LEAST_SINGLE_MARGINS = 6  # for fewer, rounding a float64 X costs more than it saves
-ARRAYS_PER_MARGIN = 10  # that a block's loss may hold at once
 
 Combine = Callable[[Array, Array], Array]
 
@@ -33,26 +32,6 @@ class Block(NamedTuple):
     y: Array
     weights: Array  # a column
     offset: Array  # or None
-
-
-class Linear:
-    """Coefficients on a device."""
-
-    def __init__(self, device: Device, coef: Floats, dtype: Any) -> None:
-        values = device.put(coef, dtype)
-        self.slopes, self.intercepts = values[:-1, :], values[-1:, :]
-
-    def __call__(self, X: Array, offset: Array = None) -> Array:
-        margins = X @ self.slopes
-        margins += self.intercepts
-        return margins if offset is None else margins + offset
-
-
-def rows_of(device: Device, margins: Array, shares: Array = None) -> Rows:
-    """The loss at some margins. Probabilities need no `shares`."""
-    if margins.shape[1] == 1:
-        return BinomialRows(device.xp, margins, shares)
-    return MultinomialRows(device.xp, margins, shares, device.numbers(margins.shape[1]))
 
 
 def weighted_grams(xp: Any, values: Array, weights: Array) -> Array:

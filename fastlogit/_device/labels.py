@@ -7,8 +7,8 @@ import numpy as np
 from fastlogit._designs.design import Plan, Point
 from fastlogit._device.arrays import Array
 from fastlogit._device.design import Block, DeviceDesign
+from fastlogit._device.losses import BinomialRows
 from fastlogit._losses import Multilabel, loss_for
-from fastlogit._losses.array_api import BinomialRows
 from fastlogit._types import Floats, Indices
 
 

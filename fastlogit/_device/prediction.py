@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastlogit._device.arrays import Array, Device, to_host
-from fastlogit._device.design import ARRAYS_PER_MARGIN, Linear, rows_of
-from fastlogit._device.storage import DeviceStorage
+from fastlogit._designs import prediction as on_host
+from fastlogit._device.arrays import Array, Device, is_on_host, like, to_host
+from fastlogit._device.losses import ARRAYS_PER_MARGIN, Linear, rows_of
 from fastlogit._native import Output
 from fastlogit._types import Floats
+
+if TYPE_CHECKING:
+    from fastlogit._device.storage import DeviceStorage
 
 
 def _log_sigmoid(xp: Any, margins: Array) -> Array:
@@ -41,6 +44,11 @@ def predict(
 
 
 def for_each_label(margins: Array, output: Output | None) -> Array:
+    """As on the host, for margins that lie anywhere. So is `likeliest`."""
+    if type(margins) is np.ndarray:
+        return on_host.for_each_label(margins, output)
+    if is_on_host(margins):
+        return like(margins, on_host.for_each_label(to_host(margins), output))
     device = Device(margins)
     xp, margins = device.xp, margins[:, None] if margins.ndim == 1 else margins
     if output is None:
@@ -52,7 +60,11 @@ def for_each_label(margins: Array, output: Output | None) -> Array:
 
 def likeliest(margins: Array, classes: np.ndarray) -> Array:
     """Labels that the device cannot hold, such as text, come as a NumPy array."""
-    device = Device(margins)
+    if type(margins) is np.ndarray:
+        return on_host.likeliest(margins, classes)
+    if is_on_host(margins):
+        return like(margins, on_host.likeliest(to_host(margins), classes))
+    device, classes = Device(margins), np.asarray(classes)
     xp, kind = device.xp, classes.dtype.kind
     numbers = xp.astype(margins > 0, device.index) if margins.ndim == 1 else xp.argmax(margins, axis=1)
     dtype = {"b": xp.bool, "i": device.index, "u": device.index, "f": device.widest}.get(kind)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastlogit._designs.storage import Storage
+from fastlogit._device import prediction
 from fastlogit._device.arrays import Array, Device, detached
 from fastlogit._types import Floats, Indices
 
@@ -22,6 +23,8 @@ class DeviceStorage(Storage):
     `room` is the memory that a fit may take beside X: a half for the Hessian's model, and a quarter each for the
     blocks and for a copy of some columns.
     """
+
+    predict = prediction.predict
 
     def __init__(self, array: Array) -> None:
         self.array, self.device = detached(array), Device(array)

@@ -20,12 +20,12 @@ from fastlogit._designs import prediction
 from fastlogit._designs.design import Design
 from fastlogit._designs.prediction import Output
 from fastlogit._device.arrays import is_foreign, is_on_host, like, to_host
+from fastlogit._device.prediction import for_each_label, likeliest
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import penalties, reporting
 from fastlogit._estimators.accuracy import count_right, share_right
 from fastlogit._estimators.contributions import contributions
 from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
-from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import given_alpha
 from fastlogit._export import as_onnx, as_sklearn, as_sql
 from fastlogit._export.formula import formula_of
@@ -38,10 +38,10 @@ from fastlogit._inputs.placement import check_on_host
 from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_array, as_offset, is_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
-from fastlogit._online import sgd
 from fastlogit._online.descent import Settings
+from fastlogit._online.fit import fit as fit_by_descent
 from fastlogit._online.memory import Memory
-from fastlogit._online.proof import Proof
+from fastlogit._online.state import State
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._saving import models, pickles
@@ -166,11 +166,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def _solve(self, design: Design, penalty: Penalty, progress: Progress, start: Floats | None) -> Solution:
         if self.solver != "sgd":
             return solve(Problem(design, penalty), progress, start)
-        if design.on_device:
-            design.on_device.storage.refuse()
         rate = None if isinstance(self.learning_rate, str) else self.learning_rate
         settings = Settings(self.batch_size, rate, int(check_random_state(self.random_state).randint(2**31)) << 31)
-        return sgd.fit(design, penalty, progress, settings, start, Proof(design, penalty, solve))
+        return fit_by_descent(design, penalty, progress, settings, start)
 
     def _has_failed(self, solution: Solution) -> bool:
         # SGD with tol=0 asks for a number of epochs, and has had them.
@@ -387,7 +385,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         if is_dask(X):
             return predict_lazily(self._as_data(), X, self._checked_offset(offset), output)
         with _threads.using(self.n_jobs):
-            return prediction.for_each_label(self._predict(X, offset, _MARGINS), output)
+            return for_each_label(self._predict(X, offset, _MARGINS), output)
 
     def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The margins, X @ coef_.T + intercept_ + offset: the log odds of `classes_[1]`, or one column a class."""
@@ -407,7 +405,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
             return self._predict_labels(X, offset, None)
         if type(X) is not np.ndarray and is_dask(X):
             return predict_lazily(self._as_data(), X, self._checked_offset(offset), None)
-        return prediction.likeliest(self._predict(X, offset, _MARGINS), self.classes_)
+        return likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the rows, or of their weight, whose label `predict` gets right.

@@ -14,7 +14,6 @@ from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.callbacks import CallbackSupportMixin, Task, fit_task
 from fastlogit._estimators.estimator import Estimator, Solver
-from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import check_parameters, given_alpha
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
@@ -22,6 +21,7 @@ from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._model import coef_rows
 from fastlogit._online.memory import Memory
+from fastlogit._online.state import State
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Progress
 from fastlogit._saving.pickles import default_parameters

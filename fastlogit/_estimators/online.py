@@ -1,12 +1,8 @@
-"""Learning from one batch after another, at a cost that follows the batch's entries and not the model's width.
-
-A step works on a copy of the columns that its batch touches, and puts them back only once nothing can fail.
-"""
+"""Learning from one batch after another, at a cost that follows the batch's entries and not the model's width."""
 
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,9 +17,8 @@ from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import SparseStorage, Storage
-from fastlogit._errors import ColumnError, NamingColumns, ParameterError
+from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import penalties
-from fastlogit._estimators.online_state import State
 from fastlogit._estimators.parameters import given_alpha
 from fastlogit._frames import is_frame
 from fastlogit._frames.hashing import Hashing
@@ -32,18 +27,19 @@ from fastlogit._inputs.batch import Batch, merged_classes
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.fills import Fills
-from fastlogit._inputs.label_order import StreamOrder, are_ordered
+from fastlogit._inputs.label_order import StreamOrder
 from fastlogit._inputs.merging import merged_schema, positions_in
 from fastlogit._inputs.schema import Reading, Schema
 from fastlogit._inputs.stream import Stream
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._inputs.vocabulary import Key, Vocabulary
-from fastlogit._losses import ABSENT_MARGIN, loss_for
+from fastlogit._losses import loss_for
 from fastlogit._online import steps
-from fastlogit._online.descent import Settings, check_stable
-from fastlogit._online.memory import N_SUMS, NONZERO, SQUARES, SUM, Records, with_room
+from fastlogit._online.descent import Settings
+from fastlogit._online.memory import N_SUMS, NONZERO, SQUARES, SUM
+from fastlogit._online.state import State
 from fastlogit._partitioned.stream import StreamParts
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Floats
 
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic import LogisticRegression
@@ -108,7 +104,8 @@ class Learner:
         )
         n_learnt = state.memory.n_rows
         with NamingColumns(state.schema.given_names):
-            self._step(state, storage, y, self._weighted(y, weights, state.classes), offset)
+            rows = y, self._weighted(y, weights, state.classes), offset
+            steps.learn(state, storage, *rows, self.settings, self._terms, self.model.fit_intercept, self.state)
         if new and state.memory.n_rows > n_learnt:  # a batch without weight adds nothing
             state.vocabulary = state.vocabulary or Vocabulary(state.schema)
             state.vocabulary.added.update(new)
@@ -191,47 +188,6 @@ class Learner:
         factors = vectors.class_factors(class_weight, classes, np.ones(len(classes)))[y.astype(np.intp)]
         return factors if weights is None else factors * weights
 
-    def _step(self, state: State, storage: Storage, y: Floats, weights: Floats | None, offset: Floats | None) -> None:
-        matrix, memory, n_margins = _native.Touched(storage.matrix, weights), state.memory, len(state.rows)
-        if not matrix.is_finite:
-            raise _fault_of(storage, matrix)
-        if self.method == "ftrl" and are_ordered(y):
-            order = np.random.default_rng(self.settings.seed).permutation(len(y))
-            weights, offset = (None if each is None else each.take(order, axis=-1) for each in (weights, offset))
-            y, matrix = y[order], _native.Touched(storage.rows(order).matrix, weights)
-        if not (n_rows := len(y) if weights is None else int(np.count_nonzero(weights))):
-            return
-        columns, n_columns = matrix.columns, storage.shape[1]
-        rows, store = with_room(state.rows, n_columns, axis=1), memory.records or Records.empty(n_columns, n_margins)
-        store.reserve(n_columns)
-        places, records = store.take(columns)
-        if self.state is not None and self.state.schema.fills is not None:
-            _fill_earlier_rows(records, columns, self.state.schema, state.schema)
-        coef = np.empty((len(places), n_margins))
-        _native.copy_rows(rows.T, columns, coef, True)
-        coef[-1] = state.intercept
-
-        own_totals: Any = np.bincount(y.astype(np.intp), weights, max(n_margins, 2))
-        totals = own_totals + (0.0 if memory.class_totals is None else memory.class_totals)
-        if max(map(abs, state.intercept.tolist())) > -0.9 * ABSENT_MARGIN:
-            known_weight = memory.fitted_weight + records[-1, NONZERO]
-            _admit_absent_classes(
-                coef, matrix.sums[:, SUM] / matrix.sums[-1, SUM], own_totals, known_weight, self.model.fit_intercept
-            )
-        lesson = steps.Lesson(
-            *(matrix, y, weights, offset, coef, records, *self._terms(state, matrix, records)),
-            *(self.model.fit_intercept, memory.n_rows + n_rows, totals.tolist(), memory.fitted_weight),
-        )
-        loss = (lesson.each_class if state.one_versus_rest else lesson.learn)(self.method, self.settings)
-        if not math.isfinite(np.add.reduce(coef, axis=None) + loss):
-            check_stable(math.inf)
-
-        store.put(columns, places, records)
-        _native.copy_rows(rows.T, columns, coef, False)
-        state.rows, state.intercept, store.n_columns = rows, coef[-1].copy(), n_columns
-        memory.records, memory.n_rows, memory.class_totals = store, lesson.n_rows, totals
-        memory.loss, memory.scored_weight = memory.loss + loss, memory.scored_weight + matrix.sums.item(-1)
-
     def _penalty_parameters(self, state: State) -> tuple[Any, ...]:
         model = self.model
         alpha = penalties.strength(model.penalty, model.C, given_alpha(model.alpha))
@@ -302,37 +258,7 @@ def _all_terms(
 _uniform_terms = functools.lru_cache(maxsize=16)(functools.partial(_all_terms, Schema(1)))
 
 
-def _fill_earlier_rows(records: Floats, columns: Indices, before: Schema, now: Schema) -> None:
-    """Rows before a column's first number read as 0, which would swamp its variance. Count them at its mean."""
-    assert before.fills is not None
-    assert now.fills is not None
-    for at in np.flatnonzero((before.fills.weights == 0) & (now.fills.weights > 0)) if now.hashing is None else ():
-        own, mean = np.flatnonzero(columns == (now.encoding.starts[at] if now.encoding else at)), now.fills.means[at]
-        if not records[own, NONZERO].any():
-            records[own, :N_SUMS] = records[-1, NONZERO] * np.array([mean, mean**2, mean != 0])
-
-
 def _seed(random_state: Any) -> int:
     # Seeding a RandomState takes several times as long as learning a row.
     is_number = isinstance(random_state, int | np.integer)
     return int(random_state if is_number else check_random_state(random_state).random_sample() * 2**31) << 31
-
-
-def _fault_of(storage: Storage, matrix: _native.Touched) -> ValueError:
-    storage.check_finite()
-    if not np.isfinite(matrix.sums[-1]).all():
-        return ValueError("The weights are so large that their sum overflows.")
-    column = matrix.columns[np.isfinite(matrix.sums[:, SQUARES]).argmin()]
-    return ColumnError("The values in column {column} are too large to square in float64. Rescale it.", int(column))
-
-
-def _admit_absent_classes(
-    coef: Floats, mean: Floats, arrived: Floats, known_weight: float, fit_intercept: bool
-) -> None:
-    """No step could climb back from probability zero. Columns far from zero can need as large an intercept."""
-    if len(intercept := coef[-1]) > 1:
-        margins = mean @ coef
-        admitted = (np.maximum(intercept, margins) < 0.9 * ABSENT_MARGIN) & (arrived > 0)
-        intercept[admitted] = fit_intercept * (margins.max() - np.log1p(known_weight) - margins + intercept)[admitted]
-    elif abs(intercept[0]) == -ABSENT_MARGIN and arrived[int(intercept[0] < 0)]:
-        intercept[0] = np.sign(intercept[0]) * np.log1p(known_weight)

@@ -16,12 +16,12 @@ from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch, class_positions, merged_classes
 from fastlogit._inputs.merging import check_mergeable, merged_schema, positions_in
 from fastlogit._inputs.schema import Reading, Schema
-from fastlogit._inputs.steady import Record, SteadyParts, class_marks, marked_moments
 from fastlogit._inputs.text_columns import TextTally
 from fastlogit._losses import loss_for
 from fastlogit._partitioned import joining
 from fastlogit._partitioned.design import PartitionedDesign
 from fastlogit._partitioned.parts import Parts
+from fastlogit._partitioned.steady import Record, SteadyParts, class_marks, marked_moments
 from fastlogit._types import Floats
 
 FEW_COLUMNS = 1000

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit._designs.design import Design
-from fastlogit._online.proof import Proof
 from fastlogit._penalty import Penalty
-from fastlogit._problem import Problem, Progress, Solution, Status
-from fastlogit._solvers import separation
+from fastlogit._problem import Problem, Progress
 from fastlogit._types import Floats
 
 DIVERGED_LOSS = 1e12  # for a unit of weight
@@ -28,7 +27,6 @@ class Iterate(NamedTuple):
     coef: Floats
     loss: float
     value: float
-    gradient: Floats  # of the loss and the ridge
 
 
 def check_stable(value: float, total_weight: float = np.inf) -> None:
@@ -37,10 +35,10 @@ def check_stable(value: float, total_weight: float = np.inf) -> None:
         raise ValueError("Gradient descent diverged. Lower learning_rate, or leave it 'auto'.")
 
 
-def gradient_descent(
-    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None, proof: Proof
-) -> Solution:
-    """The automatic rate works on standardised columns, and is as long as keeps the descent sure."""
+def gradient_steps(
+    design: Design, penalty: Penalty, progress: Progress, settings: Settings, start: Floats | None
+) -> Iterator[Iterate]:
+    """As `sgd.epochs`. The automatic rate works on standardised columns, and is as long as keeps the descent sure."""
     problem = Problem(design, penalty)
     problem.check_range()
     moments, rate, squares = design.moments, settings.learning_rate, design.moments.squares
@@ -49,45 +47,24 @@ def gradient_descent(
         shift, squares = (centred * moments.mean)[:, 0], np.where(centred, moments.spread, squares)
         problem = problem.shifted(shift)
 
-    def evaluated(coef: Floats) -> Iterate:
+    def evaluated(coef: Floats) -> tuple[Iterate, Floats]:
         progress.n_passes += 1
         point = problem.design.evaluate(coef)
-        return Iterate(coef, point.loss, point.loss + penalty.value(coef), point.gradient + penalty.l2 * coef)
+        return Iterate(coef, point.loss, point.loss + penalty.value(coef)), point.gradient + penalty.l2 * coef
 
     progress.note("gradient descent")
-    at = evaluated(
-        penalty.feasible(problem.null_coef() * (rate is None)) if start is None else problem.better_start(start)
-    )
+    first = penalty.feasible(problem.null_coef() * (rate is None)) if start is None else problem.better_start(start)
+    (at, gradient), length = evaluated(first), 1.0
     diagonal = 0.25 * np.vstack([squares, moments.total]) + penalty.stiffness
     steps = np.where(diagonal > 0, 1 / diagonal, 0) if rate is None else np.full_like(diagonal, rate / moments.total[0])
-
-    def stepped(length: float) -> Iterate:
-        aim, threshold = (
-            at.coef - length * steps * at.gradient,
-            0 if penalty.l1 is None else length * steps * penalty.l1,
-        )
-        return evaluated(penalty.feasible(aim - np.clip(aim, -threshold, threshold)))
-
-    status, length = Status.OUT_OF_ITERATIONS, 1.0
-    while status is Status.OUT_OF_ITERATIONS and progress.next_iteration():
-        trial = stepped(length)
-        while rate is None and length > 1e-12 and not _is_sure(at, trial, diagonal / length):
+    for _ in range(progress.max_iter):
+        while True:
+            aim, pull = at.coef - length * steps * gradient, 0 if penalty.l1 is None else length * steps * penalty.l1
+            trial, slopes = evaluated(penalty.feasible(aim - np.clip(aim, -pull, pull)))
+            promised = 0.5 * float(np.nansum(diagonal / length * (trial.coef - at.coef) ** 2))  # by a short enough step
+            if rate is not None or length <= 1e-12 or trial.value <= at.value * (1 + 1e-14) - promised:
+                break
             length /= 2
-            trial = stepped(length)
-        check_stable(trial.value, moments.total[0])
-        if abs(at.value - trial.value) < progress.tol * trial.value:
-            status = proof.status_at(trial.value)
-        if separation.is_complete(design, penalty, trial.loss):
-            status = Status.SEPARATED
-        at, length = trial, min(1.5 * length, 1e12) if rate is None else 1.0
-        progress.record(at.value)
-    coef = problem.outward(at.coef)
-    if status is Status.SEPARATED:
-        return separation.completely_separated(design, penalty, coef, at.loss)
-    return proof.attached_to(Solution(coef, at.loss, status))
-
-
-def _is_sure(start: Iterate, trial: Iterate, stiffness: Floats) -> bool:
-    """Whether the objective fell by what a short enough step guarantees."""
-    promised = 0.5 * float(np.nansum(stiffness * (trial.coef - start.coef) ** 2))
-    return trial.value <= start.value * (1 + 1e-14) - promised
+        at, gradient, length = trial, slopes, min(1.5 * length, 1e12) if rate is None else 1.0
+        yield at._replace(coef=problem.outward(at.coef))
+    yield at._replace(coef=problem.outward(at.coef))

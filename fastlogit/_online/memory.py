@@ -11,7 +11,7 @@ from fastlogit import _native
 from fastlogit._designs.design import Moments
 from fastlogit._types import Floats, Indices
 
-SUM, SQUARES, NONZERO, N_SUMS = range(4)  # a record's fields, as in src/sgd.pyx; two for each margin follow
+SUM, SQUARES, NONZERO, N_SUMS = range(4)  # a record's fields, as in src/online/; two for each margin follow
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,7 @@ cdef class Coded(ByRows):
 
 
 cdef class Filled(ByRows):
-    """A dense matrix whose NaNs read as their column's fill, followed by an indicator of NaN for each of `indicated`."""
+    """A dense matrix whose NaNs read as their column's fill, and then an indicator for each of `indicated`."""
 
     cdef Matrix inner
     cdef const Index[::1] indicated

@@ -14,12 +14,13 @@ from routes import ROUTES
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastlogit import LogisticRegression, _threads
+from fastlogit._designs.local import LocalDesign
 
 THREADED = {
     "wide dense": (lambda: make_data(2000, 300), {}),
     "F order": (lambda: (np.asfortranarray((data := make_data(20_000, 30, 3))[0]), data[1]), {}),
     "tall lasso": (lambda: make_data(30_000, 30), {"l1_ratio": 1, "standardize": True}),
-    "sgd": (lambda: make_data(30_000, 30), {"solver": "sgd", "random_state": 0}),
+    "sgd": (lambda: make_data(80_000, 30), {"solver": "sgd", "random_state": 0, "tol": 1e-2}),
 } | {name: ROUTES[name][:2] for name in ("sampled", "sample start", "one-hot", "class blocks", "dual classes")}
 
 
@@ -85,6 +86,42 @@ def test_a_child_forked_in_the_middle_of_a_fit_has_threads_of_its_own():
     with pools[0] as pool:
         assert pool.apply_async(threaded_fit, [0]).get(120) == expected
         assert pool.apply_async(threads_that_meet, [3]).get(120) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_while_another_thread_fits_does_not_hang(monkeypatch):
+    """One thread is held inside a cached property, where a lock would be taken, and another is anywhere."""
+    (X, y), context, find = make_data(300, 4), multiprocessing.get_context("fork"), LocalDesign.kernel
+    is_inside, may_leave = threading.Event(), threading.Event()
+
+    def held(design, *arguments):
+        if design.n_rows == len(X) and threading.current_thread() is not threading.main_thread():
+            is_inside.set()
+            may_leave.wait(60)
+        return find(design, *arguments)
+
+    def fit():
+        return LogisticRegression(n_jobs=2, standardize=True).fit(X, y)
+
+    def fit_in_a_child():
+        (child := context.Process(target=fit, daemon=True)).start()
+        child.join(60)
+        return child.exitcode
+
+    def keep_fitting():
+        while not may_leave.is_set():
+            threaded_fit(1)
+
+    monkeypatch.setattr(LocalDesign, "kernel", held)
+    with ThreadPoolExecutor(2) as pool:
+        others = pool.submit(fit), pool.submit(keep_fitting)
+        try:
+            assert is_inside.wait(60)
+            assert all(fit_in_a_child() == 0 for _ in range(8))
+        finally:
+            may_leave.set()
+    assert others[0].result().converged_
 
 
 @pytest.mark.parametrize(

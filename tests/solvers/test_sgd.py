@@ -67,7 +67,7 @@ def test_the_lasso_gives_exact_zeros(store, batch_size):
 @pytest.mark.parametrize("batch_size", [1, 32, None])
 def test_unscaled_columns(store, batch_size):
     X, y = make_data(2000)
-    X = X * [1e-7, 1, 1e7, 1e5, 1] + [0, 100, 0, 1.7e9, 0]
+    X = X * [1e-70, 1, 1e70, 1e5, 1] + [0, 100, 0, 1.7e9, 0]
     model = run_epochs(40, store(X), y, C=np.inf, batch_size=batch_size)
     assert Problem(X, y, C=np.inf).gap(stacked(model)) < 1e-3
 
@@ -132,6 +132,12 @@ def test_it_claims_convergence_only_within_a_proven_percent(batch_size, options)
         assert gap <= model.gap_ <= gap + 1e-3
         assert gap < 0.01 or not model.converged_
     assert model.converged_ == ("learning_rate" not in options)
+
+
+def test_a_few_counted_epochs_on_large_data_pay_for_no_proof():
+    X, y = make_data(40_000, 20)
+    assert np.isnan(run_epochs(2, X, y).gap_)
+    assert 0 < run_epochs(20, X, y).gap_ < 1e-3
 
 
 @pytest.mark.parametrize("batch_size", [1, None])

@@ -15,7 +15,6 @@ from fastlogit._inputs.schema import Schema
 from fastlogit._inputs.vectors import as_offset
 from fastlogit._inputs.vocabulary import Vocabulary
 from fastlogit._losses import ABSENT_MARGIN
-from fastlogit._model import coef_rows
 from fastlogit._online.memory import N_SUMS, Memory, Records
 from fastlogit._types import Floats, Indices
 
@@ -51,7 +50,7 @@ class State:
         check_shape(storage.shape, allow_empty=False)
         offset = as_offset(offset, storage.shape[0], len(self.rows))
         return prediction.predict_by_class(
-            storage, *coef_rows(self.rows, intercept), output, offset, self.one_versus_rest
+            storage, *prediction.coef_rows(self.rows, intercept), output, offset, self.one_versus_rest
         )
 
     def sorted(self) -> State:

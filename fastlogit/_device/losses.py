@@ -8,8 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from fastlogit._cached import cached_property
+from fastlogit._device.arrays import Array, Device
+from fastlogit._types import Floats
 
-Array = Any
+ARRAYS_PER_MARGIN = 10  # that a block's loss may hold at once
 
 
 def _divergence_bound(xp: Any, share: Array) -> Array:
@@ -123,6 +125,26 @@ class MultinomialRows:
 
 
 Rows = BinomialRows | MultinomialRows
+
+
+class Linear:
+    """Coefficients on a device."""
+
+    def __init__(self, device: Device, coef: Floats, dtype: Any) -> None:
+        values = device.put(coef, dtype)
+        self.slopes, self.intercepts = values[:-1, :], values[-1:, :]
+
+    def __call__(self, X: Array, offset: Array = None) -> Array:
+        margins = X @ self.slopes
+        margins += self.intercepts
+        return margins if offset is None else margins + offset
+
+
+def rows_of(device: Device, margins: Array, shares: Array = None) -> Rows:
+    """The loss at some margins. Probabilities need no `shares`."""
+    if margins.shape[1] == 1:
+        return BinomialRows(device.xp, margins, shares)
+    return MultinomialRows(device.xp, margins, shares, device.numbers(margins.shape[1]))
 
 
 def softened(xp: Any, margins: Array, softness: float) -> Array:
