@@ -93,6 +93,7 @@ def test_a_child_forked_in_the_middle_of_a_fit_has_threads_of_its_own():
 def test_a_child_forked_while_another_thread_fits_does_not_hang(monkeypatch):
     """One thread is held inside a cached property, where a lock would be taken, and another is anywhere."""
     (X, y), context, find = make_data(300, 4), multiprocessing.get_context("fork"), LocalDesign.kernel
+    large = make_data(20_000, 30, 3)  # beforehand, since OpenBLAS hangs a thread that is in it during a fork
     is_inside, may_leave = threading.Event(), threading.Event()
 
     def held(design, *arguments):
@@ -111,7 +112,7 @@ def test_a_child_forked_while_another_thread_fits_does_not_hang(monkeypatch):
 
     def keep_fitting():
         while not may_leave.is_set():
-            threaded_fit(1)
+            LogisticRegression(n_jobs=3).fit(*large)
 
     monkeypatch.setattr(LocalDesign, "kernel", held)
     with ThreadPoolExecutor(2) as pool:
