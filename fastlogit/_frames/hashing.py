@@ -1,4 +1,4 @@
-"""The map from a frame's cells to a matrix's columns by a hash, which needs no vocabulary. See docs/tables.md."""
+"""The map from a frame's cells to a matrix's columns by a hash, which needs no vocabulary. See docs/guide.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The bytes of a saved model: a header, a JSON document, raw arrays and a checksum. See docs/saving.md."""
+"""The bytes of a saved model: a header, a JSON document, raw arrays and a checksum. See FORMAT.md."""
 
 from __future__ import annotations
 

@@ -15,7 +15,8 @@ import fastlogit
 from fastlogit import _native
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = {path.name: path for path in [ROOT / "README.md", *MANUAL, ROOT / "fastlogit/_saving/FORMAT.md"]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 # A block that cannot run here is marked `py`.
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -63,7 +64,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", TEXTS["README.md"], re.MULTILINE)) == set(PAGES) - {"README.md"}
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", TEXTS["README.md"], re.MULTILINE)
+    assert sorted(listed) == [path.name for path in MANUAL]
 
 
 def test_the_architecture_page_names_files_that_exist():

@@ -475,7 +475,7 @@ def test_paths_that_are_no_files(path):
     assert os.listdir(path.parent) == ["model"]
 
 
-# Reading. These two follow docs/saving.md and share no code with the package.
+# Reading. These two follow fastlogit/_saving/FORMAT.md and share no code with the package.
 
 
 def unpacked(content):
