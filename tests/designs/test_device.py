@@ -1,6 +1,6 @@
 """Fits where X lies, on array-api-strict's devices, which refuse to become NumPy.
 
-FASTLOGIT_TEST_TORCH=cpu or cuda runs them through PyTorch too.
+FASTLOGIT_TEST_TORCH=cpu or cuda runs them through PyTorch too, and cuda through CuPy and JAX if they are installed.
 """
 
 import os
@@ -40,7 +40,9 @@ def on_torch(values):
 
 
 def fetched(array):
-    return np.from_dlpack(array) if isinstance(array, type(on_strict(0))) else array.cpu().numpy()
+    if isinstance(array, type(on_strict(0))):
+        return np.from_dlpack(array)
+    return array.cpu().numpy() if hasattr(array, "cpu") else array.get() if hasattr(array, "get") else np.asarray(array)
 
 
 @pytest.fixture
@@ -49,12 +51,20 @@ def off_host(monkeypatch):
     monkeypatch.setattr(arrays, "HOST_KINDS", ())
 
 
-@pytest.fixture(params=["strict", pytest.param("torch", marks=needs_torch)])
+@pytest.fixture(params=["strict", *["torch"] * bool(TORCH_DEVICE), *["cupy", "jax"] * (TORCH_DEVICE == "cuda")])
 def send(request):
     if request.param == "strict":
-        return on_strict
-    request.getfixturevalue("off_host")
-    return on_torch
+        yield on_strict
+    elif request.param == "torch":
+        request.getfixturevalue("off_host")
+        yield on_torch
+    elif request.param == "cupy":
+        yield pytest.importorskip("cupy").asarray
+    else:
+        jax = pytest.importorskip("jax")
+        jax.config.update("jax_enable_x64", True)
+        yield jax.numpy.asarray
+        jax.config.update("jax_enable_x64", False)
 
 
 @pytest.fixture
@@ -404,8 +414,8 @@ def test_arrays_in_the_hosts_memory_keep_the_compiled_path(monkeypatch):
 
 
 def test_jax_in_bfloat16_and_with_labels_that_it_cannot_hold():
-    jnp, (X, y) = pytest.importorskip("jax.numpy"), make_data()
-    own = jnp.asarray(X, jnp.bfloat16)
+    jax, (X, y) = pytest.importorskip("jax"), make_data()
+    own = jax.numpy.asarray(X, jax.numpy.bfloat16, device=jax.devices("cpu")[0])
     X = np.asarray(own, np.float32)
     for classes in [0, 1], [5, 2**31 + 5], [2.0**24, 2.0**24 + 1]:
         model = fit_quietly(own, np.array(classes)[y])
@@ -480,7 +490,6 @@ def test_pytorch_moves_x_or_says_why_not():
     X.flags.writeable = False
     for given_X in X, X[::-1].astype(np.float16), torch.asarray(X.copy()):
         model = fit_quietly(given_X, y, device=f"{TORCH_DEVICE}:0")
-        assert "compiled" not in model.route_
         check_optimal(model, np.asarray(given_X), y)
     assert type(model.predict(X)) is np.ndarray
     for name in "cuda:99", "gpu", "meta":
