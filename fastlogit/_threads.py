@@ -90,6 +90,11 @@ def run(work: Callable[[int], _Result], n_parts: int) -> list[_Result]:
     return results
 
 
+def for_each(work: Callable[[int], _Result], n_parts: int, is_long: bool) -> list[_Result]:
+    """As `run` if the work is long, and else on this thread."""
+    return run(work, n_parts) if is_long and n_parts > 1 else list(map(work, range(n_parts)))
+
+
 def sum_over_rows(work: Callable[[int, int], Floats], n_rows: int, n_parts: int) -> Floats:
     """Add up, in order, the new arrays that `work(start, stop)` returns for so many ranges of rows."""
     total, *others = run(lambda part: work(n_rows * part // n_parts, n_rows * (part + 1) // n_parts), n_parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._frames.frame import Coded, Frame
 from fastlogit._frames.levels import (
@@ -21,7 +23,6 @@ from fastlogit._frames.levels import (
     other_spellings,
     sort_levels,
 )
-from fastlogit._table import NO_ENTRY
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Column:
     def of_numbers(cls, values: NDArray[Any]) -> Column:
         if not len(values):
             return cls(blank=())
-        return cls(blank=(None,)) if values[0] != values[0] and np.isnan(values).all() else NUMERIC_COLUMN
+        return cls(blank=(None,)) if math.isnan(values.item(0)) and np.isnan(values).all() else NUMERIC_COLUMN
 
     @classmethod
     def of_levels(cls, seen: Iterable[Level], order: Sequence[Level] | None) -> Column:
@@ -89,12 +90,10 @@ class Column:
                     f"{level!r:.80}, which is {family(level)}. Give it the type that it had in fit."
                 )
 
-    def write_codes(self, name: Hashable, coded: Coded, out: NDArray[np.integer]) -> None:
+    def write_codes(self, name: Hashable, coded: Coded, out: NDArray[np.int32]) -> None:
         """Each row's position among the levels, or NO_ENTRY."""
-        if (translate(coded.codes, values := [*coded.values, None], self.code_of, out) == NO_ENTRY)[:-1].any():
-            used = np.zeros(len(values), bool)
-            used[coded.codes] = True
-            self.check_types(name, itertools.compress(values, used))
+        if _native.translate(coded.codes, coded.values, self.code_of, out):
+            self.check_types(name, _native.used_values(*coded))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Column, (self.levels, self.order, self.blank)  # without the cache
@@ -129,26 +128,13 @@ def changed_kind(name: Hashable) -> ValueError:
     )
 
 
-def learn_levels(
-    frame: Frame, position: int, out: NDArray[np.integer], rows: NDArray[np.bool_] | None = None
-) -> Column:
+def learn_levels(frame: Frame, position: int, out: NDArray[np.int32], rows: NDArray[np.bool_] | None = None) -> Column:
     """Find the levels that a column holds in `rows`, and write every row's code to `out`."""
     codes, values = frame.coded(position)
-    values = [*values, None]
-    used = np.zeros(len(values), bool)
-    used[codes if rows is None else codes[rows]] = True
-    column = Column.of_levels(itertools.compress(values, used.tolist()), frame.declared_order(position))
-    translate(codes, values, {level: code for code, level in enumerate(column.levels or ())}, out)
+    seen = _native.used_values(codes if rows is None else codes[rows], values)
+    column = Column.of_levels(seen, frame.declared_order(position))
+    _native.translate(codes, values, dict(zip(column.levels or (), itertools.count())), out)
     return column
-
-
-def translate(
-    codes: NDArray[np.integer], values: list[Level], code_of: dict[Level, int], out: NDArray[np.integer]
-) -> NDArray[np.integer]:
-    """Write the code of `values[code]` for each row, and return each value's. The last serves the missing rows."""
-    lookup = np.array([code_of.get(value, NO_ENTRY) for value in values], out.dtype)
-    lookup.take(codes, out=out, mode="wrap")
-    return lookup
 
 
 def _written(levels: tuple[Level, ...] | None, write: Callable[[Level], Any]) -> list[Any] | None:

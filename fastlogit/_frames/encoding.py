@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,11 +22,9 @@ from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
 FEW_ROWS = 12  # up to here, looking up each cell beats the libraries' fixed cost per column
 MANY_ROWS = 50_000  # from here, a column is worth a thread
-_MOST_THREADS = 4  # more would only wait for the GIL
 _REAL_TYPES = frozenset({float, int, bool, *(np.dtype(code).type for code in "?efdbhilqBHILQ")})
 
 Matrix: TypeAlias = Table | NDArray[np.floating] | sp.csr_array
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -57,23 +54,25 @@ class Encoding:
             found = (NUMERIC_COLUMN,) * block.shape[1] if is_whole else tuple(map(Column.of_numbers, block.T))
             return cls(source.names, found), block
 
-        sparse = source.sparse_columns()
-        kinds = [Kind.NUMBER if at in sparse else source.kind(at) for at in range(len(source.names))]
-        if Kind.OTHER in kinds:
-            raise source.unsupported(kinds.index(Kind.OTHER))
-        numbers, columns = [], {}
-        for at, kind in enumerate(kinds):
-            if kind is not Kind.CATEGORY:
-                numbers.append(column := sparse.get(at) or source.numbers(at, kind))
-                columns[at] = NUMERIC_COLUMN if at in sparse else Column.of_numbers(column.values)
-                if columns[at].blank is None and not allows_missing:
-                    check_no_nulls(source.names[at], column)
+        sparse, numbers, categorical, columns = source.sparse_columns(), [], [], [NUMERIC_COLUMN] * len(source.names)
+        for at, name in enumerate(source.names):
+            if at in sparse:
+                numbers.append(sparse[at])
+            elif (kind := source.kind(at)) is Kind.CATEGORY:
+                categorical.append(at)
+            elif kind is Kind.OTHER:
+                raise source.unsupported(at)
+            else:
+                numbers.append(column := source.numbers(at, kind))
+                columns[at] = Column.of_numbers(column.values)
+                if column.has_nulls and columns[at].blank is None and not allows_missing:
+                    check_no_nulls(name, column)
 
-        categorical = [at for at, kind in enumerate(kinds) if kind is Kind.CATEGORY]
-        codes = np.empty((source.n_rows, len(categorical)), np.int32, order="F")
-        learnt = _for_each_column(lambda at, out: learn_levels(source, at, out, mask), categorical, codes)
-        columns.update(zip(categorical, learnt, strict=True))
-        encoding = cls(source.names, tuple(columns[at] for at in range(len(kinds))))
+        def learn(at: int, out: NDArray[np.int32]) -> None:
+            columns[at] = learn_levels(source, at, out, mask)
+
+        codes = _code_columns(learn, categorical, source.n_rows)
+        encoding = cls(source.names, tuple(columns))
         return encoding, encoding._matrix(numbers, codes)
 
     def encode(self, frame: Any, unseen: str = "ignore", *, allows_missing: bool = False) -> Matrix:
@@ -101,9 +100,7 @@ class Encoding:
                 found = "a missing value" if level is None else f"the level {level!r:.80}"
                 raise ValueError(f"Column {self.column_names[index]!r} has {found} in row {row}, unseen in fit.")
 
-        codes = np.empty((source.n_rows, len(self._categorical)), np.int32, order="F")
-        _for_each_column(encode_levels, self._categorical, codes)
-        return self._matrix(numbers, codes)
+        return self._matrix(numbers, _code_columns(encode_levels, self._categorical, source.n_rows))
 
     def _encode_cells(self, source: Frame, positions: Sequence[int], unseen: str) -> Table | None:
         """Encode a few rows cell by cell, or give None to leave odd types and errors to the general path."""
@@ -129,13 +126,13 @@ class Encoding:
         return Table(values.reshape(shape).T, np.array(codes, np.int32).reshape(shape).T, self.level_counts)
 
     def _matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> Matrix:
-        if any(column.rows is not None for column in columns):
+        values = [column.values for column in columns if column.rows is None]
+        if len(values) < len(columns):
             return self._sparse_matrix(columns, codes)
-        single = not self.has_categories and all(column.values.dtype == np.float32 for column in columns)
-        numbers: NDArray[Any] = np.empty((len(codes), len(columns)), np.float32 if single else np.float64, order="F")
-        for index, column in enumerate(columns):
-            numbers[:, index] = column.values
-        return Table(numbers, codes, self.level_counts) if self.has_categories else numbers
+        if codes.shape[1]:
+            return Table(np.array(values, np.float64).reshape(len(values), len(codes)).T, codes, self.level_counts)
+        dtype = np.float32 if all(each.dtype == np.float32 for each in values) else np.float64
+        return np.array(values, dtype).reshape(len(values), len(codes)).T
 
     def _sparse_matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> sp.csr_array:
         starts, every_row = self.starts.tolist(), np.arange(len(codes), dtype=np.int32)
@@ -279,12 +276,10 @@ def check_no_nulls(name: Any, column: Numbers) -> None:
         )
 
 
-def _for_each_column(
-    work: Callable[[int, NDArray[np.int32]], _Result], indices: list[int], codes: NDArray[np.int32]
-) -> list[_Result]:
-    """Call `work` with each index and its column of `codes`. Strings are hashed without the GIL."""
-    workers = min(_threads.thread_count(), _MOST_THREADS, len(indices)) if len(codes) >= MANY_ROWS else 1
-    if workers <= 1:
-        return list(map(work, indices, codes.T))
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(work, indices, codes.T))
+def _code_columns(
+    write: Callable[[int, NDArray[np.int32]], None], indices: list[int], n_rows: int
+) -> NDArray[np.int32]:
+    """Call `write` with each index and its column of the result. Strings are hashed without the GIL."""
+    codes = np.empty((len(indices), n_rows), np.int32)
+    _threads.for_each(lambda at: write(indices[at], codes[at]), len(indices), n_rows >= MANY_ROWS)
+    return codes.T

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -93,7 +93,13 @@ class Hashing:
 
         cells = dict(zip(categorical, hashes[len(terms) :], strict=False))
         cells |= {at: np.empty_like(hashes[0]) for cross in self.crosses for at in cross if at not in cells}
-        _for_each(lambda at: _hash_cells(source, positions[at], seeds[at], cells[at]), list(cells), source.n_rows)
+        hashed = list(cells.items())
+
+        def hash_column(part: int) -> None:
+            at, out = hashed[part]
+            _hash_cells(source, positions[at], seeds[at], out)
+
+        _threads.for_each(hash_column, len(hashed), source.n_rows >= _THREADED_ROWS)
         for cross, out in zip(self.crosses, hashes[len(terms) + len(categorical) :], strict=True):
             _native.hash_cross([cells[at] for at in cross], out)
         return _matrix(hashes, numbers, self.bits)
@@ -141,14 +147,6 @@ def _hash_cells(frame: Frame, position: int, seed: int, out: Hashes) -> None:
     codes, levels = frame.coded(position)
     hashes = [_native.hash_bytes(level_text(level), seed) for level in [*levels, None]]
     np.array(hashes, np.uint32).take(codes, out=out, mode="wrap")
-
-
-def _for_each(work: Callable[[int], None], columns: list[int], n_rows: int) -> None:
-    if n_rows >= _THREADED_ROWS and columns:
-        _threads.run(lambda part: work(columns[part]), len(columns))
-        return
-    for column in columns:
-        work(column)
 
 
 def _matrix(hashes: Hashes, numbers: Floats, bits: int) -> sp.csr_array:

@@ -51,10 +51,7 @@ class Learner:
             rule = rules[at := positions[part]]
             return self._group(at, rule) if rule.groups_levels else self._cut(at, rule)
 
-        parts = range(len(positions))
-        learnt = (
-            _threads.run(learn_one, len(parts)) if parts and self.frame.n_rows >= MANY_ROWS else map(learn_one, parts)
-        )
+        learnt = _threads.for_each(learn_one, len(positions), self.frame.n_rows >= MANY_ROWS)
         return dict(zip(positions, learnt, strict=True))
 
     def _cut(self, position: int, rule: Rule) -> Bins:
@@ -79,7 +76,7 @@ class Learner:
     def _group(self, position: int, rule: Rule) -> Groups:
         """Levels in order of rate are cut as numbers are. The rare ones move as one, as their own rates are noise."""
         assert self.events is not None
-        codes = np.empty(self.frame.n_rows, np.intp)
+        codes = np.empty(self.frame.n_rows, np.int32)
         column = learn_levels(self.frame, position, codes, self.rows)
         levels = [level for level in column.levels or () if level is not None]
         totals = class_totals(codes, len(column.levels or ()), self.events, self.weights)[: len(levels)]

@@ -153,3 +153,36 @@ def factorize_objects(list cells, missing=None):
             out[i] = len(numbers)
             numbers[cell] = out[i]
     return codes, list(numbers)
+
+
+cdef inline object as_codes(codes):
+    return cnp.PyArray_FROM_OTF(codes, cnp.NPY_INTP, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+
+
+def used_values(codes, list values):
+    """Those that any row has, and last None, if any has -1."""
+    codes = as_codes(codes)
+    cdef const Index* code = indices_of(codes)
+    cdef Index i, n_rows = len(codes), n_values = len(values)
+    cdef bytearray flags = bytearray(n_values + 1)
+    cdef char* is_used = flags
+    with nogil:
+        for i in range(n_rows):
+            is_used[min(<size_t>code[i], <size_t>n_values)] = True
+    return [values[i] for i in range(n_values) if is_used[i]] + [None] * is_used[n_values]
+
+
+def translate(codes, list values, dict code_of, int32_t[::1] out):
+    """Write `code_of[values[code]]` for each row, or else -1. Returns whether any of the values is unknown."""
+    codes, table = as_codes(codes), new_codes(len(values) + 1)
+    cdef const Index* code = indices_of(codes)
+    cdef Index* lookup = indices_of(table)
+    cdef Index i, n_rows = min(len(codes), out.shape[0]), n_values = len(values), n_unknown = 0
+    for i in range(n_values):
+        lookup[i] = code_of.get(values[i], -1)
+        n_unknown += lookup[i] < 0
+    lookup[n_values] = code_of.get(None, -1)
+    with nogil:
+        for i in range(n_rows):
+            out[i] = <int32_t>lookup[min(<size_t>code[i], <size_t>n_values)]
+    return n_unknown > 0
