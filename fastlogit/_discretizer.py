@@ -22,6 +22,7 @@ from fastlogit._frames.frame import Frame, Kind
 from fastlogit._frames.learning import DIRECTIONS, STRATEGIES, Learner, Rule
 from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
 from fastlogit._frames.plan import MOST_CROSSED, Plan, column_labels, is_cross
+from fastlogit._frames.record_frame import RecordFrame, is_records
 from fastlogit._frames.text import check_text
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
@@ -146,17 +147,17 @@ class Discretizer(TransformerMixin, BaseEstimator):
 
         Parameters
         ----------
-        X : table or array-like of shape (n_samples, n_features)
+        X : table, array-like of shape (n_samples, n_features), dict or list of dicts
             The columns seen in fit.
 
         Returns
         -------
         table
-            A table of the same library, whose bins are ordered categories. An array gives a light table that
+            A table of the same library, whose bins are ordered categories. An array or dicts give a light table that
             fastlogit's estimators take as it is, and that ``numpy.asarray`` turns into labels.
         """
         check_is_fitted(self)
-        plan, frame = self._plan, open_table(X, self)
+        plan, frame = self._plan, open_table(X, self, self._plan)
         positions = find_columns(plan, frame, self)
         coded = plan.apply(frame, positions)
         columns = [frame.column(positions[at]) if column is None else column for at, column in enumerate(coded)]
@@ -284,7 +285,11 @@ class Discretizer(TransformerMixin, BaseEstimator):
         return self
 
 
-def open_table(X: Any, owner: BaseEstimator) -> Frame:
+def open_table(X: Any, owner: BaseEstimator, fitted: Plan | None = None) -> Frame:
+    if fitted and is_records(X):
+        frame: Frame = RecordFrame(X, tuple(column_labels(fitted.names)))
+        frame.names = fitted.names
+        return frame
     if is_dask(X):
         method = "discretizer.transform" if isinstance(owner, Discretizer) else "card.points"
         raise TypeError(

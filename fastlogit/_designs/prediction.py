@@ -88,4 +88,4 @@ def for_each_label(margins: Floats, output: _native.Output | None) -> np.ndarray
 
 
 def likeliest(margins: Floats, classes: np.ndarray) -> np.ndarray:
-    return np.asarray(classes).take((margins > 0).view(np.int8) if margins.ndim == 1 else margins.argmax(axis=1))
+    return np.asarray(classes).take(_native.likeliest_classes(margins))

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastlogit._errors import NamingColumns
+from fastlogit._frames.record_frame import is_records
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._model import FittedModel
 from fastlogit._types import Floats
@@ -45,6 +46,7 @@ def _matrix(model: FittedModel, X: Any) -> Any:
     if is_dask(X):
         raise TypeError("contributions needs its rows in memory. Call it on each partition of a Dask collection.")
     with NamingColumns(model.schema.given_names):
+        X = model.schema.frame_of(X) if is_records(X) else X
         storage = model.schema.read(X, model.kind, model.parameters["handle_unknown"])
         storage.check_finite()
         return storage.to_array()

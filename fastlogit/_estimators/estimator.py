@@ -30,12 +30,14 @@ from fastlogit._estimators.parameters import given_alpha
 from fastlogit._export import as_onnx, as_sklearn, as_sql
 from fastlogit._export.formula import formula_of
 from fastlogit._frames import is_frame
+from fastlogit._frames.record_frame import is_records
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.data import Data, check_classes_only
+from fastlogit._inputs.matrix import as_storage
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.placement import check_on_host
-from fastlogit._inputs.schema import Schema
+from fastlogit._inputs.schema import FEW_ROWS, Schema
 from fastlogit._inputs.vectors import as_array, as_offset, is_offset
 from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
 from fastlogit._online.descent import Settings
@@ -347,9 +349,13 @@ class Estimator(ClassifierMixin, BaseEstimator):
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
         if offset is not None or self._has_offset:
             offset = self._checked_offset(offset)
-        one_versus_rest = self._one_versus_rest
-        if self._is_plain and offset is None:
-            out = _predict_few(X, self.__dict__.get("coef_"), self.intercept_, output, _SPARSE_TYPES, one_versus_rest)
+        one_versus_rest, state = self._one_versus_rest, self.__dict__
+        few = self._read_request(X) if type(X) is dict or type(X) is list else None
+        if offset is None and (few is not None or self._is_plain):
+            matrix = X if few is None else few
+            out = _predict_few(
+                matrix, state.get("coef_"), self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table
+            )
             if out is not None:
                 return out
         if is_dask(X):
@@ -358,17 +364,21 @@ class Estimator(ClassifierMixin, BaseEstimator):
             return like(X, Estimator._predict(self, to_host(X), 0 if offset is None else offset, output))
         if offset is not None:
             check_row_order({"X": X, "offset": offset})
-        if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
+        if few is not None and few.shape[1] != self._current_schema().n_columns:  # coef_ was set by hand
+            few = None
+        if few is None and is_records(X):
+            self._check_fitted()
+            X = (self._unsorted.schema if self._unsorted else self._current_schema()).frame_of(X)
+        if self._unsorted and "coef_" not in state and self.handle_unknown == "ignore" and is_frame(X):
             with _threads.using(self.n_jobs), suppress(ValueError):  # which the usual way words better
                 return self._unsorted.predict(X, self.intercept_, offset, output)
-        schema, owner = self._current_schema(), type(self).__name__
-        may_be_few = offset is None and not schema.indicated
+        schema, owner, unseen = self._current_schema(), type(self).__name__, self.handle_unknown
         with _threads.using(self.n_jobs):
-            X = schema.encode(X, owner, self.handle_unknown)
+            few = schema.read_few(X, unseen) if few is None else few
+            X = schema.encode(X, owner, unseen) if few is None else few
+            may_be_few = offset is None and not (schema.indicated and few is None)
             if may_be_few:
-                out = _predict_few(
-                    X, vars(self)["coef_"], self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table
-                )
+                out = _predict_few(X, state["coef_"], self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table)
                 if out is not None:
                     return out
             rows, intercept = self._coef_rows()
@@ -377,9 +387,17 @@ class Estimator(ClassifierMixin, BaseEstimator):
                 if out is not None:
                     return out
             with NamingColumns(schema.given_names):
-                storage = schema.store(X, owner, self.handle_unknown)
+                storage = schema.store(X, owner, unseen) if few is None else as_storage(few)
                 offsets = as_offset(offset, storage.shape[0], len(rows))
                 return prediction.predict_by_class(storage, rows, intercept, output, offsets, one_versus_rest)
+
+    def _read_request(self, X: Any) -> Any:
+        """The matrix of plain dicts, or None. The indicators of many rows would round unlike a frame's."""
+        if (schema := self._schema) is None or self._unsorted or (reader := schema.cell_reader) is None:
+            return None
+        if schema.indicated and type(X) is list and len(X) > FEW_ROWS:
+            return None
+        return reader.read_records(X, self.__dict__.get("feature_names_in_"), self.handle_unknown == "error")
 
     def _predict_labels(self, X: Any, offset: Any, output: Output | None) -> Any:
         if is_dask(X):
@@ -392,7 +410,10 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return (self._predict_labels if self._is_multilabel else self._predict)(X, offset, _MARGINS)
 
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
-        """The probability of each of `classes_`, in an array of shape (n_rows, n_classes)."""
+        """The probability of each of `classes_`, in an array of shape (n_rows, n_classes).
+
+        Here and in the other predictions, X may also be a dict by column name, for one row, or a list of dicts.
+        """
         return (self._predict_labels if self._is_multilabel else self._predict)(X, offset, _PROBABILITIES)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Any:
@@ -403,7 +424,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         """The likeliest class of each row; for a multilabel model, 0 or 1 for each row and label."""
         if self._is_multilabel:
             return self._predict_labels(X, offset, None)
-        if type(X) is not np.ndarray and is_dask(X):
+        if is_dask(X):
             return predict_lazily(self._as_data(), X, self._checked_offset(offset), None)
         return likeliest(self._predict(X, offset, _MARGINS), self.classes_)
 

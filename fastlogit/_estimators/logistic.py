@@ -15,6 +15,7 @@ from fastlogit._estimators import online, penalties
 from fastlogit._estimators.callbacks import CallbackSupportMixin, Task, fit_task
 from fastlogit._estimators.estimator import Estimator, Solver
 from fastlogit._estimators.parameters import check_parameters, given_alpha
+from fastlogit._estimators.warm_start import warm_start
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
 from fastlogit._inputs.schema import Reading, Schema
@@ -72,7 +73,7 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
     verbose : int, default=0
         If positive, show a progress bar with the objective and the gap.
     warm_start : bool, default=False
-        Start from the last fit. The optimum is the same.
+        Start from the last fit, whose columns, levels and classes are matched by name. The optimum is the same.
     n_jobs : int, optional
         The number of threads; by default, the cores that the process may use. The result does not depend on it.
     batch_size : int or None, default=1
@@ -370,7 +371,7 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         return Reading(self.handle_missing, self.hash_bits, self.crosses, self.device)
 
     def _check_parameters(self) -> None:
-        if not (given := _native.changed_values(vars(self), _DEFAULTS)):
+        if not (given := _native.changed_values(self.__dict__, _DEFAULTS)):
             return
         check_parameters(type(self).__name__, given)
         self._check_solver(penalties.l1_share(self.penalty, self.l1_ratio))
@@ -394,18 +395,18 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
                 ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
                 return self._set_fit(solution.coef, data)
             if data.schema.hashing is None or (used := self._used_columns(data)) is None:
-                return self._fit_penalty(data, penalty, start, self.verbose, task and self._watched(task, data))
+                return self._fit_penalty(data, penalty, start, self.verbose, self._watched(task, data))
         narrow = Data(data.design.columns(used), data.classes, Schema(len(used)))
         start = None if start is None else start[np.append(used, -1)]
         with NamingColumns(lambda: used):
-            self._fit_penalty(narrow, self._penalty(narrow), start, self.verbose, task and self._watched(task, narrow))
+            self._fit_penalty(narrow, self._penalty(narrow), start, self.verbose, self._watched(task, narrow))
         rows, self.coef_ = self.coef_, np.zeros((len(self.coef_), data.schema.n_columns))
         self.coef_[:, used], kept = rows, (self.gap_, self.route_)
         self._describe(data.schema, self._one_versus_rest)
         self.gap_, self.route_ = kept
 
-    def _watched(self, task: Task, data: Data) -> Solver | None:
-        return None if self.solver == "sgd" else partial(task.solve, data)
+    def _watched(self, task: Task | None, data: Data) -> Solver | None:
+        return None if task is None or self.solver == "sgd" else partial(task.solve, data)
 
     def _used_columns(self, data: Data) -> Indices | None:
         """Those of a hashed table, if most are empty. Their coefficients are 0, and the solver need not carry them."""
@@ -417,12 +418,8 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         return used if 0 < len(used) < data.schema.n_columns / (2 if data.design.in_memory else 32) else None
 
     def _warm_coef(self, data: Data) -> Floats | None:
-        """The last coefficients, if they have the right shape. The solver drops them if they are a poor start."""
-        if not self.__sklearn_is_fitted__():
-            return None
-        coef = self._stacked_coef()
-        fits = coef.shape == (data.design.n_columns + 1, data.design.n_margins) and np.isfinite(coef).all()
-        return coef if fits else None
+        """The solver drops a start that is poor."""
+        return warm_start(self._as_data(), data) if self.__sklearn_is_fitted__() else None
 
 
 _DEFAULTS = default_parameters(LogisticRegression)

@@ -15,7 +15,7 @@ class BinnedArray:
 
     ndim = 2
 
-    def __init__(self, columns: dict[str, Coded | NDArray[np.floating]], n_rows: int) -> None:
+    def __init__(self, columns: dict[Any, Coded | NDArray[np.floating]], n_rows: int) -> None:
         self._columns = columns
         self.shape = (n_rows, len(columns))
 
@@ -34,7 +34,9 @@ class BinnedArray:
         # Labels, not codes: another estimator would silently take codes for quantities.
         cells = np.empty(self.shape, object)
         for position, column in enumerate(self._columns.values()):
-            cells[:, position] = np.array(column.values, object)[column.codes] if isinstance(column, Coded) else column
+            cells[:, position] = (
+                np.array([*column.values, None], object)[column.codes] if isinstance(column, Coded) else column
+            )
         return cells if dtype is None else cells.astype(dtype)
 
     def __repr__(self) -> str:
@@ -52,11 +54,14 @@ class ArrayFrame(Frame):
     def kind(self, position: int) -> Kind:
         return Kind.CATEGORY if isinstance(self.column(position), Coded) else Kind.NUMBER
 
-    def cells(self) -> list[list[Any]]:
-        return [
-            [column.values[code] for code in column.codes.tolist()] if isinstance(column, Coded) else column.tolist()
+    def rows(self, are_numbers: bool) -> list[Any]:
+        columns = (
+            [None if code < 0 else column.values[code] for code in column.codes.tolist()]
+            if isinstance(column, Coded)
+            else column.tolist()
             for column in self._columns
-        ]
+        )
+        return list(zip(*columns, strict=True))
 
     @staticmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:
@@ -69,7 +74,8 @@ class ArrayFrame(Frame):
         return isinstance(self.column(position), Coded)
 
     def _numbers(self, position: int) -> Numbers:
-        return Numbers(self.column(position))
+        column = self.column(position)
+        return self._numbers_from_levels(position) if isinstance(column, Coded) else Numbers(column)
 
     def _factorize(self, position: int) -> Coded:
         column = self.column(position)

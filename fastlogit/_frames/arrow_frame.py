@@ -40,9 +40,9 @@ class ArrowFrame(Frame):
             return Kind.BOOLEAN
         return Kind.CATEGORY if dtype in _TEXT_TYPES else Kind.OTHER
 
-    def cells(self) -> list[list[Any]]:
-        rows = range(self.n_rows)
-        return [[column[row].as_py() for row in rows] for column in self.native.columns]
+    def rows(self, are_numbers: bool) -> list[Any]:
+        columns = self.native.columns
+        return [[column[row].as_py() for column in columns] for row in range(self.n_rows)]
 
     @staticmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:

@@ -14,9 +14,9 @@ from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
 from fastlogit._frames.frame import Frame
 
 
-def is_frame(X: object) -> bool:
+def is_frame(X: Any) -> bool:
     """Whether X is a table for `Encoding`. A polars LazyFrame counts, so that it gets a helpful error there."""
-    return type(X) is not np.ndarray and _library_of(X) is not None
+    return type(X) is not np.ndarray and _library_of(X.__class__) is not None
 
 
 def is_pandas(values: object) -> bool:
@@ -25,9 +25,9 @@ def is_pandas(values: object) -> bool:
 
 
 def open_frame(X: Any) -> Frame:
-    if isinstance(X, Frame):
+    library = _library_of(X.__class__)
+    if library == "frame":
         return X
-    library = _library_of(X)
     if library is None:
         raise TypeError(f"Expected a pandas, polars or Arrow table, got {type(X).__name__}.")
     if library == "lazy":
@@ -57,13 +57,14 @@ def frame_class(library: str) -> Any:
     return getattr(importlib.import_module(f"fastlogit._frames.{library}_frame"), f"{library.title()}Frame")
 
 
-def _library_of(X: Any) -> str | None:
-    if isinstance(X, BinnedArray | Frame):
-        return "array"
-    if (pd := dependencies.get_pandas()) and isinstance(X, pd.DataFrame):
+@functools.lru_cache(maxsize=64)
+def _library_of(cls: type) -> str | None:
+    if issubclass(cls, BinnedArray | Frame):
+        return "frame" if issubclass(cls, Frame) else "array"
+    if (pd := dependencies.get_pandas()) and issubclass(cls, pd.DataFrame):
         return "pandas"
-    if (pl := dependencies.get_polars()) and isinstance(X, pl.DataFrame | pl.LazyFrame):
-        return "polars" if isinstance(X, pl.DataFrame) else "lazy"
-    if (pa := dependencies.get_pyarrow()) and isinstance(X, pa.Table | pa.RecordBatch):
+    if (pl := dependencies.get_polars()) and issubclass(cls, pl.DataFrame | pl.LazyFrame):
+        return "polars" if issubclass(cls, pl.DataFrame) else "lazy"
+    if (pa := dependencies.get_pyarrow()) and issubclass(cls, pa.Table | pa.RecordBatch):
         return "arrow"
-    return "narwhals" if isinstance(X, nw.DataFrame) else None
+    return "narwhals" if issubclass(cls, nw.DataFrame) else None

@@ -15,14 +15,12 @@ from fastlogit import _threads
 from fastlogit._cached import cached_property
 from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels
 from fastlogit._frames.detect import open_frame
-from fastlogit._frames.frame import Frame, Kind, Numbers
+from fastlogit._frames.frame import Kind, Numbers
 from fastlogit._frames.levels import Level, label_levels, level_from_json, level_to_json, plain
 from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
-FEW_ROWS = 12  # up to here, looking up each cell beats the libraries' fixed cost per column
 MANY_ROWS = 50_000  # from here, a column is worth a thread
-_REAL_TYPES = frozenset({float, int, bool, *(np.dtype(code).type for code in "?efdbhilqBHILQ")})
 
 Matrix: TypeAlias = Table | NDArray[np.floating] | sp.csr_array
 
@@ -81,11 +79,8 @@ class Encoding:
             raise ValueError(f"unseen must be 'ignore' or 'error', got {unseen!r}.")
         source = open_frame(frame)
         positions = match_columns(self.column_names, source.names, any_order=self.has_categories)
-        if not self.has_categories:
-            if (block := source.block()) is not None:
-                return block
-        elif 0 < source.n_rows <= FEW_ROWS and (table := self._encode_cells(source, positions, unseen)):
-            return table
+        if not self.has_categories and (block := source.block()) is not None:
+            return block
 
         sparse = source.sparse_columns()
         numbers = [sparse.get(positions[index]) or source.numbers(positions[index]) for index in self._numeric]
@@ -102,28 +97,15 @@ class Encoding:
 
         return self._matrix(numbers, _code_columns(encode_levels, self._categorical, source.n_rows))
 
-    def _encode_cells(self, source: Frame, positions: Sequence[int], unseen: str) -> Table | None:
-        """Encode a few rows cell by cell, or give None to leave odd types and errors to the general path."""
-        cells = source.cells()
-        numbers = [cell for index in self._numeric for cell in cells[positions[index]]]
-        if not all(type(cell) in _REAL_TYPES and cell == cell for cell in numbers):
-            return None
+    def find_code(self, index: int, cell: Any) -> int | None:
+        """That of one cell of a categorical column: NO_ENTRY for a new level, and None if it can be no level."""
         try:
-            values = np.array(numbers, np.float64)
-            codes = [
-                self._columns[index].code_of.get(plain(cell), NO_ENTRY)
-                for index in self._categorical
-                for cell in cells[positions[index]]
-            ]
-        except (TypeError, OverflowError):
+            level, column = plain(cell), self._columns[index]
+        except TypeError:
             return None
-        if NO_ENTRY in codes:
-            if unseen == "error":
-                return None
-            for index in self._categorical:
-                self._columns[index].check_types(self.column_names[index], map(plain, cells[positions[index]]))
-        shape = (-1, source.n_rows)
-        return Table(values.reshape(shape).T, np.array(codes, np.int32).reshape(shape).T, self.level_counts)
+        if (code := column.code_of.get(level)) is None:
+            column.check_types(self.column_names[index], [level])
+        return NO_ENTRY if code is None else code
 
     def _matrix(self, columns: list[Numbers], codes: NDArray[np.int32]) -> Matrix:
         values = [column.values for column in columns if column.rows is None]

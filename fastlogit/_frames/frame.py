@@ -53,8 +53,11 @@ class Frame(ABC):
     def kind(self, position: int) -> Kind: ...
 
     @abstractmethod
-    def cells(self) -> Sequence[Sequence[Any]]:
-        """Each column as Python objects, at a cost that does not depend on the number of levels."""
+    def rows(self, are_numbers: bool) -> list[Any]:
+        """Each row as Python objects, at a cost that does not depend on the number of levels.
+
+        If only numbers are wanted, integers may come as floats, and anything else as no rows.
+        """
 
     @abstractmethod
     def _numbers(self, position: int) -> Numbers:

@@ -37,11 +37,7 @@ def match_columns(fitted: Names, given: Names, *, any_order: bool) -> Sequence[i
             warnings.warn("X has feature names, but the model was fitted without feature names", stacklevel=2)
         return range(len(fitted))
 
-    problems = ""
-    if unseen := set(given) - set(fitted):
-        problems += f"Feature names unseen at fit time:\n{_bullets(sorted(unseen, key=str))}"
-    if missing := set(fitted) - set(given):
-        problems += f"Feature names seen at fit time, yet now missing:\n{_bullets(sorted(missing, key=str))}"
+    problems = name_problems(fitted, given)
     if not problems and not any_order:
         moved = [f"{new} in place of {old}" for new, old in zip(given, fitted, strict=True) if new != old]
         problems = f"Feature names must be in the same order as they were in fit.\n{_bullets(moved)}"
@@ -49,6 +45,15 @@ def match_columns(fitted: Names, given: Names, *, any_order: bool) -> Sequence[i
         raise ValueError(f"The feature names should match those that were passed during fit.\n{problems}")
     position_of = {name: position for position, name in enumerate(given)}
     return [position_of[name] for name in fitted]
+
+
+def name_problems(fitted: Names, given: Names) -> str:
+    problems = ""
+    if unseen := set(given) - set(fitted):
+        problems += f"Feature names unseen at fit time:\n{_bullets(sorted(unseen, key=str))}"
+    if missing := set(fitted) - set(given):
+        problems += f"Feature names seen at fit time, yet now missing:\n{_bullets(sorted(missing, key=str))}"
+    return problems
 
 
 def _bullets(names: Sequence[Hashable]) -> str:

@@ -68,9 +68,11 @@ class PandasFrame(Frame):
         real = all(issubclass(cls, _NUMBER_TYPES) for cls in types) and np.timedelta64 not in types  # an np.integer
         return Kind.NUMBER if real else Kind.OTHER
 
-    def cells(self) -> list[list[Any]]:
-        rows = range(self.n_rows)
-        return [each.tolist() if type(each) is np.ndarray else [each[row] for row in rows] for each in self._arrays]
+    def rows(self, are_numbers: bool) -> list[Any]:
+        if are_numbers:
+            block = self.native.to_numpy()
+            return block.tolist() if block.dtype.kind in "fiubO" else []
+        return [[array[row] for array in self._arrays] for row in range(self.n_rows)]
 
     @staticmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:

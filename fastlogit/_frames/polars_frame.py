@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,8 +35,8 @@ class PolarsFrame(Frame):
         dtype = self._dtypes[position]
         return _KINDS.get(type(dtype)) or (Kind.NUMBER if dtype.is_numeric() else Kind.OTHER)
 
-    def cells(self) -> Sequence[Sequence[Any]]:
-        return list(zip(*self.native.rows(), strict=True))
+    def rows(self, are_numbers: bool) -> list[Any]:
+        return self.native.rows()
 
     @staticmethod
     def take(native: Any, rows: NDArray[np.intp]) -> Any:
@@ -97,7 +96,7 @@ class PolarsFrame(Frame):
     def assemble(columns: dict[str, Any], source: Frame) -> pl.DataFrame:
         def build(column: Any) -> Any:
             if isinstance(column, Coded):
-                return pl.Series(column.values, dtype=pl.Enum(column.values)).gather(column.codes)
+                return pl.Series([*column.values, None], dtype=pl.Enum(column.values)).gather(column.codes)
             return column
 
         return pl.DataFrame({name: build(column) for name, column in columns.items()})

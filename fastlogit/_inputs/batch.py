@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import Storage
+from fastlogit._frames.record_frame import is_records
 from fastlogit._inputs import vectors
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._losses import loss_for
@@ -32,6 +33,8 @@ class Batch:
 
     @property
     def n_rows(self) -> int:
+        if is_records(self.X):
+            return len(self.X) if isinstance(self.X, list | tuple) else 1
         shape = self.X.shape if hasattr(self.X, "shape") else np.shape(self.X)
         if not shape:
             raise TypeError(f"X must be an array, a sparse matrix or a table, not {type(self.X).__name__}.")

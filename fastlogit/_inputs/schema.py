@@ -8,23 +8,26 @@ from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
 
+from fastlogit import _native
+from fastlogit._cached import cached_property
 from fastlogit._designs.filled import FilledStorage, Gaps, columns_with_nan
 from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._errors import ColumnError, NamingColumns
 from fastlogit._frames import Encoding, is_frame
 from fastlogit._frames.column import NUMERIC_COLUMN
 from fastlogit._frames.detect import open_frame
-from fastlogit._frames.encoding import FEW_ROWS
 from fastlogit._frames.hashing import Hashing
 from fastlogit._frames.levels import MISSING_LABEL
 from fastlogit._frames.names import all_strings, match_columns
+from fastlogit._frames.record_frame import RecordFrame
 from fastlogit._inputs.fills import Fills
 from fastlogit._inputs.matrix import as_storage, check_shape, real_matrix
 from fastlogit._inputs.vectors import as_weights
-from fastlogit._table import NUMERIC
+from fastlogit._table import NUMERIC, Table
 from fastlogit._types import Floats, Indices
+
+FEW_ROWS = 12  # up to here, looking up each cell beats the libraries' fixed cost for each column
 
 
 class Reading(NamedTuple):
@@ -105,6 +108,38 @@ class Schema:
         """Read more rows with these columns. `owner` names the estimator in messages."""
         return self.store(self.encode(X, owner, unseen, stacklevel=5), owner, unseen, allow_empty=allow_empty)
 
+    def frame_of(self, records: Any) -> Any:
+        """A dict or a list of them as what `read` takes. An array's columns are called x0, x1, ..."""
+        if self.column_names is not None:
+            return RecordFrame(records, self.column_names)
+        named = self.named(self.coef_names()[: self.n_given])
+        return named.encode(named.frame_of(records), "")
+
+    @cached_property
+    def cell_reader(self) -> _native.CellReader | None:
+        """It gives all the matrix columns, indicators too."""
+        if (encoding := self.encoding) is None:
+            return None
+        codes, gaps = [None if column.levels is None else column.code_of for column in encoding._columns], None
+        if self.indicated is not None:
+            fills, place_of = self.fill_values.tolist(), {column: at for at, column in enumerate(self.indicated)}
+            gaps = [(fills[at] if at < len(fills) else 0, place_of.get(at, -1)) for at in encoding.starts[:-1].tolist()]
+        counts = np.append(encoding.level_counts, np.full(len(self.indicated or ()), NUMERIC))
+        return _native.CellReader(encoding.column_names, codes, gaps, counts, encoding.find_code, Table)
+
+    def read_few(self, X: Any, unseen: str) -> Any:
+        """By `cell_reader`, if X is a table of a few rows under the names of the fit; else None."""
+        if not (self.encoding and self.cell_reader and is_frame(X) and (frame := open_frame(X)).n_rows <= FEW_ROWS):
+            return None
+        names, has_categories = self.encoding.column_names, self.encoding.has_categories
+        if frame.names != names and not (has_categories and set(frame.names) == set(names)):
+            return None
+        positions = tuple(match_columns(names, frame.names, any_order=True))
+        return self.cell_reader.read(frame.rows(not has_categories), positions, unseen == "error")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "cell_reader"}
+
     def encode(self, X: Any, owner: str, unseen: str = "ignore", stacklevel: int = 4) -> Any:
         """The first half of `read`: match the names, and turn a data frame into a matrix or a `Table`."""
         allows_missing = self.indicated is not None
@@ -112,8 +147,6 @@ class Schema:
             if self.hashing is not None:
                 return self.hashing.encode(X, allows_missing, self.fills.means if self.fills else None)
             if self.encoding is not None:
-                if not self.encoding.has_categories and (few := _few_numbers(X, self.encoding)) is not None:
-                    return few
                 return self.encoding.encode(X, unseen, allows_missing=allows_missing)
             encoding, X = Encoding.learn(X, allows_missing=allows_missing)
             if encoding.has_categories:
@@ -200,15 +233,3 @@ class Schema:
 def given_array(storage: Storage) -> Any:
     """The matrix that a storage was read from, with its NaNs."""
     return (storage.inner if isinstance(storage, FilledStorage) else storage).to_array()
-
-
-def _few_numbers(X: Any, encoding: Encoding) -> np.ndarray | None:
-    """A few rows of plain numbers under the names of the fit, read without a look at each column's dtype."""
-    frame = open_frame(X)
-    if not 0 < frame.n_rows <= FEW_ROWS or frame.names != encoding.column_names:
-        return None
-    if is_pandas_dataframe(X):
-        rows = X.to_numpy()  # of objects, if there are booleans beside numbers
-        return real_matrix(rows.tolist() if rows.dtype == object else rows)
-    columns = real_matrix(frame.cells())  # the other libraries' own conversions would turn dates into numbers
-    return None if columns is None else columns.T

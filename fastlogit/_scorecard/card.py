@@ -315,7 +315,7 @@ class Scorecard(ClassifierMixin, BaseEstimator):
 
     def _codes(self, X: Any) -> list[NDArray[np.int32]]:
         """Each row's bin in each column, where NO_ENTRY picks a characteristic's last row."""
-        plan, frame = self._plan, open_table(X, self)
+        frame = open_table(X, self, plan := self._plan)
         positions, names = find_columns(plan, frame, self), plan.output_names()
         return [
             level_codes(names[at], coded or frame.coded(positions[at]), self._characteristics[at].column)

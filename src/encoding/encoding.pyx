@@ -2,7 +2,7 @@
 
 cimport cython  # no-cython-lint
 cimport numpy as cnp
-from libc.math cimport INFINITY, log  # no-cython-lint
+from libc.math cimport INFINITY, NAN, log  # no-cython-lint
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t  # no-cython-lint
 from libc.string cimport memcmp, memcpy, memset  # no-cython-lint
 
@@ -15,6 +15,7 @@ cnp.import_array()
 
 include "arrow.pyx"
 include "factorize.pyx"
+include "cells.pyx"
 include "classes.pyx"
 include "keys.pyx"
 include "hashing.pyx"

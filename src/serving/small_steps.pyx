@@ -1,4 +1,4 @@
-# Small steps before and after a solve. In NumPy, each would cost a tenth of a small fit's iterations.
+# The small steps around a solve or a prediction. In NumPy, each would cost a tenth of a small fit's iterations.
 #
 # A solver's coefficients have a row for each column, and a last for the intercepts.
 
@@ -79,6 +79,23 @@ def as_counts(list values):
     for at in range(size):
         (<int32_t*>data_of(counts))[at] = values[at]
     return counts
+
+
+def likeliest_classes(margins):
+    """For each row, the first of its largest margins; or of a vector, whether it is positive."""
+    values = as_doubles(margins)
+    cdef cnp.npy_intp i, k, best, n_rows = length_of(values, 0), is_binary = cnp.PyArray_NDIM(<cnp.ndarray>values) == 1
+    cdef Index n_margins = 1 if is_binary else length_of(values, 1)
+    classes = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
+    cdef const double* row = doubles_of(values)
+    cdef Index* out = indices_of(classes)
+    with nogil:
+        for i in range(n_rows):
+            best = 0
+            for k in range(1, n_margins):
+                best = k if row[k] > row[best] else best
+            out[i], row = row[0] > 0 if is_binary else best, row + n_margins
+    return classes
 
 
 def unstack(coef):

@@ -22,7 +22,8 @@ from sklearn import linear_model
 from fastlogit import LogisticRegression, _threads
 from fastlogit._frames import Encoding, is_frame
 from fastlogit._frames.detect import open_frame
-from fastlogit._frames.encoding import FEW_ROWS, MANY_ROWS
+from fastlogit._frames.encoding import MANY_ROWS
+from fastlogit._inputs.schema import FEW_ROWS, Schema
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
 ORDER = ["low", "medium", "high"]
@@ -108,6 +109,12 @@ def expand(matrix):
     return np.column_stack(blocks).astype(float)
 
 
+def encoded(encoding, frame, unseen="ignore"):
+    """As a prediction reads it: a few rows cell by cell."""
+    few = Schema(encoding.starts[-1], encoding).read_few(frame, unseen)
+    return encoding.encode(frame, unseen) if few is None else few
+
+
 def one_hot(values, levels):
     return np.array([[value == level for level in levels] for value in values], float).reshape(-1, len(levels))
 
@@ -154,8 +161,8 @@ def test_every_text_dtype_learns_and_matches_by_value(make, repeats):
     assert encoding.levels == (("", "b", "é", None),)
     assert_array_equal(expand(table), one_hot(values, ["", "b", "é", None]))
     for later in (["é", "new", None, "b"] * repeats, [None] * repeats):
-        assert_array_equal(expand(encoding.encode(make(later))), one_hot(later, ["", "b", "é", None]))
-    assert encoding.encode(make([])).shape == (0, 4)
+        assert_array_equal(expand(encoded(encoding, make(later))), one_hot(later, ["", "b", "é", None]))
+    assert encoded(encoding, make([])).shape == (0, 4)
 
 
 texts = st.lists(st.none() | st.sampled_from(["a", "b", "A", " a", "nan", "None", "<missing>", "日本"]), min_size=1)
@@ -179,7 +186,7 @@ def test_every_numeric_dtype(make, repeats):
         encoding, matrix = Encoding.learn(frame)
         assert encoding.levels[0] is None
         assert_array_equal(expand(matrix)[:, 0], values)
-        assert_array_equal(expand(encoding.encode(frame))[:, 0], values)
+        assert_array_equal(expand(encoded(encoding, frame))[:, 0], values)
 
 
 @each_library
@@ -199,14 +206,14 @@ def test_a_float_frame_is_not_copied():
 @pytest.mark.parametrize("later", [[10, 2], [10.0, 2.0], ["10", "2"]])
 def test_integer_levels_match_in_any_dtype(make, later, repeats):
     encoding, _ = Encoding.learn(pd.DataFrame({"c": pd.Categorical([2, 10, 7])}))
-    assert_array_equal(encoding.encode(make({"c": later * repeats})).codes[:, 0], [2, 0] * repeats)
+    assert_array_equal(encoded(encoding, make({"c": later * repeats})).codes[:, 0], [2, 0] * repeats)
 
 
 @both_paths
 @each_library
 def test_text_levels_of_digits_match_numbers(make, repeats):
     encoding, _ = Encoding.learn(make({"c": ["1", "2", None]}))
-    assert_array_equal(encoding.encode(make({"c": [2.0, np.nan, 1.5] * repeats})).codes[:, 0], [1, 2, -1] * repeats)
+    assert_array_equal(encoded(encoding, make({"c": [2.0, np.nan, 1.5] * repeats})).codes[:, 0], [1, 2, -1] * repeats)
 
 
 @both_paths
@@ -229,7 +236,7 @@ def test_levels_of_other_types_survive_saving_and_other_libraries(values, repeat
     encoding = through_json(Encoding.learn(pd.DataFrame({"c": pd.Categorical([*values, None])}))[0])
     for make in LIBRARIES.values():
         later = make({"c": [values[1], None, values[0]] * repeats})
-        assert_array_equal(encoding.encode(later).codes[:, 0], [1, 2, 0] * repeats)
+        assert_array_equal(encoded(encoding, later).codes[:, 0], [1, 2, 0] * repeats)
 
 
 @both_paths
@@ -259,9 +266,9 @@ def test_declared_order_is_kept_and_unused_levels_are_dropped(convert):
 def test_unseen_level(make, repeats, level, words):
     encoding, _ = Encoding.learn(make({"city": ["Oslo", "Rome"]}))
     later = make({"city": ["Rome", level] * repeats})
-    assert_array_equal(encoding.encode(later).codes[:, 0], [1, NO_ENTRY] * repeats)
+    assert_array_equal(encoded(encoding, later).codes[:, 0], [1, NO_ENTRY] * repeats)
     with pytest.raises(ValueError, match=f"'city' has {words} in row 1"):
-        encoding.encode(later, "error")
+        encoded(encoding, later, "error")
 
 
 @both_paths
@@ -274,7 +281,7 @@ def test_unseen_level(make, repeats, level, words):
 def test_null_number_names_its_column_and_row(make, repeats):
     encoding, _ = Encoding.learn(pd.DataFrame({"c": [1.0], "k": ["k"]}))
     with pytest.raises(ValueError, match="column 'c' has a missing number in row 1"):
-        encoding.encode(beside_a_category(make([1, None] * repeats)))
+        encoded(encoding, beside_a_category(make([1, None] * repeats)))
 
 
 @both_paths
@@ -282,7 +289,7 @@ def test_null_number_names_its_column_and_row(make, repeats):
 def test_text_in_a_numeric_column_is_refused(make, repeats):
     encoding, _ = Encoding.learn(make({"x": [1.0], "k": ["k"]}))
     with pytest.raises(ValueError, match="'x' must hold numbers, but row 0 holds '1'"):
-        encoding.encode(make({"x": ["1"] * repeats, "k": ["k"] * repeats}))
+        encoded(encoding, make({"x": ["1"] * repeats, "k": ["k"] * repeats}))
 
 
 @both_paths
@@ -307,7 +314,7 @@ def test_unsupported_column_is_named(make, values):
 def test_nested_values_in_a_categorical_column_are_refused(make, repeats):
     encoding, _ = Encoding.learn(make({"c": ["a"]}))
     with pytest.raises(ValueError, match=r"Column 'c' has .* not supported"):
-        encoding.encode(make({"c": [[1, 2]] * repeats}))
+        encoded(encoding, make({"c": [[1, 2]] * repeats}))
 
 
 def test_text_mixed_with_numbers_is_refused():
@@ -320,11 +327,11 @@ def test_text_mixed_with_numbers_is_refused():
 def test_columns_match_by_name(make, repeats):
     data = {"x": [1.0] * repeats, "c": ["a"] * repeats, "z": [2.0] * repeats}
     encoding, table = Encoding.learn(make(data))
-    assert_array_equal(expand(encoding.encode(make(dict(reversed(data.items()))))), expand(table))
+    assert_array_equal(expand(encoded(encoding, make(dict(reversed(data.items()))))), expand(table))
     with pytest.raises(ValueError, match=r"now missing:\n- z"):
-        encoding.encode(make({"x": data["x"], "c": data["c"]}))
+        encoded(encoding, make({"x": data["x"], "c": data["c"]}))
     with pytest.raises(ValueError, match=r"unseen at fit time:\n- Z\n.*now missing:\n- z"):
-        encoding.encode(make({"x": data["x"], "c": data["c"], "Z": data["z"]}))
+        encoded(encoding, make({"x": data["x"], "c": data["c"], "Z": data["z"]}))
 
 
 def test_numeric_frames_must_keep_their_order_as_in_scikit_learn():
