@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from fastlogit import _native
 from fastlogit._frames.array_frame import ArrayFrame, BinnedArray
 from fastlogit._frames.frame import Coded, Kind
-from fastlogit._frames.levels import plain_list
+from fastlogit._frames.levels import family, plain_list
 from fastlogit._frames.names import Names, name_problems
 
 _REALS = (int, float, np.int64, np.float32, np.bool_)
@@ -55,18 +54,22 @@ class RecordFrame(ArrayFrame):
         return Coded(codes, values)
 
     def kind(self, position: int) -> Kind:
+        families = self._families(position)
+        if families == {family(0)}:
+            return Kind.NUMBER
+        return Kind.CATEGORY if len(families) < 2 else Kind.OTHER
+
+    def _families(self, position: int) -> set[str]:
         column = self.column(position)
-        is_text = isinstance(column, Coded) and not all(
-            isinstance(each, int | float | Decimal) for each in column.values
-        )
-        return Kind.CATEGORY if is_text or self.is_blank(position) else Kind.NUMBER
+        values = column.values if isinstance(column, Coded) else [] if self.is_blank(position) else [0]
+        return {family(value) for value in values if value is not None}
 
     def is_blank(self, position: int) -> bool:
         column = self.column(position)
         return all(value is None for value in column.values) if isinstance(column, Coded) else np.isnan(column).all()
 
     def describe_dtype(self, position: int) -> str:
-        return "numbers" if self.kind(position) is Kind.NUMBER else "text"
+        return " and ".join(f"a cell that is {each}" for each in sorted(self._families(position)))
 
 
 def _is_value(cell: Any) -> bool:

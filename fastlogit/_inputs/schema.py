@@ -155,6 +155,8 @@ class Schema:
                 message = f"X has feature names, but {owner} was fitted without feature names"
                 warnings.warn(message, stacklevel=stacklevel)
             return X
+        if self.column_names and type(X) is list and not X:  # a request of no rows
+            check_shape((0, self.n_features), allow_empty=False)
         if self.hashing is not None:
             raise ValueError(f"{owner} hashes the columns of a table, so X must be a table.")
         if self.encoding is not None and self.encoding.has_categories:

@@ -123,6 +123,18 @@ def test_a_missing_key_is_no_missing_value(name):
         model.predict_proba([ROW, [1, 2, 3, 4, 5]])
 
 
+def test_a_hashed_model_refuses_a_number_among_text():
+    with pytest.raises(ValueError, match="'city' held text in fit, but now has a cell that is a number"):
+        LogisticRegression(hash_bits=8).fit(X, Y).predict_proba([ROW, ROW | {"city": 1.5}])
+
+
+def test_a_request_of_no_rows_is_refused_as_an_empty_frame_is():
+    model = LogisticRegression().fit(X, Y)
+    for empty in [], X[:0]:
+        with pytest.raises(ValueError, match=r"0 sample\(s\)"):
+            model.predict_proba(empty)
+
+
 def test_requests_follow_changes_to_the_model():
     with pytest.raises(NotFittedError):
         LogisticRegression().predict(ROW)
