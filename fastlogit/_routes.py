@@ -110,7 +110,7 @@ def _working_set(problem: Problem, kernel: _native.Design) -> _native.Method:
     subset: _native.Design
     if isinstance(kernel, _native.Rows):
         subset = _native.Subset(kernel, _native.SparseCopy() if problem.design.is_sparse else _native.DenseCopy())
-        swept: _native.Quadratic = _native.ColumnQuadratic(subset)
+        swept: _native.Quadratic = (_native.SparseQuadratic if problem.design.is_sparse else _native.ColumnQuadratic)(subset)
     else:
         subset, swept = _native.Adapter(AdaptedSubset(problem.design)), _native.Quadratic()
     inner = _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), swept))

@@ -64,19 +64,25 @@ cdef class ElasticNet(Penalty):
             total += self.scales[member.row] * (fabs(end[place]) - (0 if start == NULL else fabs(start[place])))
         return total
 
-    cdef void proximal(self, Members block, double* aim, const double* curvature) noexcept nogil:
-        cdef Terms terms = self.terms(block.listed.row, index_of(block.listed[0], self.n_margins))
-        aim[0] = clipped(shrunk(aim[0], terms.l1 / curvature[0]), terms.lower, terms.upper)
+    cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:
+        cdef Index at
+        cdef Terms terms
+        for at in range(blocks.count):
+            terms = self.terms(blocks.listed[at].row, index_of(blocks.listed[at], self.n_margins))
+            aim[at] = clipped(shrunk(aim[at], terms.l1 / curvature[at]), terms.lower, terms.upper)
 
-    cdef void face(self, Members block, const double* x, Face face) noexcept nogil:
-        cdef Terms terms = self.terms(block.listed.row, index_of(block.listed[0], self.n_margins))
-        if not is_inside(x[0], terms):
-            terms = Terms(0, 0, x[0], x[0])
-        elif terms.l1 > 0 and x[0] > 0:
-            terms.lower = max(terms.lower, 0.0)
-        elif terms.l1 > 0:
-            terms.l1, terms.upper = -terms.l1, min(terms.upper, 0.0)
-        face.lower[0], face.upper[0], face.slope[0] = terms.lower, terms.upper, terms.l1
+    cdef void face(self, Members blocks, const double* x, Face face) noexcept nogil:
+        cdef Index at
+        cdef Terms terms
+        for at in range(blocks.count):
+            terms = self.terms(blocks.listed[at].row, index_of(blocks.listed[at], self.n_margins))
+            if not is_inside(x[at], terms):
+                terms = Terms(0, 0, x[at], x[at])
+            elif terms.l1 > 0 and x[at] > 0:
+                terms.lower = max(terms.lower, 0.0)
+            elif terms.l1 > 0:
+                terms.l1, terms.upper = -terms.l1, min(terms.upper, 0.0)
+            face.lower[at], face.upper[at], face.slope[at] = terms.lower, terms.upper, terms.l1
 
     cdef void violations(self, const double* x, const double* gradient, double share, double* out) noexcept nogil:
         cdef Index j, at

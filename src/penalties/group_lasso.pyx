@@ -44,7 +44,14 @@ cdef class GroupLasso(Penalty):
             total += self.sums[3 * g + 2] / (sqrt(self.sums[3 * g]) + sqrt(self.sums[3 * g + 1]) + TINY)
         return self.root * total
 
-    cdef void proximal(self, Members block, double* aim, const double* curvature) noexcept nogil:
+    cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:
+        cdef Index first = 0, size
+        while first < blocks.count:
+            size = self.block_size(blocks.listed + first, blocks.count - first)
+            self.shrink(Members(blocks.listed + first, size), aim + first, curvature + first)
+            first += size
+
+    cdef void shrink(self, Members block, double* aim, const double* curvature) noexcept nogil:
         """The result is aim t / (t + root scales² / curvature), where t is its own norm with the scales.
 
         Newton's method rises to t from zero, on the secular equation as Moré and Sorensen (1983) put it.
@@ -70,18 +77,21 @@ cdef class GroupLasso(Penalty):
             width = norm * curvature[at]
             aim[at] = aim[at] * width / (width + self.root * square(self.scales[block.listed[at].row])) + 0.0
 
-    cdef void face(self, Members block, const double* x, Face face) noexcept nogil:
-        cdef Index at
-        cdef double norm = 0
-        for at in range(block.count):
-            norm += square(self.scales[block.listed[at].row] * x[at])
-        norm = sqrt(norm)
-        for at in range(block.count):
-            face.upper[at] = INFINITY if norm > 0 or self.scales[block.listed.row] == 0 else 0
-            face.lower[at] = -face.upper[at]
-            face.bend[at] = self.root * square(self.scales[block.listed[at].row]) / norm if norm > 0 else 0
-            face.slope[at] = face.bend[at] * x[at]
-            face.radial[at] = face.slope[at] / sqrt(self.root * norm) if norm > 0 else 0
+    cdef void face(self, Members blocks, const double* x, Face face) noexcept nogil:
+        cdef Index at, first = 0, stop
+        cdef double norm
+        while first < blocks.count:
+            stop, norm = first + self.block_size(blocks.listed + first, blocks.count - first), 0
+            for at in range(first, stop):
+                norm += square(self.scales[blocks.listed[at].row] * x[at])
+            norm = sqrt(norm)
+            for at in range(first, stop):
+                face.upper[at] = INFINITY if norm > 0 or self.scales[blocks.listed[at].row] == 0 else 0
+                face.lower[at] = -face.upper[at]
+                face.bend[at] = self.root * square(self.scales[blocks.listed[at].row]) / norm if norm > 0 else 0
+                face.slope[at] = face.bend[at] * x[at]
+                face.radial[at] = face.slope[at] / sqrt(self.root * norm) if norm > 0 else 0
+            first = stop
 
     cdef void violations(self, const double* x, const double* gradient, double share, double* out) noexcept nogil:
         cdef Index j, at
@@ -124,7 +134,7 @@ cdef class GroupLasso(Penalty):
                     primal += 0.5 * wanted * wanted / self.ridge[j]
             first, largest, j = stop, max(largest, dual), self.block.row
             if self.scales[j] and self.ridge[j]:  # the conjugate is the ridge at the proximal point
-                self.proximal(Members(self.block, size), self.aim, self.curvature)
+                self.shrink(Members(self.block, size), self.aim, self.curvature)
                 for place in range(size):
                     conjugate += 0.5 * self.curvature[place] * square(self.aim[place])
             elif dual > self.n_margins:

@@ -88,12 +88,12 @@ cdef class Penalty:
         """The term at `end` less that at `start`, or at zero if that is NULL, without cancellation."""
         return 0
 
-    cdef void proximal(self, Members block, double* aim, const double* curvature) noexcept nogil:
+    cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:
         """Replace `aim` by the x that minimises the term plus Σ curvature (x - aim)² / 2."""
 
-    cdef void face(self, Members block, const double* x, Face face) noexcept nogil:
+    cdef void face(self, Members blocks, const double* x, Face face) noexcept nogil:
         cdef Index at
-        for at in range(block.count):
+        for at in range(blocks.count):
             face.lower[at], face.upper[at], face.slope[at] = -INFINITY, INFINITY, 0
 
     cdef void violations(self, const double* x, const double* gradient, double share, double* out) noexcept nogil:

@@ -29,13 +29,13 @@ cdef class Model(Job):
         return 0
 
 
-cdef inline double metric(double ridge, double curvature) noexcept nogil:
+cdef inline double metric(double ridge, double curvature, double ratio) noexcept nogil:
     """Between the ridge and the Hessian's diagonal.
 
     Correlated columns inflate the diagonal with what is only a few directions' curvature, while most directions have
     little but the ridge's. Yet the ridge alone would not undo the columns' units.
     """
-    return max(sqrt(ridge * (ridge + curvature)), (ridge + curvature) / MOST_METRIC_RATIO, TINY)
+    return max(sqrt(ridge * (ridge + curvature)), (ridge + curvature) / ratio, TINY)
 
 
 @cython.final
@@ -60,7 +60,7 @@ cdef class Diagonal(Model):
 
     cdef int measure(self, Objective objective) except -1 nogil:
         cdef Index j, k, at, size = objective.size, n_margins = objective.n_margins, last = size - n_margins
-        cdef double spread
+        cdef double spread, ratio = clipped(100 * objective.design.n_columns / objective.design.n_rows, 1, MOST_METRIC_RATIO)
         self.n_columns, self.n_margins, self.solve_cost = objective.design.n_columns, n_margins, 2.0 * size
         self.arena.rewind()
         self.centre, self.inverse = self.arena.doubles(size), self.arena.doubles(size)
@@ -73,7 +73,7 @@ cdef class Diagonal(Model):
             for k in range(n_margins):
                 at = j * n_margins + k
                 spread = self.inverse[at] - self.centre[at] * self.centre[last + k] * self.centre[at]
-                self.inverse[at] = 1 / metric(objective.penalty.ridge[j], max(spread, 1e-13 * self.inverse[at]))
+                self.inverse[at] = 1 / metric(objective.penalty.ridge[j], max(spread, 1e-13 * self.inverse[at]), ratio)
                 self.centre[at] *= self.centre[last + k]
         return True
 

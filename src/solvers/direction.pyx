@@ -10,6 +10,7 @@ cdef double STALE_DRIFT = 0.2  # after so much, a new model is a different one
 cdef double FIRST_SOFTNESS = 0.3, MOST_SOFTNESS = 3000, LEAST_SOFTNESS = 1e-6  # of a row's mean loss
 cdef double ROWS_PER_MEMBER = 8, LEAST_SAMPLE = 1000  # the least that gives a useful one
 cdef double LEAST_THINNING = 0.25  # of the rows: a larger sample would save little
+cdef double FRESH_PASSES = 2  # a Hessian of this cost is renewed for each step
 cdef double CHEAP_HESSIAN = 2e4  # one that is always taken whole and in float64
 
 cdef enum:
@@ -44,14 +45,14 @@ cdef class Direction(LinearSystem):
         return 0
 
     cdef int resize(self) except -1 nogil:
-        self.has_model, self.precision = False, 1
+        self.has_model, self.precision, self.n_cuts = False, 1, 0
         return 0
 
     cdef int restart(self, double target) except -1 nogil:
         """Begin a fit of the same design, perhaps with another strength of the penalty."""
         self.target, self.first_spent, self.length = target, self.objective.progress.spent, 1
         self.softness, self.is_doubted = 0, False
-        self.n_steps = self.n_cuts = self.age = 0
+        self.n_steps, self.age, self.n_cuts = 0, 0, min(self.n_cuts, 1)
         return 0
 
     cdef double reuse(self) except? -1 nogil:
@@ -75,7 +76,7 @@ cdef class Direction(LinearSystem):
 
     cdef bint is_sincere(self) noexcept nogil:
         """Whether its small estimate may be believed. If not, the next one may."""
-        if not self.softness:
+        if not self.softness or self.target > 1e-3:
             return True
         self.softness, self.has_model = 0, False
         return False
@@ -93,7 +94,7 @@ cdef class Direction(LinearSystem):
         self.n_cuts += 1
         if self.n_steps > 1 and self.inflation > 1:  # the sample may have missed rows that matter
             self.precision *= 4
-        elif self.n_cuts > 1 and self.estimate(0) > 100 * self.target:
+        elif self.n_cuts > 1 and self.estimate(0) > min(100 * self.target, 1e-3):
             self.softness = min(max(5 * self.softness, FIRST_SOFTNESS), MOST_SOFTNESS)
         return self.softness < MOST_SOFTNESS
 
@@ -110,14 +111,14 @@ cdef class Direction(LinearSystem):
         self.inflation = 1
         return self.objective.design.linearise(self.objective.coef, softness)
 
-    cdef int make_plan(self, Extent extent, double rows_per_member) except -1 nogil:
+    cdef int make_plan(self, Extent extent, double care) except -1 nogil:
         """All rows in float64 where that costs little, and else a sample of them."""
         cdef double exact = self.objective.design.hessian_cost(extent, False)
         cdef double rough = self.objective.design.hessian_cost(extent, self.precision == 1)
         cdef double budget = self.objective.design.sample_passes * self.objective.design.pass_cost, total = self.objective.design.n_rows
-        cdef double n_sampled = self.precision * max(total * min(budget / rough, 0.5 * LEAST_THINNING), rows_per_member * extent.count, LEAST_SAMPLE)
+        cdef double n_sampled = self.precision * max(total * min(budget / rough, 0.5 * LEAST_THINNING), care * ROWS_PER_MEMBER * extent.count, LEAST_SAMPLE)
         if n_sampled > LEAST_THINNING * total:  # then leave out only rows that hardly count
-            n_sampled = max(n_sampled, 3 * self.precision * total)
+            n_sampled = max(n_sampled, 3 * care * self.precision * total)
         if exact <= max(budget, CHEAP_HESSIAN):
             self.plan = Plan(INFINITY, exact, False)
         elif n_sampled > 40 * total or n_sampled > total and rough < 2 * budget:
@@ -127,6 +128,12 @@ cdef class Direction(LinearSystem):
             self.plan = Plan(n_sampled, rough + 10 * total, self.precision == 1)
         self.plan.cost += factor_cost(extent.count)
         return 0
+
+    cdef bint is_cheap(self) noexcept nogil:
+        """Whether a new Hessian is worth its cost at each step. A new sample would be much the same rows again."""
+        if not self.is_direct or self.cost > max(FRESH_PASSES * self.objective.design.pass_cost, CHEAP_HESSIAN):
+            return False
+        return self.inflation < 1.5 or self.age == 0 or self.drift() > STALE_DRIFT
 
     cdef double note(self, double decrease) noexcept nogil:
         self.estimates[self.n_steps % REMEMBERED_STEPS] = max(decrease / self.objective.value, TINY)

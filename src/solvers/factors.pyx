@@ -135,7 +135,7 @@ cdef class Factors(Model):
             cost = direction.objective.design.hessian_cost(Extent(width, width, 1, -1), False) + factor_cost(n_rest)
             direction.plan = Plan(INFINITY, cost + n_diagonal * n_rest * (2 + 0.04 * n_rest), False)
         else:
-            direction.make_plan(Extent(n_rest, width, n_margins, -1), ROWS_PER_MEMBER)
+            direction.make_plan(Extent(n_rest, width, n_margins, -1), 1)
         return self.n_blocks * direction.plan.cost
 
     cdef int resize(self, Objective objective) except -1 nogil:

@@ -10,7 +10,10 @@ cdef class HeldQuadratic(Quadratic):
     cdef bint has_factor
 
     def __cinit__(self):
-        self.factor, self.is_direct, self.is_exact = Cholesky.__new__(Cholesky), True, True
+        self.factor, self.is_direct, self.has_sweeps = Cholesky.__new__(Cholesky), True, True
+
+    cdef double load(self, Index place) noexcept nogil:
+        return 1
 
     cdef int measure(self, Plan plan) except -1 nogil:
         cdef Index place, ones, count = self.members.count, room = count + min(count, 16 + count // 8) + 1
@@ -27,30 +30,38 @@ cdef class HeldQuadratic(Quadratic):
         self.has_factor, self.sweep_cost = False, count * (15 + 0.2 * count)
         return 0
 
-    cdef void take_ridge(self) noexcept nogil:
-        cdef Index place
-        for place in range(self.members.count):
-            self.has_factor &= self.ridge[place] == self.objective.penalty.ridge[self.members.listed[place].row]
-        Quadratic.take_ridge(self)
+    cdef bint take_ridge(self) noexcept nogil:
+        self.has_factor &= not Quadratic.take_ridge(self)
+        return not self.has_factor
 
-    cdef double slope(self, Index place) noexcept nogil:
+    cdef int begin_sweep(self, double momentum) except -1 nogil:
+        """Sweeps may take as long as a factor would."""
+        self.budget = self.sweep_cost * (2 if self.has_factor else 3 + self.members.count // 40)
+        return 0
+
+    cdef inline double slope(self, Index place) noexcept nogil:
         return blas.dot(self.hessian + place * self.members.count, self.change, self.members.count)
 
-    cdef void move(self, Index place, double distance) noexcept nogil:
-        cdef Index k, own = self.intercepts[self.members.listed[place].margin]
-        cdef const double* row
-        for k in range(self.objective.n_margins if own >= 0 else 0):
-            row = self.hessian + self.intercepts[k] * self.members.count
-            self.levels[k] += distance * (row[place] - self.means[place] * row[own])
+    cdef int begin_turn(self, Range margins) except -1 nogil:
+        cdef Index k
+        for k in range(margins.first, margins.stop):
+            self.levels[k] += 0 if self.intercepts[k] < 0 else self.slope(self.intercepts[k])
+        return 0
 
-    cdef Index most_sweeps(self) noexcept nogil:
-        """As long as a factor would take."""
-        return 2 if self.has_factor else 3 + self.members.count // 40
+    cdef int find_slopes(self, Range batch) except -1 nogil:
+        cdef Index place
+        if self.n_turns < self.objective.n_margins:  # the other margins have moved too
+            for place in range(self.objective.n_margins):
+                self.levels[place] = 0 if self.intercepts[place] < 0 else self.gradient[self.intercepts[place]]
+            self.begin_turn(Range(0, self.objective.n_margins))
+        for place in range(batch.first, batch.stop):
+            self.slopes[place] = self.slope(place)
+        return 0
 
     cdef int multiply(self, const double* direction, double* out) except -1 nogil:
         cdef Index place, count = self.members.count
         for place in range(count):
-            out[place] = self.ridge[place] * direction[place]
+            out[place] = self.stiffness[place] * direction[place]
         for place in range(count):
             if direction[place] != 0:
                 blas.add_scaled(out, direction[place], self.hessian + place * count, count)
@@ -71,7 +82,7 @@ cdef class HeldQuadratic(Quadratic):
             elif held[at] >= 0:
                 self.factor.release(at)
         for place in range(self.members.count):
-            if self.trial[place] == 1 and not self.factor.admit(place, self.ridge, self.vector):
+            if self.trial[place] == 1 and not self.factor.admit(place, self.stiffness, self.vector):
                 return False
         return True
 
@@ -86,7 +97,7 @@ cdef class HeldQuadratic(Quadratic):
             self.factor.members[first], first = a, first + (self.trial[a] != 0)
         self.objective.progress.spent += factor_cost(n_wanted)
         if face.bend == NULL:
-            self.has_factor = self.factor.factor(self.hessian, count, self.ridge, n_wanted)
+            self.has_factor = self.factor.factor(self.hessian, count, self.stiffness, n_wanted)
             return self.has_factor
         copy(self.bent, self.hessian, count * count)
         first = 0
@@ -96,7 +107,7 @@ cdef class HeldQuadratic(Quadratic):
                 for b in range(first, stop):
                     self.bent[a * count + b] += face.bend[a] * (a == b) - face.radial[a] * face.radial[b]
             first = stop
-        return self.factor.factor(self.bent, count, self.ridge, n_wanted)
+        return self.factor.factor(self.bent, count, self.stiffness, n_wanted)
 
     cdef void precondition(self, const double* gradient, double* out) noexcept nogil:
         cdef Index at

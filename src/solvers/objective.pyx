@@ -121,6 +121,10 @@ cdef class Objective:
                 best = length
                 if self.loss <= self.least_loss:
                     break
+                if not (self.penalty.is_smooth or self.line.is_over) and self.line.high.length == INFINITY:
+                    self.walk((1 + BACKWARD_SHARE) * length, room)  # a step often ends at a kink
+                    if self.slope(self.coef, room, BACKWARD_SHARE * length) > 0.5 * self.line.low.slope:
+                        break
         if best != length:
             if best:
                 self.walk(best, self.coef)

@@ -2,7 +2,8 @@
 
 cdef double NEARLY = 0.95  # of the term: a coefficient that it would release often leaves zero once the others move
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
-cdef double EASY_PASSES = 12  # that a subproblem takes at least without a Hessian in memory
+cdef double EASY_PASSES = 6  # that a subproblem takes at least without a Hessian in memory
+cdef double MOST_SWEPT_PASSES = 400  # in one subproblem
 
 cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
@@ -72,16 +73,22 @@ cdef class Proximal(Direction):
             (<Quadratic>self.model).take_ridge()
         return Direction.restart(self, target)
 
-    cdef void choose(self, double least) noexcept nogil:
-        """The members are those of at least this rank."""
-        cdef Index a, b, j, k, n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
+    cdef void choose(self, double least, bint is_mixed) noexcept nogil:
+        """The members are those of at least this rank. Mixing parts the neighbouring columns, which are often alike."""
+        cdef Index a, b, j, k, first, step = 61 if is_mixed else 1, n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
         cdef bint is_grouped = self.objective.penalty.groups != NULL
         cdef double* is_used = self.objective.spare
         self.n_members = 0
         clear(is_used, width)
         for a in range(width if is_grouped else n_margins):
+            first = j = 0
             for b in range(n_margins if is_grouped else width):
-                j, k = self.objective.penalty.order[a] if is_grouped else b, b if is_grouped else a
+                if is_grouped:
+                    j, k = self.objective.penalty.order[a], b
+                else:
+                    j, k = b and j + step, a
+                    if j >= width:
+                        j = first = first + 1
                 if self.ranks[j * n_margins + k] >= least:
                     self.members[self.n_members], is_used[j] = Member(<int>j, <int>k), 1
                     self.n_members += 1
@@ -115,7 +122,7 @@ cdef class Proximal(Direction):
 
     cdef double reuse(self) except? -1 nogil:
         cdef double n_passes = self.cost / self.objective.design.pass_cost
-        if not (self.has_model and self.is_direct) or n_passes < FRESH_PASSES or self.cost < CHEAP_HESSIAN:
+        if not (self.has_model and self.is_direct) or self.is_cheap():
             return -2
         if self.n_steps and (self.is_doubted or self.length < 0.5 or self.estimate(0) > KEPT_GAP):
             return -2
@@ -145,11 +152,11 @@ cdef class Proximal(Direction):
         while n_new < n_waiting and self.costs_little(n_used + 2 * n_new):
             n_new *= 2
         self.is_complete = n_waiting <= n_new
-        self.choose(TINY if self.is_complete else nth_largest(self.objective.spare, n_waiting, n_new))
+        self.choose(TINY if self.is_complete else nth_largest(self.objective.spare, n_waiting, n_new), False)
         if self.held is not None:
-            self.make_plan(self.extent, ROWS_PER_MEMBER * (1 + 3 * (self.estimate(0) < 1e-2)))
+            self.make_plan(self.extent, 1 + 3 * (self.estimate(0) < 1e-2))
             plan = self.plan
-        if self.is_doubted or self.softness:
+        if self.is_doubted or self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
             swept_cost *= 4
         self.is_direct = self.has_cheap_steps = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
         self.linearise()
@@ -158,7 +165,9 @@ cdef class Proximal(Direction):
             self.model, self.inflation = <void*>self.held, self.objective.design.thin(plan.n_sampled, ALL_MARGINS)
         else:
             self.model, self.is_complete = <void*>self.swept, True
-            self.choose(TINY)
+            self.choose(TINY, True)
+            self.swept.budget = min(plan.cost + factor_cost(self.n_members), MOST_SWEPT_PASSES * self.objective.design.pass_cost)
+            self.swept.budget *= self.swept.has_sweeps
         (<Quadratic>self.model).build(Members(self.members, self.n_members), plan)
         self.objective.progress.name((<Quadratic>self.model).name)
         self.has_model, self.age, self.flatness = True, 0, 0.3
@@ -166,7 +175,7 @@ cdef class Proximal(Direction):
         decrease = self.solve()
         #D "  prox %s members %ld waiting %ld plan %g %g single %d cost %g swept %g\n", (<Quadratic>self.model).name, self.n_members, n_waiting, plan.n_sampled, plan.cost / self.objective.design.pass_cost, plan.single, (self.objective.progress.spent - spent) / self.objective.design.pass_cost, self.swept_cost / self.objective.design.pass_cost
         if not self.is_direct:
-            self.swept_cost = self.objective.progress.spent - spent
+            self.swept_cost = max(self.objective.progress.spent - spent, 0.5 * self.swept_cost)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
         self.softness, self.precision = max(10 * self.softness, FIRST_SOFTNESS), 2 * self.precision
@@ -178,6 +187,9 @@ cdef class Proximal(Direction):
     cdef int refine(self, double* step, double* gradient, double goal, bint is_first) except -1 nogil:
         cdef Index place, at
         cdef const double* ridge = (<Quadratic>self.model).ridge
+        cdef bint has_faces = (<Quadratic>self.model).has_faces
+        if not (is_first or has_faces):
+            return self.subproblem.repair(step, gradient, goal)
         for place in range(0 if is_first else self.n_members):
             at = index_of(self.members[place], self.objective.n_margins)
             if self.subproblem.x[place] != 0:  # the proof may have corrected the free coefficients
@@ -185,7 +197,10 @@ cdef class Proximal(Direction):
             self.subproblem.moved[place] = step[at]
             self.subproblem.gradient[place] = gradient[at] + ridge[place] * self.subproblem.x[place]
         self.subproblem.tolerance = self.tolerance
-        if not (is_first and self.is_direct):
+        if not has_faces:
+            self.subproblem.minimise(0, 0.3 * goal, goal / (1 + self.is_doubted + (self.precision > 4)))
+            self.swept_cost += self.swept.outcome.n_sweeps * self.swept.sweep_cost
+        elif not (is_first and self.is_direct):
             self.subproblem.minimise(0, 0, goal)
         self.subproblem.write_step(step)
         self.objective.identify(step)
@@ -193,4 +208,7 @@ cdef class Proximal(Direction):
         for place in range(self.n_members):
             at = index_of(self.members[place], self.objective.n_margins)
             gradient[at] = self.subproblem.gradient[place] - ridge[place] * self.subproblem.x[place]
-        return 0
+        if has_faces:
+            return 0
+        self.subproblem.goal = goal
+        return self.subproblem.excess(self.subproblem.x, self.subproblem.gradient) > 1 and self.subproblem.repair(step, gradient, goal)

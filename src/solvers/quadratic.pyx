@@ -1,48 +1,62 @@
 # The quadratic model of proximal Newton, among some coefficients, and coordinate descent on it.
 #
-# A free intercept follows each move, as if the columns were centred. This class needs only the design's products, so
-# its coordinates all move at once, as in a proximal gradient step.
+# The sweeps go in a random order, with Nesterov's momentum and O'Donoghue and Candès's restarts (2015). A free intercept
+# follows each move, as if the columns were centred. This class needs only the design's products, so its coordinates all
+# move at once, as in a proximal gradient step.
 
-cdef double OVERSHOOT = 1.3  # a block that meets this much more curvature than its diagonal has takes shorter steps
+cdef double OVERSHOOT = 1.3  # a batch that meets this much more curvature than its diagonal has takes shorter steps
+cdef double REACH = 3, OWN_REACH = 0.3  # how far a coefficient may move the margins, and what share of its own effect more
+cdef double MOST_DECREASE = 0.4  # of the objective: a quadratic that promises more is past belief
 
-cdef struct Segment:  # some blocks that one thread sweeps
+cdef struct Range:
     Index first
     Index stop
+
+cdef struct Outcome:  # of sweeps
     Index n_sweeps
     Index n_entered
-    double gain
+    double gain  # about the decrease by their own moves
+    double advance  # and with the momentum's
+    double slack  # about the duality gap that the slopes' errors would leave
+    double error  # the largest, as a share of the term
     bint is_solved
 
 
 cdef class Quadratic(Job):
-    """Vectors are on the members, and the quadratic includes the ridge."""
+    """Vectors are on the members. A sweep takes the margins in turn, unless groups tie them, and each in batches."""
 
     cdef Objective objective
     cdef Members members
     cdef const char* name
-    cdef double* ridge
+    cdef double* ridge  # the penalty's
+    cdef double* stiffness  # that and the damping, which the quadratic includes
     cdef double* curvature  # with the intercept following
     cdef double* means  # by which it follows
+    cdef double* overlap  # what the rest of a batch can add to the curvature, if that is known
     cdef double* metric
-    cdef double* aim
+    cdef double* aim  # then `change`, and then both as they were a sweep ago
     cdef double* change
     cdef double* slopes
     cdef double* trial
     cdef double* levels  # by margin, as is the next: the slope of a free intercept
     cdef Index* intercepts  # its place, or -1
-    cdef Index* order  # the blocks' first places
-    cdef Segment* segments
-    cdef Segment total  # of the last `sweep`
+    cdef Range* batches  # of members that move at once
+    cdef Index* turns  # each one's batches, and then its first margin
     cdef const double* gradient
     cdef Face face
-    cdef Accuracy accuracy
-    cdef Index n_blocks, n_segments
-    cdef double sweep_cost
-    cdef bint is_direct, is_exact  # whether `precondition` solves; whether its sweeps are on the quadratic itself
+    cdef Outcome outcome
+    cdef Index n_batches, n_turns
+    cdef double sweep_cost, budget, most_slack, most_error
+    cdef bint is_direct  # whether `precondition` solves
+    cdef bint has_sweeps, has_faces, knows_overlap
     cdef bint is_transposed  # whether any copy of the design that it keeps is still good
 
     def __cinit__(self):
-        self.name = "proximal Newton-CG"
+        self.name, self.has_faces, self.most_slack, self.most_error = "proximal Newton-CG", True, INFINITY, INFINITY
+
+    cdef double load(self, Index place) noexcept nogil:
+        """The share of a batch that a member takes."""
+        return 0
 
     cdef int measure(self, Plan plan) except -1 nogil:
         """Put each member's H in `curvature`, and that with its margin's intercept in `means`."""
@@ -54,18 +68,24 @@ cdef class Quadratic(Job):
             self.means[place], self.curvature[place] = self.objective.start[at], self.objective.spare[at]
         return 0
 
-    cdef void begin(self) noexcept nogil:
-        """Get ready to sweep from no change."""
-
-    cdef double slope(self, Index place) noexcept nogil:
-        """Of the loss's part, beyond that at no change."""
+    cdef int begin_sweep(self, double momentum) except -1 nogil:
+        """Learn that `change` has gone on by this share of its last sweep's move; or if that is NaN, is zero."""
         return 0
 
-    cdef void move(self, Index place, double distance) noexcept nogil:
-        """Learn that a member has moved, and that any free intercept has followed."""
+    cdef int begin_turn(self, Range margins) except -1 nogil:
+        """Add the slopes of their free intercepts to `levels`. Like the next ones, these leave out that at no change."""
+        return 0
 
-    cdef Index most_sweeps(self) noexcept nogil:
-        return 1
+    cdef int find_slopes(self, Range batch) except -1 nogil:
+        clear(self.slopes + batch.first, batch.stop - batch.first)
+        return 0
+
+    cdef int move(self, Range batch) except -1 nogil:
+        """Learn that they have moved by `trial`, and that any free intercept has followed."""
+        return 0
+
+    cdef int end_turn(self) except -1 nogil:
+        return 0
 
     cdef int multiply(self, const double* direction, double* out) except -1 nogil:
         cdef Index place, n_margins = self.objective.n_margins
@@ -75,7 +95,7 @@ cdef class Quadratic(Job):
         self.objective.multiply(self.objective.start, self.objective.spare)
         for place in range(self.members.count):
             out[place] = self.objective.spare[index_of(self.members.listed[place], n_margins)]
-            out[place] += self.ridge[place] * direction[place]
+            out[place] += self.stiffness[place] * direction[place]
         return 0
 
     cdef int enter(self, Face face) except -1 nogil:
@@ -117,117 +137,186 @@ cdef class Quadratic(Job):
         """Hold a member still on this face from now on, if that is quick."""
         return False
 
+    cdef void make_batches(self) noexcept nogil:
+        cdef Index place = 0, stop, at, turn, count = self.members.count
+        cdef const Member* members = self.members.listed
+        cdef double own, load = INFINITY
+        self.n_batches = 0
+        for turn in range(self.n_turns):
+            self.turns[3 * turn], self.turns[3 * turn + 2], load = self.n_batches, turn, INFINITY
+            while place < count and (members[place].margin == turn or self.n_turns == 1):
+                if members[place].row == self.objective.design.n_columns and self.objective.penalty.has_free_intercept:
+                    self.intercepts[members[place].margin], place, load = place, place + 1, INFINITY
+                    continue
+                stop, own = place + self.objective.penalty.block_size(members + place, count - place), 0
+                for at in range(place, stop):
+                    own += self.load(at)
+                if load + own > 1:
+                    self.batches[self.n_batches].first, self.n_batches, load = place, self.n_batches + 1, 0
+                self.batches[self.n_batches - 1].stop, place, load = stop, stop, load + own
+            self.turns[3 * turn + 1] = self.n_batches
+
+    cdef void damp(self) noexcept nogil:
+        """A coefficient whose rows have lost their curvature would fly off, and cut the whole step short."""
+        cdef Index place, at, j
+        cdef double size, pull
+        for place in range(self.members.count):
+            j, at = self.members.listed[place].row, index_of(self.members.listed[place], self.objective.n_margins)
+            self.metric[place] = self.objective.design.moments[j].squares + self.ridge[place] + TINY
+            pull = self.objective.gradient[at] + self.ridge[place] * self.objective.coef[at]
+            self.aim[place], self.trial[place] = self.objective.coef[at], self.objective.coef[at] - pull / self.metric[place]
+        self.objective.penalty.proximal(self.members, self.trial, self.metric)
+        for place in range(self.members.count):
+            j = self.members.listed[place].row
+            size = sqrt(self.objective.design.spread(j) / (self.objective.design.moments[j].nonzero + TINY))
+            pull = self.metric[place] * fabs(self.trial[place] - self.aim[place])
+            self.stiffness[place] = max(
+                pull * size / (REACH + OWN_REACH * size * fabs(self.aim[place])) - self.curvature[place], self.ridge[place]
+            )
+            self.curvature[place] = max(self.curvature[place] + self.stiffness[place], TINY)
+
     cdef int build(self, Members members, Plan plan) except -1 nogil:
-        cdef Index place = 0, k, count = members.count, n_margins = self.objective.n_margins
+        cdef Index place, k, count = members.count, n_margins = self.objective.n_margins
         self.arena.rewind()
-        self.members, self.ridge = members, self.arena.zeros(8 * count + n_margins)
+        self.members, self.ridge = members, self.arena.zeros(12 * count + n_margins)
         self.curvature, self.means, self.metric = self.ridge + count, self.ridge + 2 * count, self.ridge + 3 * count
-        self.aim, self.change, self.slopes = self.ridge + 4 * count, self.ridge + 5 * count, self.ridge + 6 * count
-        self.trial, self.levels = self.ridge + 7 * count, self.ridge + 8 * count
-        self.intercepts, self.order = self.arena.indices(n_margins), self.arena.indices(count)
-        self.segments = <Segment*>self.arena.take(n_margins, sizeof(Segment))
-        self.n_blocks, self.n_segments = 0, 1
+        self.stiffness, self.overlap, self.slopes = self.ridge + 4 * count, self.ridge + 5 * count, self.ridge + 6 * count
+        self.trial, self.aim, self.change = self.ridge + 7 * count, self.ridge + 8 * count, self.ridge + 9 * count
+        self.levels, self.intercepts = self.ridge + 12 * count, self.arena.indices(n_margins)
+        self.batches, self.turns = <Range*>self.arena.take(count, sizeof(Range)), self.arena.indices(3 * n_margins)
+        self.n_turns = n_margins if self.objective.penalty.groups == NULL else 1
         for k in range(n_margins):
             self.intercepts[k] = -1
-        while place < count:
-            if members.listed[place].row == self.objective.design.n_columns and self.objective.penalty.has_free_intercept:
-                self.intercepts[members.listed[place].margin], place = place, place + 1
-                continue
-            self.order[self.n_blocks], self.n_blocks = place, self.n_blocks + 1
-            place += self.objective.penalty.block_size(members.listed + place, count - place)
-        self.segments[0].first, self.segments[0].stop = 0, self.n_blocks
+        self.make_batches()
         self.measure(plan)
         for place in range(count):
             k = self.intercepts[members.listed[place].margin]
             self.trial[place] = 0 if k < 0 or k == place else self.means[place] / (self.curvature[k] + TINY)
             self.metric[place] = self.curvature[place] - self.trial[place] * self.means[place]
             self.metric[place] = max(self.metric[place] + 1e-13 * self.curvature[place], 1e-13 * self.curvature[place])
+            self.ridge[place] = self.objective.penalty.ridge[members.listed[place].row]
         copy(self.means, self.trial, count)
         copy(self.curvature, self.metric, count)
-        self.take_ridge()
+        self.damp()
+        for place in range(count):
+            self.metric[place] = max(self.curvature[place], self.overlap[place] + self.stiffness[place])
         return 0
 
-    cdef void take_ridge(self) noexcept nogil:
+    cdef bint take_ridge(self) noexcept nogil:
+        """Adapt to another strength of the penalty. Returns whether its ridge has changed."""
         cdef Index place
-        cdef double ridge
+        cdef double growth
+        cdef bint has_changed = False
         for place in range(self.members.count):
-            ridge = self.objective.penalty.ridge[self.members.listed[place].row]
-            self.curvature[place] = max(max(self.curvature[place] - self.ridge[place], 0.0) + ridge, TINY)
-            self.ridge[place], self.metric[place] = ridge, self.curvature[place]
+            growth = self.objective.penalty.ridge[self.members.listed[place].row] - self.stiffness[place]
+            self.ridge[place] = self.stiffness[place] = self.objective.penalty.ridge[self.members.listed[place].row]
+            self.metric[place] = self.curvature[place] = max(self.curvature[place] + growth, self.ridge[place], TINY)
+            has_changed |= growth != 0
+        return has_changed
 
     cdef inline double centred_slope(self, Index place) noexcept nogil:
         return (
-            self.gradient[place] + self.slope(place) + self.ridge[place] * self.change[place]
+            self.gradient[place] + self.slopes[place] + self.stiffness[place] * self.change[place]
             - self.means[place] * self.levels[self.members.listed[place].margin]
         )
 
-    cdef inline double visit(self, Index first, bint is_checked, Segment* segment) noexcept nogil:
-        """Returns about the decrease."""
-        cdef Index place, ones, size = self.objective.penalty.block_size(self.members.listed + first, self.members.count - first)
-        cdef double distance, gain = 0, bend = 0
-        for place in range(first, first + size):
+    cdef void note_errors(self, Range batch) noexcept nogil:
+        cdef Index place
+        cdef double error, scale
+        for place in range(batch.first, batch.stop):
+            if error := fabs(self.metric[place] * self.trial[place]):
+                self.outcome.slack += error * min(fabs(self.aim[place]), 0.5 * error / self.ridge[place])
+                if self.objective.penalty.scales != NULL:
+                    scale = self.objective.penalty.scales[self.members.listed[place].row]
+                    self.outcome.error = max(self.outcome.error, error / (scale or INFINITY))
+
+    cdef int visit(self, Range batch) except -1 nogil:
+        cdef Index place, ones, first = batch.first, size = batch.stop - batch.first
+        cdef const double* earlier = self.aim + 2 * self.members.count
+        cdef double distance, bend = 0, gain = 0, advance = 0, followed = 0
+        self.find_slopes(batch)
+        for place in range(first, batch.stop):
             self.slopes[place] = self.centred_slope(place)
             self.trial[place] = self.aim[place] - self.slopes[place] / self.metric[place]
         self.objective.penalty.proximal(Members(self.members.listed + first, size), self.trial + first, self.metric + first)
-        for place in range(first, first + size):
-            if (distance := self.trial[place] - self.aim[place]) != 0:
-                segment.n_entered += self.face.lower[place] == self.face.upper[place]
-                self.aim[place], self.change[place] = self.trial[place], self.change[place] + distance
+        for place in range(first, batch.stop):
+            distance, self.aim[place] = self.trial[place] - self.aim[place], self.trial[place]
+            self.trial[place], self.change[place] = distance, self.change[place] + distance
+            gain, bend = gain + self.metric[place] * distance * distance, bend - distance * self.slopes[place]
+            advance += self.metric[place] * distance * (self.aim[place] - earlier[place])
+            followed += distance * self.means[place]
+            if self.n_turns < self.objective.n_margins or place + 1 == batch.stop:
                 if (ones := self.intercepts[self.members.listed[place].margin]) >= 0:
-                    self.change[ones] -= distance * self.means[place]
-                self.move(place, distance)
-                gain += self.metric[place] * distance * distance
-            self.trial[place] = distance
-        if is_checked and size > 1 and gain > 0:
-            for place in range(first, first + size):
-                bend += self.trial[place] * (self.centred_slope(place) - self.slopes[place])
-            for place in range(first, first + size if bend > OVERSHOOT * gain else first):
-                self.metric[place] *= bend / gain
-        return 0.5 * gain
+                    self.change[ones], followed = self.change[ones] - followed, 0
+        if not gain:
+            return 0
+        self.move(batch)
+        self.outcome.gain, self.outcome.advance = self.outcome.gain + 0.5 * gain, self.outcome.advance + advance
+        if self.has_faces:
+            for place in range(first, batch.stop):
+                self.outcome.n_entered += self.trial[place] != 0 and self.face.lower[place] == self.face.upper[place]
+        if min(self.most_slack, self.most_error) < INFINITY:
+            self.note_errors(batch)
+        if size > 1 and self.has_sweeps and not self.knows_overlap and self.outcome.n_sweeps % 4 == 0:
+            self.find_slopes(batch)
+            for place in range(first, batch.stop):
+                bend += self.trial[place] * self.centred_slope(place)
+            if bend > OVERSHOOT * gain:
+                for place in range(first, batch.stop):
+                    self.metric[place] *= bend / gain
+        return 0
 
-    cdef void run(self, Index part, Index thread) noexcept nogil:
-        """Sweep while that is likely to be quicker than a step on the face."""
-        cdef Segment segment = Segment(self.segments[part].first, self.segments[part].stop, 0, 0, 0, False)
-        cdef Index at, k, ones, n_entered, most = self.most_sweeps()
-        cdef double gain, left, allowed, distance, last = INFINITY
-        while segment.n_sweeps < most and not segment.is_solved:
-            gain, segment.n_sweeps, n_entered = 0, segment.n_sweeps + 1, segment.n_entered
-            for k in range(part, part + 1 if self.n_segments > 1 else self.objective.n_margins):
-                if (ones := self.intercepts[k]) >= 0:
-                    distance = -self.levels[k] / self.curvature[ones]
-                    gain, self.change[ones] = gain - 0.5 * distance * self.levels[k], self.change[ones] + distance
-                    self.move(ones, distance)
-                    self.levels[k] = 0
-            shuffle_runs(self.order + segment.first, segment.stop - segment.first, 1, segment.n_sweeps + part)
-            for at in range(segment.first, segment.stop):
-                gain += self.visit(self.order[at], segment.n_sweeps % 2, &segment)
-            segment.gain += gain
-            allowed = max(self.accuracy.share * segment.gain, self.accuracy.enough / self.n_segments)
-            left = gain * max(<double>segment.n_sweeps, gain / (last - gain)) if gain < last else INFINITY
-            segment.is_solved = segment.n_sweeps > 1 and left <= allowed or gain == 0
-            if segment.n_sweeps > 2 and gain > 0.5 * last and not left < 10 * allowed:
-                break
-            last = gain
-        self.segments[part] = segment
+    cdef int take_turn(self, const Index* turn) except -1 nogil:
+        cdef Range margins = Range(turn[2], turn[2] + self.objective.n_margins // self.n_turns)
+        cdef Index k, at, ones
+        for k in range(margins.first, margins.stop):
+            self.levels[k] = 0 if (ones := self.intercepts[k]) < 0 else self.gradient[ones]
+        self.begin_turn(margins)
+        for k in range(margins.first, margins.stop):
+            if (ones := self.intercepts[k]) >= 0:
+                self.trial[ones] = -self.levels[k] / self.curvature[ones]
+                self.outcome.gain -= 0.5 * self.trial[ones] * self.levels[k]
+                self.change[ones] += self.trial[ones]
+                self.move(Range(ones, ones + 1))
+                self.levels[k] = 0
+        shuffle_runs(<Index*>(self.batches + turn[0]), turn[1] - turn[0], 2, self.outcome.n_sweeps + turn[0])
+        for at in range(turn[0], turn[1]):
+            self.visit(self.batches[at])
+        return self.end_turn()
 
     cdef int sweep(self, const double* x, const double* gradient, Face face, Accuracy accuracy) except -1 nogil:
         """Leaves a better `aim` than x, where the quadratic has this gradient and x this face."""
-        cdef Segment total = Segment(0, 0, 0, 0, 0, self.is_exact)
-        cdef Index k
-        self.gradient, self.face, self.accuracy = gradient, face, accuracy
-        copy(self.aim, x, self.members.count)
-        clear(self.change, self.members.count)
-        for k in range(self.objective.n_margins):
-            self.levels[k] = 0 if self.intercepts[k] < 0 else gradient[self.intercepts[k]]
-        self.begin()
-        self.hire(self.n_segments)
-        self.launch(self.n_segments)
-        for k in range(self.objective.n_margins):
-            if self.intercepts[k] >= 0:
-                self.aim[self.intercepts[k]] += self.change[self.intercepts[k]]
-        for k in range(self.n_segments):
-            total.n_sweeps, total.gain = max(total.n_sweeps, self.segments[k].n_sweeps), total.gain + self.segments[k].gain
-            total.n_entered, total.is_solved = total.n_entered + self.segments[k].n_entered, total.is_solved and self.segments[k].is_solved
-        self.objective.progress.spent += total.n_sweeps * self.sweep_cost
-        self.total = total
+        cdef Index at, age = 0, count = self.members.count
+        cdef double* earlier = self.aim + 2 * count
+        cdef double momentum, left, allowed, decrease = 0, last_gain = INFINITY
+        self.gradient, self.face, self.outcome = gradient, face, Outcome(0, 0, 0, 0, 0, 0, False)
+        copy(self.aim, x, count)
+        clear(self.change, count)
+        while True:
+            momentum = age / (age + 3.0)
+            self.outcome.gain = self.outcome.advance = self.outcome.slack = self.outcome.error = 0
+            for at in range(2 * count):
+                self.aim[at], earlier[at] = self.aim[at] + momentum * (self.aim[at] - earlier[at]) if age else self.aim[at], self.aim[at]
+            self.begin_sweep(momentum if self.outcome.n_sweeps else NAN)
+            shuffle_runs(self.turns, self.n_turns, 3, self.outcome.n_sweeps)
+            for at in range(self.n_turns):
+                self.take_turn(self.turns + 3 * at)
+            self.outcome.n_sweeps, age = self.outcome.n_sweeps + 1, (age + 1) * (self.outcome.advance > 0)
+            left = max(self.outcome.gain, 0.5 * self.outcome.advance)
+            decrease, left = decrease + left, left * self.outcome.n_sweeps
+            allowed = max(accuracy.share * decrease, accuracy.enough)
+            self.outcome.is_solved = self.has_sweeps and left <= allowed
+            self.outcome.is_solved &= self.outcome.slack <= self.most_slack and self.outcome.error <= self.most_error
+            if self.outcome.is_solved or not (self.outcome.n_sweeps * self.sweep_cost < self.budget and left < INFINITY):
+                break
+            if not self.has_faces and decrease > MOST_DECREASE * self.objective.value:
+                break
+            if self.has_faces and self.outcome.n_sweeps > 2 and self.outcome.gain > 0.5 * last_gain and not left < 10 * allowed:
+                break
+            last_gain = self.outcome.gain
+            heed_signals()
+        for at in range(self.objective.n_margins):
+            if self.intercepts[at] >= 0:
+                self.aim[self.intercepts[at]] += self.change[self.intercepts[at]]
+        self.objective.progress.spent += self.outcome.n_sweeps * self.sweep_cost
         return 0

@@ -9,7 +9,6 @@ cdef double FIRST_BUDGET = 10  # passes: a cheaper model is not worth trying bef
 cdef double SPENT_SHARE = 1, LEFT_SHARE = 0.4  # of the work so far and of that to come, which a model may cost
 cdef double MODEL_SOLVES = 10  # that count in its price
 cdef double RENEWAL_SHARE = 0.7  # of its cost: what a model's steps cost before it is renewed
-cdef double FRESH_PASSES = 2  # a model of this cost is renewed for each step
 cdef double SECANT_COST = 2  # for each coefficient and step remembered
 cdef double SECANT_PASSES = 150  # on an easy problem, L-BFGS takes about half the passes of conjugate gradients
 
@@ -55,9 +54,6 @@ cdef class Smooth(Direction):
         if self.has_model:
             self.has_model = not self.is_cheap() and (<Model>self.model).take_ridge(self)
         return 0
-
-    cdef inline bint is_cheap(self) noexcept nogil:
-        return self.is_direct and self.cost <= max(FRESH_PASSES * self.objective.design.pass_cost, CHEAP_HESSIAN)
 
     cdef int multiply(self, const double* direction, double* out) except -1 nogil:
         self.objective.multiply(direction, out)
@@ -146,7 +142,7 @@ cdef class Smooth(Direction):
         if not self.uses_secants:
             self.objective.progress.name("conjugate gradients")
             return self.note(self.truncated_step())
-        if self.is_cheap() or not self.secants.memory:
+        if self.is_cheap() and self.inflation < 1.5 or not self.secants.memory:
             self.precondition(self.gradient, self.solved)
             self.vectors.update(self.objective.step, 0, -1, self.solved)
             self.uses_secants = self.secants.memory > 0

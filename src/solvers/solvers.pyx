@@ -1,9 +1,9 @@
 """Newton's method and its parts, compiled once and as one unit, since they call each other in their inner loops."""
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, log, sqrt  # no-cython-lint
+from libc.math cimport INFINITY, NAN, fabs, fabsf, log, sqrt  # no-cython-lint
 from libc.stdint cimport int32_t  # no-cython-lint
-from libc.string cimport memcpy, memmove  # no-cython-lint
+from libc.string cimport memcpy, memmove, memset  # no-cython-lint
 
 import numpy as np  # no-cython-lint
 
@@ -39,6 +39,7 @@ include "smooth.pyx"
 include "quadratic.pyx"
 include "held.pyx"
 include "columns.pyx"
+include "sparse_columns.pyx"
 include "subproblem.pyx"
 include "proximal.pyx"
 

@@ -4,6 +4,7 @@
 # with Newton's steps on the others, the face, projected back as in Lin and Moré's TRON (1999).
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
+cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
 
 cdef enum:
     MOST_ROUNDS = 50
@@ -51,17 +52,6 @@ cdef class Subproblem(LinearSystem):
 
     cdef inline Index block_end(self, Index first) noexcept nogil:
         return first + self.objective.penalty.block_size(self.members.listed + first, self.members.count - first)
-
-    cdef void find_face(self) noexcept nogil:
-        cdef Index first = 0, stop
-        cdef Face face = self.face
-        while first < self.members.count:
-            stop = self.block_end(first)
-            self.objective.penalty.face(
-                Members(self.members.listed + first, stop - first), self.x + first,
-                Face(face.lower + first, face.upper + first, face.slope + first, face.bend + first, face.radial + first),
-            )
-            first = stop
 
     cdef int multiply(self, const double* direction, double* out) except -1 nogil:
         """On the face, with the term's Hessian."""
@@ -226,7 +216,7 @@ cdef class Subproblem(LinearSystem):
         cdef Index place, attempt, blocking
         cdef double promise, gain, room, length = 1
         cdef bint is_stopped, is_flat = self.face.bend == NULL
-        self.find_face()
+        self.objective.penalty.face(self.members, self.x, self.face)
         if not (<Quadratic>self.model).enter(self.face):
             self.decrease = NAN
             return True
@@ -258,22 +248,53 @@ cdef class Subproblem(LinearSystem):
             length *= 0.4
         return is_flat and self.follow_edge()
 
+    cdef int only_sweep(self, Accuracy accuracy, double most_slack, double most_error) except -1 nogil:
+        (<Quadratic>self.model).most_slack, (<Quadratic>self.model).most_error = most_slack, most_error
+        (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy)
+        self.objective.progress.n_sweeps += (<Quadratic>self.model).outcome.n_sweeps
+        #D "    sweeps %ld%s\n", (<Quadratic>self.model).outcome.n_sweeps, <char*>b"r" if most_error < INFINITY else <char*>b"p" if most_slack < INFINITY else <char*>b""
+        return self.move_toward((<Quadratic>self.model).aim)
+
+    cdef int repair(self, double* step, double* gradient, double goal) except -1 nogil:
+        """Add to a proof's step the least that brings each slope within the term.
+
+        Sweeps creep along the flat valleys of a weak lasso, and their largest error would shrink the whole dual point.
+        This is the same subproblem around zero, where few coefficients move and it has no such valleys.
+        """
+        cdef Index place, at
+        cdef double margin = min(REPAIR_SHARE * goal / (self.objective.value - self.objective.loss + TINY), 1e-3)
+        cdef const double* lower = self.objective.penalty.lower
+        cdef const double* upper = self.objective.penalty.upper
+        for place in range(self.members.count):
+            at = index_of(self.members.listed[place], self.objective.n_margins)
+            self.x[place], self.moved[place] = self.objective.coef[at] + step[at], 0
+            self.gradient[place] = (1 + margin) * (gradient[at] + (<Quadratic>self.model).ridge[place] * self.x[place])
+            if lower == NULL or lower[at] < self.x[place] < upper[at] and lower[at] <= 0 <= upper[at]:
+                self.x[place] = 0
+        clear(self.response, self.members.count)
+        self.only_sweep(Accuracy(0, 0.01 * goal, INFINITY, 0), INFINITY, margin)
+        for place in range(self.members.count):
+            at = index_of(self.members.listed[place], self.objective.n_margins)
+            step[at], gradient[at] = step[at] + self.moved[place], gradient[at] + self.response[place]
+        return 0
+
     cdef int minimise(self, double share, double enough, double goal) except -1 nogil:
         """Until what is left is under `share` of the decrease or under `enough`; with a goal, until that can be met."""
         cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, MOST_FACE_PRODUCTS)
         cdef double before, limit = self.objective.progress.spent + MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
         cdef bint is_solved = False, is_direct = (<Quadratic>self.model).is_direct
         cdef Index _round
-        cdef Segment swept
+        cdef Outcome swept
         self.goal = goal
+        if not (<Quadratic>self.model).has_faces:
+            return self.only_sweep(accuracy, goal or INFINITY, INFINITY)
         for _round in range(MOST_ROUNDS):
             before = self.decrease
-            self.find_face()
+            self.objective.penalty.face(self.members, self.x, self.face)
             (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy)
-            swept = (<Quadratic>self.model).total
+            swept = (<Quadratic>self.model).outcome
             if is_solved and is_direct and not swept.n_entered and self.face.bend == NULL:
                 break
-            self.objective.progress.n_sweeps += swept.n_sweeps * (not is_direct)
             self.move_toward((<Quadratic>self.model).aim)
             if goal:
                 if self.excess(self.x, self.gradient) <= 1 and (_round or not is_direct):

@@ -84,10 +84,23 @@ cdef class WorkingSet(Method):
             else:
                 copy(part + at * n_margins, whole + self.columns[at] * n_margins, n_margins)
 
+    cdef double inner_share(self) noexcept nogil:
+        """Of the gain that waits outside, what a set may leave. The cheaper it is beside the whole, the less."""
+        cdef Index at
+        cdef double own = 4 * self.objective.design.total_weight, whole = own
+        for at in range(self.count):
+            own += self.objective.design.moments[self.columns[at]].nonzero
+        for at in range(self.objective.design.n_columns):
+            whole += self.objective.design.moments[at].nonzero
+        return clipped(0.5 * own / whole, 0.01, 0.1)
+
     cdef int solve_set(self, Goal goal) except -1 nogil:
+        self.inner.takes_last_step = goal.proof == INFINITY
         self.inner.objective.design.select(self.columns, self.count)
         self.inner.objective.penalty.select(self.objective.penalty, self.columns, self.count)
+        cdef Index n_cuts = self.inner.direction.n_cuts
         self.inner.resize()
+        self.inner.direction.n_cuts = n_cuts
         self.exchange(self.objective.coef, self.inner.objective.coef, False)
         self.inner.lower_bound, self.inner.has_ray = -INFINITY, False
         self.inner.objective.evaluate()
@@ -103,7 +116,7 @@ cdef class WorkingSet(Method):
         cdef Index at, n_used, n_waiting, size, n_columns = self.objective.design.n_columns
         cdef Goal own = Goal(0, 0, max(goal.max_iter, <Index>INNER_ITERATIONS))
         cdef int status = RUNNING
-        cdef bint is_last = False
+        cdef bint is_last = False, was_last = False
         cdef double missing
         self.objective.progress.name("working sets")
         while True:
@@ -119,8 +132,11 @@ cdef class WorkingSet(Method):
             is_last = n_used + n_waiting <= size and (n_waiting <= 0.1 * n_used + 5 or missing < 100 * goal.target or is_last)
             self.choose(min(size, <Index>(1.2 * (n_used + n_waiting)) + 20))
             is_last |= self.count == n_columns
-            own.target = goal.target if is_last else clipped(1e-2 * missing, goal.target, 1e-2)
+            own.target = goal.target if is_last else max(min(missing, 1.0) * self.inner_share(), goal.target)
             own.proof = goal.proof if is_last else INFINITY
+            if is_last and n_waiting > 10 and self.count < n_columns and not (was_last or self.inner.direction.is_direct):
+                own.target, own.proof = max(goal.target, 10 * PROMISED_GAP), INFINITY  # a proof by sweeps is dear
+                is_last, was_last = False, True
             #D "SET %ld used %ld waiting %ld missing %g last %d\n", self.count, n_used, n_waiting, missing, is_last
             status = self.solve_set(own)
             if status == SEPARATED or status == OVERFLOWED or self.count == n_columns:
