@@ -36,11 +36,19 @@ def from_sample(problem: Problem, progress: _native.Progress, solve: Solve) -> S
 
 
 def by_dual_ascent(problem: Problem, progress: _native.Progress, solve: Solve | None = None) -> Solution | None:
+    return ascend(dual_ascent(problem), problem, progress)
+
+
+def dual_ascent(problem: Problem) -> _native.DualAscent:
     design = problem.design.in_memory
     assert design is not None
     assert design.loss.ascent is not None
+    return design.loss.ascent(design.fitting_kernel())
+
+
+def ascend(ascent: _native.DualAscent, problem: Problem, progress: _native.Progress) -> Solution | None:
+    design = problem.design
     intercepts = design.loss.null_intercepts(design.class_totals)
-    ascent = design.loss.ascent(design.fitting_kernel())
     if (found := ascent.solve(problem.penalty.kernel(design.n_margins), progress, intercepts)) is None:
         return None
     coef, loss, value, lower_bound = found

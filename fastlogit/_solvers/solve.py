@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from fastlogit import _native, _routes
+from fastlogit import _native, _routes, _starts
+from fastlogit._cached import cached_property
 from fastlogit._designs.adapted import Adapted
 from fastlogit._designs.design import Design
 from fastlogit._errors import NamingColumns
@@ -22,11 +23,14 @@ MOST_USED = 0.5  # entries for each column, if a copy without the empty columns 
 
 
 class Solver:
-    """Fits of one design, which share their work. Their penalties may differ only in strength, from the problem's up."""
+    """Fits of one design, which share their work. Their penalties may differ only in strength, from the problem's up.
 
-    def __init__(self, problem: Problem) -> None:
+    `n_fits` is about how many will share a model of the Hessian.
+    """
+
+    def __init__(self, problem: Problem, n_fits: float = 1) -> None:
         self.problem = problem = _routes.joined(problem)
-        self.design = problem.design
+        self.design, self.n_fits = problem.design, n_fits
         self.method: _native.Method | None = None
 
     def solve(self, penalty: Penalty, progress: _native.Progress, start: Floats | None = None) -> Solution:
@@ -45,20 +49,27 @@ class Solver:
             found.culprits = partial(culprits, design, penalty, found.ray, found.status)
         return found
 
+    @cached_property
+    def _null_value(self) -> float:
+        return self.design.loss.null_value(self.design.class_totals)
+
     def _minimise(
         self, penalty: Penalty, progress: _native.Progress, guess: Floats | None, known: Solution | None
     ) -> Solution:
         if self.method is None:
-            self.problem, self.method = _routes.method_for(self.problem, progress, is_started=known is not None)
+            is_started = known is not None or (guess is not None and _starts.is_tall(self.design))
+            self.problem, self.method = _routes.method_for(self.problem, progress, is_started)
+            self.null_coef = self.problem.null_coef()
+        self.method.expect(self.n_fits)
         problem, design, watch = self.problem.under(penalty), self.design, progress.watch
-        null_value = -math.inf if guess is None or design.has_offset else design.loss.null_value(design.class_totals)
+        null_value = -math.inf if guess is None or design.has_offset else self._null_value
         if watch and problem.shift is not None:
             progress.watch = lambda coef: watch(problem.outward(coef))
         status, coef, loss, value, lower_bound, ray = self.method.solve(
             penalty.kernel(design.n_margins),
             progress,
             None if guess is None else np.ascontiguousarray(problem.inward(guess)),
-            problem.null_coef(),
+            self.null_coef,
             null_value,
             problem.is_conditioned,
             known.lower_bound if known else -math.inf,

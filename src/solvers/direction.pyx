@@ -115,8 +115,9 @@ cdef class Direction(LinearSystem):
         """All rows in float64 where that costs little, and else a sample of them."""
         cdef double exact = self.objective.design.hessian_cost(extent, False)
         cdef double rough = self.objective.design.hessian_cost(extent, self.precision == 1)
-        cdef double budget = self.objective.design.sample_passes * self.objective.design.pass_cost, total = self.objective.design.n_rows
-        cdef double n_sampled = self.precision * max(total * min(budget / rough, 0.5 * LEAST_THINNING), care * ROWS_PER_MEMBER * extent.count, LEAST_SAMPLE)
+        cdef double budget = self.objective.n_fits * self.objective.design.sample_passes * self.objective.design.pass_cost
+        cdef double total = self.objective.design.n_rows, most = 0.5 * LEAST_THINNING * self.objective.n_fits
+        cdef double n_sampled = self.precision * max(total * min(budget / rough, most), care * ROWS_PER_MEMBER * extent.count, LEAST_SAMPLE)
         if n_sampled > LEAST_THINNING * total:  # then leave out only rows that hardly count
             n_sampled = max(n_sampled, 3 * care * self.precision * total)
         if exact <= max(budget, CHEAP_HESSIAN):

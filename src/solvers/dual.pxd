@@ -59,6 +59,7 @@ cdef class DualAscent(Job):
     cdef double amplification(self, double squares) noexcept nogil
     cdef int survey(self) except -1 nogil
     cdef int prepare(self) except -1 nogil
+    cdef void rescale(self, float factor) noexcept nogil
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
     cdef void merge(self, Index start, Index stop) noexcept nogil
     cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil

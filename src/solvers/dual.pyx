@@ -26,6 +26,7 @@ cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a low
 cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
 cdef double SLOWEST_RATE = 0.7  # of the gap, over three epochs; beyond it Newton's method is quicker
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
+cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
 cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
 
@@ -95,12 +96,44 @@ cdef class DualAscent(Job):
         self.gradient, self.stage = self.arena.doubles(self.design.size), COPYING
         return self.launch(n_parts)
 
+    cdef void rescale(self, float factor) noexcept nogil:
+        """Keep the copy of the rows, for a ridge that is factor² times weaker. A stronger one starts afresh."""
+        cdef float kept = factor ** (-2 * RESIDUAL_POWER) if factor >= 1 else 0
+        cdef float* own = self.tables + self.n_shared * self.width
+        cdef Index i, at
+        cdef DualRow* row
+        self.height *= factor
+        for at in range(self.width):
+            own[at], self.anchor[at] = own[at] - self.anchor[at], own[at] / factor * self.penalty.has_free_intercept
+        for at in range(self.table_size):
+            self.tables[at] *= factor * kept
+        for at in range(self.width):
+            own[at] += self.anchor[at]
+        for at in range(1, self.n_shards + (self.n_shards > 1)):
+            memcpy(self.tables + at * self.table_size, self.tables, self.table_size * sizeof(float))
+        for at in range(self.design.n_columns):
+            self.uses[at].factor *= factor
+        for i in range(self.design.n_rows):
+            row, own = self.rows + i, self.chances + i * self.width
+            row.reach, row.alone = factor * factor * row.reach, factor * factor * row.alone
+            row.residual *= kept
+            for at in range(row.size):
+                row.entries[at].value *= factor
+            if self.width > 1:
+                memcpy(self.room, own, self.width * sizeof(float))
+                self.start_row(i)
+                for at in range(self.width):
+                    own[at] += kept * (self.room[at] - own[at])
+        memset(self.room, 0, self.width * sizeof(float))
+
     cdef void copy_row(self, Index i, Index thread) noexcept nogil:
         cdef DualRow* own = self.rows + i
         cdef Index entry, size = 0
         cdef float value, squares = <float>(self.height * self.height), alone = 0
         cdef ColumnUse use
-        cdef Row row = self.design.matrix.row(i, self.rooms[thread].scratch)
+        cdef Row row = Row(NULL, NULL, 0)
+        if weight_of(self.design.now, i):
+            row = self.design.matrix.row(i, self.rooms[thread].scratch)
         for entry in range(row.size):
             use = self.uses[row.columns[entry]]
             value = <float>row.values[entry] * use.factor
@@ -257,7 +290,6 @@ cdef class DualAscent(Job):
         cdef double gaps[MOST_EPOCHS + 1]
         cdef double gap, value = 0, hope = 1, goal = max(self.progress.goal.proof, LEAST_GAP)
         cdef bint is_slow
-        self.prepare()
         self.move_anchor(intercepts)
         for i in range(n_rows):
             order[count], count = i, count + (self.rows[i].weight > 0)
@@ -282,15 +314,27 @@ cdef class DualAscent(Job):
             self.move_anchor(NULL)
         return True
 
+    def unshard(self):
+        """Before any fit, if other work keeps the other threads busy."""
+        self.n_shards = self.n_rounds = 1
+
     def solve(self, Penalty penalty, Progress progress, intercepts):
-        """Returns the coefficients, loss, objective and lower bound; or None, if the method does not suit the data."""
+        """Returns the coefficients, loss, objective and lower bound; or None, if the method does not suit the data.
+
+        Later fits, whose penalties may differ only in strength, share the first one's copy of the rows.
+        """
         coef = new_array(self.design.n_columns + 1, self.design.n_margins)
         cdef const double* start = doubles_of(intercepts)
-        cdef bint has_run
+        cdef bint has_run, is_again = self.rows != NULL
+        cdef double weaker = self.penalty.ridge[0] / penalty.ridge[0] if is_again else 1
         self.penalty, self.progress, self.coef = penalty, progress, doubles_of(coef)
         with nogil:
-            if has_run := progress.n_iter < progress.goal.max_iter and self.survey():
+            if has_run := progress.n_iter < progress.goal.max_iter and (is_again or self.survey()):
+                if is_again:
+                    self.rescale(<float>sqrt(weaker))
+                else:
+                    self.prepare()
                 progress.n_iter += 1
                 progress.name("dual coordinate ascent")
-                has_run = self.ascend(start)
+                has_run = self.ascend(<const double*>NULL if is_again and weaker >= 1 else start)
         return (coef, self.loss, self.value, self.lower_bound) if has_run else None

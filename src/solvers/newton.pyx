@@ -99,6 +99,10 @@ cdef class Method:
             self.objective.value, self.lower_bound, new_array(width, n_margins, self.ray) if self.has_ray else None,
         )
 
+    def expect(self, double n_fits):
+        """A model of the Hessian that will serve so many fits may cost more."""
+        self.objective.n_fits = n_fits
+
     cdef int take(self, Penalty penalty, Progress progress) except -1:
         self.objective.penalty, self.objective.progress = penalty, progress
         return 0
@@ -197,6 +201,8 @@ cdef class Newton(Method):
         cdef bint is_rounding = 0.5 * self.estimates[2] < estimate < ROUNDING_GAP
         memmove(&self.estimates[1], &self.estimates[0], 3 * sizeof(double))
         self.estimates[0] = estimate
+        if self.objective.is_rough and self.objective.progress.leaps and goal == INFINITY and target > SINGLE_GAP:
+            return CONVERGED if estimate <= target and self.direction.is_sincere() else RUNNING
         if estimate * rate <= target and rate > 0 or estimate <= max(target, SINGLE_GAP):
             self.objective.design.is_rough = False
         if estimate > target and not is_rounding or self.objective.is_rough or not self.direction.is_sincere():

@@ -24,11 +24,12 @@ cdef class Objective:
     cdef double loss, value
     cdef double noise  # the value's rounding error, where that is known to be unusual
     cdef double least_loss  # that a search need go on from
+    cdef double n_fits  # that are likely to share a model of the Hessian
     cdef bint is_rough  # whether the point was evaluated in float32
     cdef Index size, n_margins
 
     def __cinit__(self, Design design):
-        self.design, self.arena = design, Arena.__new__(Arena)
+        self.design, self.arena, self.n_fits = design, Arena.__new__(Arena), 1
         self.vectors, self.line = Vectors.__new__(Vectors), LineSearch.__new__(LineSearch)
 
     cdef int resize(self) except -1 nogil:

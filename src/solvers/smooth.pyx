@@ -74,6 +74,7 @@ cdef class Smooth(Direction):
             budget += 2 * spent
         elif n_steps > 1:
             budget = max(budget, min(SPENT_SHARE * spent, LEFT_SHARE * self.cost_left(self.estimate(0), n_steps)))
+        budget *= self.objective.n_fits
         for rank in range(self.rank + 1, self.n_models):
             if (<Model>self.models[rank]).price(self) + MODEL_SOLVES * (<Model>self.models[rank]).solve_cost <= budget:
                 best = rank
