@@ -60,6 +60,7 @@ include "matrices/copies.pyx"
 
 include "losses/ascents.pyx"
 include "serving/predict.pyx"
+include "serving/held_out.pyx"
 include "serving/small_steps.pyx"
 include "online/visits.pyx"
 include "online/records.pyx"

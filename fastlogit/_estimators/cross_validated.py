@@ -17,10 +17,12 @@ from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import parameters, penalties, reporting, scoring
 from fastlogit._estimators.accuracy import scored_labels
 from fastlogit._estimators.estimator import Estimator
-from fastlogit._estimators.grid import strength_range
+from fastlogit._estimators.grid import Scales
+from fastlogit._estimators.leave_one_out import LeftOutSearch
 from fastlogit._estimators.parameters import BOOLEAN, RULES, UNSET, Rule, choice, integer, number, numbers
 from fastlogit._estimators.search import Search
 from fastlogit._estimators.splits import RowDesign, Split, is_count, make_splits
+from fastlogit._estimators.walk import Walk, suits_dual
 from fastlogit._inputs import vectors
 from fastlogit._inputs.batch import Batch
 from fastlogit._inputs.dask_detect import check_same_order
@@ -28,11 +30,17 @@ from fastlogit._inputs.data import Data, read_data, with_class_weight
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Reading
 from fastlogit._inputs.targets import as_indicators
+from fastlogit._problem import Problem
 from fastlogit._types import Floats
+
+N_STRENGTHS = 10  # by default
+WIDE_STEPS = -3, 1.5  # the ends of so many, in strides from the walk's best
+TINY_COST = 5e4  # of a Hessian: with less, all of them take a few milliseconds
 
 _RULES = RULES | {
     "scoring": choice(None, hidden=(*UNSET, *get_scorer_names()), otherwise=Rule(callable, "a scorer or its name")),
     "solver": choice("auto", "newton", "sgd", *parameters.SKLEARN_SOLVERS, hidden=UNSET),
+    "cv": choice(None, "loo", hidden=UNSET, otherwise=Rule(lambda _: True, "a count, a splitter")),
     "refit": BOOLEAN,
     "one_standard_error": BOOLEAN,
     "use_legacy_attributes": choice(hidden=UNSET, otherwise=BOOLEAN),
@@ -42,20 +50,23 @@ _RULES = RULES | {
 class LogisticRegressionCV(Estimator):
     """`LogisticRegression` with the strength and the mix of its penalty chosen by cross-validation.
 
-    The folds share X, and each starts a strength from its solution at the one before.
+    Every fit that it reports meets `tol`. The folds share X, and each starts a strength from its neighbours.
 
     Parameters
     ----------
     Cs : int or array-like, optional
         1 / alphas, or their number. Give `Cs` or `alphas`, not both.
-    alphas : int or array-like, default=10
+    alphas : int or array-like, optional
         The strengths to try. An int asks for that many, evenly spaced in logarithm over the range that matters for X.
+        By default there are ten; but a ridge that log loss chooses, unless X is tiny, gets only three or more around
+        the turn of that loss.
     l1_ratios : array-like, default=(0.0,)
         The shares of the L1 norm to try.
     penalty : {"auto", "l2", "l1", "elasticnet"}, default="auto"
         "auto" and "elasticnet" follow `l1_ratios`.
-    cv : int, splitter or iterable of (train, test), optional
+    cv : int, "loo", splitter or iterable of (train, test), optional
         An int asks for that many stratified folds; the default is 5. They keep each of `fit`'s `groups` whole.
+        "loo" is approximate leave-one-out. It counts as one fold, whose fits are of all rows.
     scoring : str or callable, optional
         A scikit-learn scorer or its name; by default log loss chooses, and `score` gives the accuracy.
         Of penalties with equal scores, the one with the least held-out log loss is chosen.
@@ -85,6 +96,8 @@ class LogisticRegressionCV(Estimator):
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, len(coef_), n_columns + fit_intercept)
         The intercept comes last.
     n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+    loo_proba_ : ndarray of shape (n_rows, n_classes)
+        With cv="loo", each row's probabilities by the fit of the other rows, at the chosen penalty.
     converged_ : bool
         Whether every fit converged.
     coef_, intercept_, classes_, coef_names_, column_importances_, n_features_in_, feature_names_in_
@@ -98,8 +111,8 @@ class LogisticRegressionCV(Estimator):
     >>> from fastlogit import LogisticRegressionCV
     >>> X, y = load_breast_cancer(return_X_y=True)
     >>> model = LogisticRegressionCV(standardize=True).fit(X, y)
-    >>> round(model.alpha_, 2), model.scores_.shape
-    (3.09, (5, 1, 10))
+    >>> round(model.alpha_), model.scores_.shape
+    (2, (5, 1, 10))
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED, "offset": True}  # the scorer asks for weights
@@ -114,7 +127,7 @@ class LogisticRegressionCV(Estimator):
         self,
         Cs: Any = None,
         *,
-        alphas: Any = 10,
+        alphas: Any = None,
         l1_ratios: Any = (0.0,),
         penalty: str | None = "auto",
         fit_intercept: bool = True,
@@ -193,25 +206,34 @@ class LogisticRegressionCV(Estimator):
             with NamingColumns(data.schema.given_names):
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
                 shape = self._penalty_shape(data)
-                alphas, Cs = self._strengths(data, shape, ratios)
-                splits, fold_scorer = self._splits_and_scoring(X, data, sample_weight, params)
-                search = Search(self, fold_scorer, splits, alphas, ratios)
-                chosen = search.choose(not self.refit, self.one_standard_error)
+                given = self._strengths()
+                search = self._search(*self._splits_and_scoring(X, data, sample_weight, params), shape, given, ratios)
+                alphas, chosen = search.alphas, search.choose(not self.refit, self.one_standard_error)
                 _, at_ratio, at_alpha = chosen
-                coef, alpha, ratio = search.mean_coef(chosen), _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
+                alpha, ratio = _mean(alphas[at_alpha]), _mean(ratios[at_ratio])
                 if search.failure is not None:
                     reporting.warn_unless_converged(search.failure, data, self.max_iter)
                 penalty = shape.at(alpha, ratio)
-                if self.refit and not (penalty.has_free_intercept and data.has_one_class):
-                    self._fit_penalty(data, penalty, coef)
-                else:
-                    self._set_fit(coef, data)
+                if not self.refit or (penalty.has_free_intercept and data.has_one_class):
+                    self._set_fit(search.mean_coef(chosen), data)
+                else:  # dual ascent takes no start, and is quicker than a method that does
+                    is_dual = self.solver != "sgd" and suits_dual(Problem(data.design, penalty))
+                    self._fit_penalty(data, penalty, None if is_dual else search.mean_coef(chosen))
+        with np.errstate(divide="ignore", over="ignore"):
+            Cs = (
+                numbers("Cs", self.Cs, number(0, ends="(]"))
+                if self._has_Cs and not isinstance(given, int)
+                else 1 / alphas
+            )
         C = _mean(Cs[at_alpha])
         self.alpha_, self.C_ = (1 / C, C) if self._has_Cs else (alpha, 1 / alpha if alpha else np.inf)
         self.alphas_, self.Cs_, self.l1_ratios_, self.l1_ratio_ = alphas, Cs, ratios, ratio
         self.scores_, self.n_iter_ = search.scores, search.n_iter
         self.coefs_paths_ = search.coefs[..., : data.design.n_columns + self.fit_intercept, :].swapaxes(3, 4)
         self.converged_ &= search.failure is None
+        self.__dict__.pop("loo_proba_", None)
+        if isinstance(search, LeftOutSearch):
+            self.loo_proba_ = search.probabilities
         if self.use_legacy_attributes not in (False, *UNSET):
             self._use_legacy_layout()
         return self
@@ -222,26 +244,68 @@ class LogisticRegressionCV(Estimator):
 
     @property
     def _cv(self) -> Any:
-        return self.cv if _is_set(self.cv) else None
+        return self.cv if _is_set(self.cv) and not self._is_loo else None
 
-    def _strengths(self, data: Data, shape: penalties.PenaltyShape, ratios: Floats) -> tuple[Floats, Floats]:
-        """The alphas and the Cs."""
+    @property
+    def _is_loo(self) -> bool:
+        return isinstance(self.cv, str) and self.cv == "loo"
+
+    def _strengths(self) -> Floats | int | None:
+        """The alphas, or their number, if either is given."""
         name, given = ("Cs", self.Cs) if self._has_Cs else ("alphas", self.alphas)
         if self._has_Cs and not (self.alphas is None or (isinstance(self.alphas, int) and self.alphas == 10)):
             raise ParameterError("You must set either 'alphas' or 'Cs', but not both.")
         if isinstance(given, int | np.integer):
             parameters.check_parameters(type(self).__name__, {name: given}, {name: integer(1)})
             parameters.check_path_size(given, 1, 1)
-            ends = strength_range(data.design, shape, ratios) or (1e4, 1e-4)
-            alphas = np.geomspace(*ends, given) if given > 1 else np.sqrt(ends).prod(keepdims=True)
-            return alphas, 1 / alphas
-        if self._has_Cs:
-            Cs = numbers(name, given, number(0, ends="(]"))
-            penalties.strength("auto", Cs.min(), None)  # refuses a C whose reciprocal overflows
-            return 1 / Cs, Cs
-        alphas = numbers(name, given, number(0))
-        with np.errstate(divide="ignore", over="ignore"):
-            return alphas, 1 / alphas
+            return int(given)
+        if not self._has_Cs:
+            return None if given is None else numbers(name, given, number(0))
+        Cs = numbers(name, given, number(0, ends="(]"))
+        penalties.strength("auto", Cs.min(), None)  # refuses a C whose reciprocal overflows
+        return 1 / Cs
+
+    def _search(
+        self,
+        splits: list[Split],
+        fold_scorer: scoring.FoldScorer,
+        shape: penalties.PenaltyShape,
+        alphas: Floats | int | None,
+        ratios: Floats,
+    ) -> Search:
+        design = fold_scorer.data.design
+        if self._is_loo:
+            if isinstance(alphas, int):
+                parameters.check_path_size(len(ratios) * alphas, design.n_margins, design.n_columns)
+                alphas = _spaced(Scales(design, shape).strength_range(ratios), alphas)
+            with reporting.counting_bar(None if alphas is None else alphas.size * ratios.size, self.verbose) as advance:
+                return LeftOutSearch(self, fold_scorer, shape, alphas, ratios, advance)
+        if not isinstance(alphas, np.ndarray):
+            count, scales = alphas or N_STRENGTHS, Scales(design, shape)
+            parameters.check_path_size(len(splits) * len(ratios) * count, design.n_margins, design.n_columns)
+            if ratios.any() or design.loss.is_multilabel or not len(scales.columns):
+                ends = scales.strength_range(ratios)
+            else:
+                is_brief = alphas is None and len(ratios) == 1 and self._needs_only_the_turn(fold_scorer)
+                with reporting.counting_bar(None, self.verbose and is_brief) as advance:
+                    walk = Walk(self, fold_scorer.data, splits, scales, not is_brief, advance)
+                    if is_brief:
+                        depths = walk.finish()
+                        search = Search(self, fold_scorer, splits, walk.alphas(np.array(depths)), ratios)
+                        search.take(walk, depths)
+                        return search
+                ends = tuple(walk.alphas(walk.depth + np.array(WIDE_STEPS)))
+                del walk  # with its solvers' copies
+            alphas = _spaced(ends, count)
+        search = Search(self, fold_scorer, splits, alphas, ratios)
+        with reporting.counting_bar(search.scores.size, self.verbose) as advance:
+            search.fit(advance)
+        return search
+
+    def _needs_only_the_turn(self, fold_scorer: scoring.FoldScorer) -> bool:
+        """Whether the least mean log loss decides, and more strengths would take noticeable time."""
+        is_plain = self.solver != "sgd" and self.refit and not (self.one_standard_error or fold_scorer.one_versus_rest)
+        return is_plain and fold_scorer.scorer == "neg_log_loss" and fold_scorer.data.design.hessian_cost() > TINY_COST
 
     def _l1_ratios(self) -> Floats:
         if self.penalty in (None, "none"):
@@ -253,19 +317,25 @@ class LogisticRegressionCV(Estimator):
     def _splits_and_scoring(
         self, X: Any, data: Data, sample_weight: Any, params: dict[str, Any]
     ) -> tuple[list[Split], scoring.FoldScorer]:
-        design, scorer = data.design, self._scorer()
+        design = data.design
         if not isinstance(design, RowDesign):
             raise TypeError("LogisticRegressionCV needs X in memory.")
         # Class weights count in the scores too, but are no cause for a warning that the scorer takes none.
-        is_weighted = design.weights is not None and (sample_weight is not None or scoring.takes_weights(scorer))
+        is_weighted = design.weights is not None and (
+            sample_weight is not None or scoring.takes_weights(self._scorer())
+        )
         for_splitter, for_scorer = self._route("fit", design.weights if is_weighted else sample_weight, params)
         if self._scorer_name in scoring.BUILT_IN and for_scorer.keys() <= {"sample_weight"}:
-            scorer = self._scorer_name
+            scorer: Any = self._scorer_name
         elif self.labels == "soft" and self._scorer_name:
             raise ParameterError(
                 f"With labels='soft', scoring must be 'accuracy', 'neg_log_loss' or a callable. Got {self.scoring!r}."
             )
-        splits = make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
+        else:
+            scorer = self._scorer()
+        if self._is_loo and for_splitter.get("groups") is not None:
+            raise ValueError("cv='loo' leaves out single rows, and so would split groups. Use folds, such as cv=5.")
+        splits = [] if self._is_loo else make_splits(self._cv, X, design, scoring.plain_columns(for_splitter))
         one_versus_rest = self._goes_one_versus_rest(len(data.classes))
         return splits, scoring.FoldScorer(
             X, data, scorer, scoring.plain_columns(for_scorer), one_versus_rest, self.labels
@@ -347,6 +417,10 @@ class LogisticRegressionCV(Estimator):
 
 def _is_set(value: Any) -> bool:
     return value is not None and not (isinstance(value, str) and value in UNSET)
+
+
+def _spaced(ends: tuple[float, ...], count: int) -> Floats:
+    return np.geomspace(ends[0], ends[1], count) if count > 1 else np.sqrt(ends).prod(keepdims=True)
 
 
 def _mean(values: Floats) -> float:

@@ -1,4 +1,4 @@
-"""The strengths that a cross-validation tries, from one that leaves almost no model to one that hardly restrains it."""
+"""The strengths that matter, from one that leaves almost no model to one that hardly restrains it."""
 
 from __future__ import annotations
 
@@ -14,24 +14,33 @@ SMALL_COLUMNS = 0.01  # a quantile
 WIDEST_RANGE = 1e-24
 
 
-def strength_range(design: Design, shape: PenaltyShape, l1_ratios: Floats) -> tuple[float, float] | None:
-    """The strongest and the weakest, which follow the units of X and of the weights. None if no strength matters."""
-    totals = design.class_totals.reshape(-1, 2) if design.loss.is_multilabel else design.class_totals[None]
-    shares = totals / (total := totals[0].sum())
-    variance, squares = np.mean(shares * (1 - shares)), spreads(design, shape.fit_intercept)[:, 0]
-    l1, l2 = shape.l1_factors[:-1, 0], shape.l2_factors[:-1, 0]
-    if not (counts := (squares * variance > 0) & (l2 > 0) & ~shape.excluded).any():
-        return None
-    # At the null model: the Hessian's diagonal, and a bound on the gradient.
-    curvatures = variance * squares[counts] / l2[counts]
-    gradients = np.sqrt(variance * total) * np.sqrt(squares[counts]) / l1[counts]
-    ridge = _ends(curvatures.sum(), curvatures, RIDGE_RANGE, RIDGE_SHARE)  # over the trace, under one degree of freedom
-    lasso = _ends(gradients.max(), gradients, LASSO_RANGE, LASSO_SHARE)
-    with np.errstate(divide="ignore"):
-        strongest, weakest = np.minimum(ridge / (1 - l1_ratios), lasso / l1_ratios)
-    return strongest.max(), weakest.min()
+class Scales:
+    """Of the penalised columns at the null model. They follow the units of X and of the weights."""
+
+    def __init__(self, design: Design, shape: PenaltyShape) -> None:
+        totals = design.class_totals.reshape(-1, 2) if design.loss.is_multilabel else design.class_totals[None]
+        shares, self.total, self.shape = totals / totals[0].sum(), totals[0].sum(), shape
+        self.variance, squares = np.mean(shares * (1 - shares)), spreads(design, shape.fit_intercept)[:, 0]
+        self.columns = np.flatnonzero((squares * self.variance > 0) & (shape.l2_factors[:-1, 0] > 0) & ~shape.excluded)
+        self.squares = squares[self.columns]
+        self.curvatures = self.variance * self.squares / shape.l2_factors[self.columns, 0]  # the Hessian's diagonal
+
+    def ridge_range(self) -> Floats:
+        """A ridge over the trace leaves under one degree of freedom."""
+        return _ends(self.curvatures.sum(), self.curvatures, RIDGE_RANGE, RIDGE_SHARE)
+
+    def strength_range(self, l1_ratios: Floats) -> tuple[float, float]:
+        """The strongest and the weakest."""
+        if not len(self.columns):
+            return 1e4, 1e-4
+        gradients = np.sqrt(self.variance * self.total) * np.sqrt(self.squares) / self.shape.l1_factors[self.columns, 0]
+        lasso = _ends(gradients.max(), gradients, LASSO_RANGE, LASSO_SHARE)  # over this bound, no column enters
+        with np.errstate(divide="ignore"):
+            strongest, weakest = np.minimum(self.ridge_range()[:, None] / (1 - l1_ratios), lasso[:, None] / l1_ratios)
+        return strongest.max(), weakest.min()
 
 
 def _ends(strongest: float, sizes: Floats, span: float, share: float) -> Floats:
-    weakest = min(span * strongest, share * np.quantile(sizes, SMALL_COLUMNS, method="lower"))
-    return np.array([[strongest], [max(weakest, WIDEST_RANGE * strongest)]])
+    small = int(SMALL_COLUMNS * (len(sizes) - 1))
+    weakest = min(span * strongest, share * np.partition(sizes, small)[small])
+    return np.array([strongest, max(weakest, WIDEST_RANGE * strongest)])

@@ -34,7 +34,7 @@ def progress_bar() -> Iterator[Callable[[int, float, float], None]]:
 
 
 @contextmanager
-def counting_bar(n_fits: int, verbose: int) -> Iterator[Callable[..., object]]:
+def counting_bar(n_fits: int | None, verbose: int) -> Iterator[Callable[..., object]]:
     """Give a function to call after each fit, or with a number of them, which draws on standard error if `verbose`."""
     if not verbose:
         yield lambda count=1: None

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from fastlogit import _threads
+from fastlogit import _native, _threads
 from fastlogit._designs import prediction
+from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.prediction import Output
 from fastlogit._device.arrays import Array, is_foreign
 from fastlogit._device.design import ARRAYS_PER_MARGIN, Block, DeviceDesign
 from fastlogit._estimators.estimator import Estimator
 from fastlogit._estimators.logistic import LogisticRegression
-from fastlogit._estimators.splits import RowDesign
+from fastlogit._estimators.splits import RowDesign, weights_on
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
 from fastlogit._inputs.batch import Batch
@@ -48,7 +49,7 @@ def built_in_scores(name: str, design: RowDesign, rows: Indices, coefs: Floats, 
             margins += part.offset.T[:, None]
         weights = np.ones(part.n_rows) if part.weights is None else part.weights
         shares, is_binary = part.loss.shares(part.y)[:, None], n_margins == 1 or part.loss.is_multilabel
-        values = _row_scores(np, name, margins, shares, is_binary, one_versus_rest)
+        values = row_scores(np, name, margins, shares, is_binary, one_versus_rest)
         return np.append(np.einsum("i,ij->j", weights, values), weights.sum())  # unlike BLAS, einsum keeps ties tied
 
     def on_one_thread(start: int, stop: int) -> Floats:
@@ -59,6 +60,23 @@ def built_in_scores(name: str, design: RowDesign, rows: Indices, coefs: Floats, 
     return totals[:-1] / totals[-1]
 
 
+class HeldOut:
+    """The mean log loss on some rows, by the logit or the softmax."""
+
+    def __init__(self, design: RowDesign, rows: Indices) -> None:
+        self.design, self.rows, weights = design, rows, weights_on(design, rows)
+        self.weight, self.kernel = weights.sum(), None
+        if isinstance(design, LocalDesign):
+            self.kernel = _native.HeldOutLoss(design.matrix, design.n_margins, design.y, weights, design.offset)
+
+    def losses(self, coefs: list[Floats]) -> Floats:
+        if not self.weight:
+            return np.full(len(coefs), np.nan)
+        if self.kernel is None:
+            return -built_in_scores("neg_log_loss", self.design, self.rows, np.array(coefs), False)
+        return self.kernel.totals(coefs) / self.weight
+
+
 def _scores_on_device(name: str, part: DeviceDesign, coefs: Floats, one_versus_rest: bool) -> Floats:
     (n_models, _, n_margins), xp, linear = coefs.shape, part.device.xp, part.linear(np.hstack(list(coefs)))
 
@@ -66,13 +84,13 @@ def _scores_on_device(name: str, part: DeviceDesign, coefs: Floats, one_versus_r
         margins = xp.reshape(linear(block.X), (-1, n_models, n_margins))
         margins = margins if block.offset is None else margins + block.offset[:, None, :]
         shares, is_binary = part.shares(block)[:, None, :], n_margins == 1 or part.loss.is_multilabel
-        return [xp.sum(block.weights * _row_scores(xp, name, margins, shares, is_binary, one_versus_rest), axis=0)]
+        return [xp.sum(block.weights * row_scores(xp, name, margins, shares, is_binary, one_versus_rest), axis=0)]
 
     (totals,) = part.reduce(of_block, ARRAYS_PER_MARGIN * n_models * n_margins)
     return part.device.get(totals) / (part.n_rows if part.weights is None else part.weights.sum())
 
 
-def _row_scores(xp: Any, name: str, margins: Array, shares: Array, is_binary: bool, one_versus_rest: bool) -> Array:
+def row_scores(xp: Any, name: str, margins: Array, shares: Array, is_binary: bool, one_versus_rest: bool) -> Array:
     """For rows x models x margins. `is_binary` tells whether each margin has an outcome of its own."""
     if name == "accuracy" and is_binary:
         return xp.prod(xp.where(margins > 0, shares, 1 - shares), axis=2)
@@ -100,7 +118,7 @@ def neg_log_loss(model: Estimator, X: Any, y: Any, weights: Floats | None) -> fl
     if shares.shape[1] != margins.shape[2]:
         raise ValueError(f"y has shape {np.shape(y)}, but the model has {len(model.classes_)} classes or labels.")
     is_binary = margins.shape[2] == 1 or model._is_multilabel
-    scores = _row_scores(np, "neg_log_loss", margins, shares[:, None], is_binary, model._one_versus_rest)
+    scores = row_scores(np, "neg_log_loss", margins, shares[:, None], is_binary, model._one_versus_rest)
     return float(np.average(scores[:, 0], weights=weights))
 
 

@@ -21,6 +21,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, plot
 from fastlogit._estimators import search
+from fastlogit._estimators.splits import make_splits
+from fastlogit._inputs.data import read_data
 
 pytestmark = pytest.mark.filterwarnings("error")
 ALPHAS = [30.0, 3.0, 0.3]
@@ -70,6 +72,60 @@ def test_tall_folds_are_optimal(case):
         X[:, 0] = X[:, 1] + 1e-4 * (y - 0.5 + X[:, 0])
     model = LogisticRegressionCV(alphas=6, l1_ratios=[0, 1], cv=cv, **options).fit(X, y, weights, offset)
     assert_folds_optimal(model, X, y, weights, offset, **options)
+
+
+TURNS = {
+    "tall": {"n_rows": 6000, "n_columns": 60},
+    "square": {"n_rows": 400, "n_columns": 150},
+    "classes": {"n_rows": 700, "n_columns": 30, "n_classes": 4},
+    "sparse": {"n_rows": 600, "n_columns": 900, "density": 0.02},
+    "sparse classes": {"n_rows": 600, "n_columns": 500, "n_classes": 3, "density": 0.02},
+}
+
+
+@pytest.mark.parametrize("case", TURNS)
+def test_the_default_strengths_lie_where_the_loss_turns_and_their_fits_are_optimal(case):
+    X, y = make_data(**TURNS[case])
+    rng, cv = np.random.default_rng(0), list(StratifiedKFold(4, shuffle=True, random_state=0).split(X, y))
+    weights = rng.uniform(0, 2, len(y)) if "classes" in case else None
+    offset = rng.normal(size=len(y)) if case in ("square", "sparse") else None
+    model, alone = (LogisticRegressionCV(cv=cv, n_jobs=n).fit(X, y, weights, offset) for n in (3, 1))
+    assert_array_equal(model.coefs_paths_, alone.coefs_paths_)
+    assert 3 <= len(model.alphas_) < 7
+    assert_folds_optimal(model, X, y, weights, offset)
+    others = model.alpha_ * 1.5 ** np.array([-8, -4, -2, -1, 1, 2, 4, 8])
+    listed = LogisticRegressionCV(alphas=[*model.alphas_, *others], cv=cv).fit(X, y, weights, offset)
+    assert_allclose(model.scores_, listed.scores_[..., : len(model.alphas_)], rtol=3e-4)
+    assert model.scores_.mean(axis=0).max() > 1.005 * listed.scores_.mean(axis=0).max()
+
+
+def test_a_large_sparse_folds_later_strengths_start_from_its_earlier_ones():
+    rng = np.random.default_rng(0)
+    X = sp.csr_array((np.ones(240_000), (np.arange(6000).repeat(40), rng.zipf(1.1, 240_000) % 9000))) / 20
+    y, cv = rng.logistic(size=6000) < X @ rng.normal(0, 8, X.shape[1]), list(KFold(2).split(X))
+    model = LogisticRegressionCV(cv=cv).fit(X, y)
+    assert "dual" in model.route_
+    assert_folds_optimal(model, X, y * 1)
+
+
+def test_the_walk_goes_on_to_small_columns_beside_large_ones():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 40))
+    y = rng.logistic(size=3000) < 2 * X[:, 0] + 0.5 * X[:, 1]
+    X[:, 0] /= 1e4
+    model = LogisticRegressionCV().fit(X, y)
+    assert len(model.alphas_) < 10
+    assert model.coef_[0, 0] == pytest.approx(2e4, rel=0.15)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 3), min_size=30, max_size=60), st.integers(2, 5))
+def test_the_default_folds_are_scikit_learns(labels, n_folds):
+    y = np.append(labels, np.tile([3, 1, 0, 2], n_folds))
+    X = np.ones((len(y), 1))
+    own = make_splits(n_folds, X, read_data(X, y).design, {})
+    for (train, test), expected in zip(own, StratifiedKFold(n_folds).split(X, y), strict=True):
+        assert (train.tolist(), test.tolist()) == tuple(rows.tolist() for rows in expected)
 
 
 def test_folds_do_not_copy_x():
@@ -423,6 +479,7 @@ def test_progress_bar(capsys):
         ({"penalty": None}, "needs a penalty"),
         ({"scoring": "luck"}, "scoring"),
         ({"scoring": lambda *_: np.nan}, "No fold has a score"),
+        ({"cv": "leave-one-out"}, "'loo'"),
         ({"cv": []}, "no splits"),
         ({"cv": [([0, 200], [1])]}, "200 rows"),
         ({"cv": [([], [1])]}, "Fold 0"),
