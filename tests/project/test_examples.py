@@ -70,6 +70,15 @@ def test_paper(tmp_path):
     assert (tmp_path / "figure.png").read_bytes()[1:4] == b"PNG"
 
 
+def test_tuning(tmp_path):
+    printed = run("tuning", tmp_path)
+    for name in "five folds", "leave-one-out":
+        alpha, expected, found = row(printed, name)
+        assert 0.1 < alpha < 10
+        assert max(expected, found) < 0.15
+    assert (tmp_path / "tuning.png").read_bytes()[1:4] == b"PNG"
+
+
 def test_scorecard(tmp_path):
     printed = run("scorecard", tmp_path)
     assert {"-9", "-8", "<missing>"} <= set(printed.split())
