@@ -24,6 +24,7 @@ from . import (
     scans,
     scorecards,
     tables,
+    tuning,
 )
 from .figure import HEADER, Figure
 
@@ -54,8 +55,10 @@ TARGETS: dict[str, list[Part]] = {
     "lasso-path": [paths.lasso_path],
     "group-path": [partial(groups.against_adelie, shape) for shape in groups.SHAPES],
     "multilabel": [partial(labels.against_a_loop, workload) for workload in labels.WORKLOADS],
-    "cross-validation": [paths.cross_validation],
-    "multinomial-cv": [partial(paths.against_warm_starts, workload) for workload in paths.MULTINOMIAL],
+    "cross-validation": [partial(tuning.against_one_fit, workload) for workload in tuning.WORKLOADS],
+    "cross-validation-race": [partial(tuning.against_scikit_learn, workload) for workload in tuning.WORKLOADS],
+    "leave-one-out": [partial(tuning.against_refits, workload) for workload in tuning.LEFT_OUT],
+    "fit-many": [tuning.against_a_loop],
     "flights-frame": [tables.fit_frame],
     "dask": [fits.partitioned],
     "devices": [partial(devices.race, name) for name in devices.SHAPES],

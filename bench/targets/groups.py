@@ -15,7 +15,7 @@ from ..timing import Run, tighten, tolerances_from
 from ..workloads import load, thinned
 from .figure import Figure, entry, from_heat
 
-TARGET = 2
+TARGET = 3
 ADELIE_TOLERANCE = 1e-7  # its default
 SHAPES = {"wide": 5, "categorical": 12}  # with the size of their groups
 
