@@ -8,9 +8,6 @@ from dataclasses import dataclass, field
 from traceback import walk_stack
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
 from fastlogit._errors import warn
 from fastlogit._frames import is_frame
 from fastlogit._frames.detect import open_frame
@@ -90,7 +87,7 @@ class FormulaColumns:
         # Or a variable of the caller's with the same name would stand in.
         if absent := (self.kinds.keys() & self.spec.variables_by_source.get("data", ())) - set(table.columns):
             raise ValueError(f"X lacks the formula's columns {sorted(map(str, absent))!r:.200}.")
-        return compact(self.materializer(table).get_model_matrix(self.spec))
+        return self.materializer(table).get_model_matrix(self.spec).__wrapped__
 
 
 @dataclass(frozen=True)
@@ -115,8 +112,3 @@ def callers_variables() -> dict[str, Any]:
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     frame = next(frame for frame in frames if not frame.f_globals.get("__name__", "").startswith("fastlogit."))
     return {**frame.f_globals, **frame.f_locals}
-
-
-def compact(matrix: Any) -> Any:
-    values = sp.csc_array(matrix.__wrapped__)
-    return values.toarray() if 4 * values.nnz > np.prod(values.shape) else values

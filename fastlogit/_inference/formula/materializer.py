@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from fastlogit._inference.formula.columns import FormulaColumns, Frozen
 from fastlogit._inference.formula.freezing import FormulaError, Freezer
 from fastlogit._inference.formula.table import column_of
 from fastlogit._inference.formula.transforms import TRANSFORMS
+from fastlogit._inference.rows import dense
 from fastlogit._types import Mask
 
 MOST_PROBED_ROWS = 1000
@@ -98,16 +101,31 @@ class Materializer(PandasMaterializer):
 
     @PandasMaterializer.override
     def _encode_constant(self, value: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
-        return self._encode_numerical(np.full(self.nrows, value), metadata, encoder_state, spec, drop_rows)
+        return np.full((self.nrows, 1), float(value))
 
     @PandasMaterializer.override
     def _encode_numerical(self, values: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
-        """Ten times sooner than formulaic's own. The output is always sparse, and no row is dropped."""
+        """Only the columns of levels are sparse. No row is dropped."""
         if (array := np.asarray(values)).dtype.kind not in "biuf":
             return super()._encode_numerical(values, metadata, encoder_state, spec, drop_rows)
-        entries = array.astype(np.float64).reshape(self.nrows), np.arange(self.nrows, dtype=np.intc), [0, self.nrows]
-        (column := sp.csc_matrix(entries, (self.nrows, 1))).eliminate_zeros()
-        return column
+        return array.astype(np.float64, copy=False).reshape(self.nrows, 1)
+
+    @PandasMaterializer.override
+    def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: Any, scale: float = 1) -> dict[str, Any]:
+        cells = (zip(*cell[::-1], strict=True) for cell in product(*(each.items() for each in factors[::-1])))
+        return {":".join(names): reduce(_times, [*own, *[scale] * (scale != 1)]) for names, own in cells}
+
+    @PandasMaterializer.override
+    def _combine_columns(self, cols: Any, spec: Any, drop_rows: Any) -> Any:
+        """Sparse, unless over a quarter of it is filled."""
+        columns = [column for _, column in cols]
+        filled = sum(each.nnz if sp.issparse(each) else np.count_nonzero(each != 0) for each in columns)
+        if 4 * filled < self.nrows * len(columns):
+            return sp.csc_array(sp.hstack(list(map(sp.csc_matrix, columns)), format="csc"))
+        matrix = np.empty((len(columns), self.nrows, 1))
+        for column, out in zip(columns, matrix, strict=True):
+            out[:] = dense(column)
+        return matrix[..., 0].T
 
     def cells(self, expr: str, spec: Any = None) -> np.ndarray:
         """A fitted factor's values before any encoding, with a column for each of its own. They may be NaN."""
@@ -156,7 +174,8 @@ class Materializer(PandasMaterializer):
             levels = tuple(state.levels)
             is_empty = is_reduced and len(levels) == 1
             coding = sp.csr_array((1, 0) if is_empty else state.get_coding_matrix(is_reduced, sparse=True), dtype=float)
-            reference = int((abs(coding).sum(axis=1) == 0).argmax())  # the level without a column, or else the first
+            coding.eliminate_zeros()
+            reference = int((np.diff(coding.indptr) == 0).argmax())  # the level without a column, or else the first
             return Factor(*head, coding.shape[1], levels, coding, reference if is_reduced else None)
         cells = _cells(values)
         if self.factor_cache[expr].metadata.kind.value == "categorical":  # with an encoder that keeps no state
@@ -168,6 +187,11 @@ class Materializer(PandasMaterializer):
         return Factor(
             *head, cells.shape[1], is_indicator=cells.shape[1] == 1 and bool(((cells == 0) | (cells == 1)).all())
         )
+
+
+def _times(first: Any, second: Any) -> Any:
+    first, second = (second, first) if sp.issparse(second) else (first, second)
+    return first.multiply(second).tocsc() if sp.issparse(first) else first * second
 
 
 def _cells(values: Any) -> np.ndarray:

@@ -20,8 +20,8 @@ from fastlogit._frames.detect import is_pandas, open_frame
 from fastlogit._frames.frame import Frame, Kind
 from fastlogit._frames.text import check_text
 from fastlogit._inference import limits, missing
-from fastlogit._inference.formula.columns import Borrowed, FormulaColumns, FormulaRows, callers_variables, compact
-from fastlogit._inference.formula.table import column_of, level_types, mentioned_kinds, plain_table
+from fastlogit._inference.formula.columns import Borrowed, FormulaColumns, FormulaRows, callers_variables
+from fastlogit._inference.formula.table import column_of, level_types, levels_in, mentioned_kinds, plain_table
 from fastlogit._inference.outcome import ClassOrder
 from fastlogit._inputs.dask_detect import is_dask
 from fastlogit._inputs.pairing import check_row_order
@@ -115,7 +115,7 @@ def read_formula(text: str, data: Any, complete: Mask | None, keys: Collection[s
     columns, outside = _fitted(materializer, matrix.model_spec, kinds, context)
     columns = replace(columns, outcome=column_of(_expressions(left), table))
     kept = frame.copied() if frame.n_rows * len(frame.names) <= limits.MOST_COPIED else frame.native[:]
-    return FormulaData(compact(matrix), y, order, FormulaRows(columns, table, outside, kept), complete)
+    return FormulaData(matrix.__wrapped__, y, order, FormulaRows(columns, table, outside, kept), complete)
 
 
 def _fitted(
@@ -224,7 +224,7 @@ def _n_levels(factor: Any, table: Any, kinds: Mapping[str, Kind]) -> int:
     name = column_of(factor.expr, table)
     if name is None or (name == factor.expr and kinds[name] is not Kind.CATEGORY):
         return 2
-    return table[name].nunique()
+    return len(levels_in(table[name]))
 
 
 def _outcome(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import compress
 from numbers import Number
 from typing import Any
 
@@ -48,12 +49,17 @@ def plain_table(frame: Frame, kinds: Mapping[str, Kind], like: Any = None, types
             codes, values = frame.coded(at)
             if types:
                 _check_types(name, values, codes, types[name])
-            column: Any = np.array([*values, None], object)[codes]
-            if like is None and (order := frame.declared_order(at)) is not None:
-                column = pd.Categorical(column, order, ordered=True).remove_unused_categories()
-            elif like is not None and isinstance(like[name].dtype, pd.CategoricalDtype):
-                levels = dict.fromkeys([*like[name].dtype.categories, *column[pd.notna(column)]])
-                column = pd.Categorical(column, list(levels), ordered=True)
+            order = frame.declared_order(at) if like is None else getattr(like[name].dtype, "categories", None)
+            if order is None:
+                column: Any = np.array([*values, None], object)[codes]
+            else:
+                used = [value for value in compress(values, np.bincount(codes + 1)[1:]) if value is not None]
+                known = set(used if like is None else order)
+                places = {
+                    level: at for at, level in enumerate(dict.fromkeys([*filter(known.__contains__, order), *used]))
+                }
+                codes = np.array([places.get(value, -1) for value in [*values, None]])[codes]
+                column = pd.Categorical.from_codes(codes, list(places), ordered=True)
         elif kinds[name] is Kind.OTHER:  # such as dates, of which an expression may make numbers
             column = frame.column(at).array if isinstance(frame.native, pd.DataFrame) else frame.values(at)
         elif (column := frame.values(at)).dtype.kind in "iub":
@@ -69,7 +75,12 @@ def plain_table(frame: Frame, kinds: Mapping[str, Kind], like: Any = None, types
 
 
 def level_types(table: Any, kinds: Mapping[str, Kind]) -> dict[str, set[str]]:
-    return {name: set(map(_type_of, table[name].unique())) for name, kind in kinds.items() if kind is Kind.CATEGORY}
+    return {name: set(map(_type_of, levels_in(table[name]))) for name, kind in kinds.items() if kind is Kind.CATEGORY}
+
+
+def levels_in(column: Any) -> Any:
+    """A plain table's categories all occur."""
+    return column.dtype.categories if column.dtype.name == "category" else column.dropna().unique()
 
 
 def _type_of(level: Any) -> str:
