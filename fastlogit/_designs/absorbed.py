@@ -59,13 +59,19 @@ class AbsorbedDesign(JointDesign):
     loss: Absorbed
     last: Tangent | None = None
 
+    def effects_near(self, coef: Floats) -> Floats:
+        """To first order."""
+        if not (last := self.last):
+            return self.loss.guess
+        return last.point.curvature.effects - np.einsum("j,jl->l", (coef - last.point.coef)[:-1, 0], last.shifts)
+
     def expansion(self, coef: Floats) -> Profiled:
-        guess, gain = self.loss.guess, self.class_totals.min()
+        gain = self.class_totals.min()
         if last := self.last:
-            step = coef - last.point.coef
-            guess = last.point.curvature.effects - np.einsum("j,jl->l", step[:-1, 0], last.shifts)
-            gain = min(gain, abs(np.vdot(step, last.point.gradient)))
-        return Profiled(self.loss.levels, self.margins(coef), guess, ROUGH_SHARE * gain * self.is_rough)
+            gain = min(gain, abs(np.vdot(coef - last.point.coef, last.point.gradient)))
+        return Profiled(
+            self.loss.levels, self.margins(coef), self.effects_near(coef), ROUGH_SHARE * gain * self.is_rough
+        )
 
     def tangent(self, point: Point) -> Tangent:
         if (last := self.last) is None or last.point is not point:

@@ -15,6 +15,7 @@ from fastlogit._losses.joint import JointLoss
 from fastlogit._types import Floats, Indices
 
 _BLOCK_ELEMENTS = 1 << 22
+_ROW_COST = 100  # of a joint loss with its derivatives, in nanoseconds
 
 
 class JointDesign(Design):
@@ -33,6 +34,9 @@ class JointDesign(Design):
         self.is_sparse, self.has_offset = source.is_sparse, source.has_offset
         self.class_totals, self.least_weight = source.class_totals, source.least_weight
         self.own, self.others = slice(source.n_columns, -1), np.append(np.arange(source.n_columns), -1)
+
+    def hessian_cost(self) -> float:
+        return super().hessian_cost() + _ROW_COST * self.n_rows
 
     def derived(self, change: Callable[[LocalDesign], LocalDesign], **facts: Any) -> JointDesign:
         return type(self)(change(self.source), self.loss, self.given, self.origins)

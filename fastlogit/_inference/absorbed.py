@@ -158,10 +158,7 @@ class Absorbing(Family):
         return problem
 
     def completed(self, model: Model, problem: Any) -> Model:
-        near, lookups = (
-            problem.design.evaluate(model.layout.to_coef(model.parameters)).curvature,
-            self.factors.lookups(),
-        )
+        effects, lookups = problem.design.effects_near(model.layout.to_coef(model.parameters)), self.factors.lookups()
         y, places, limits = problem.design.given.y, np.flatnonzero(self.dropped), []
         for grouping, (_, numbers) in zip(self.groupings, lookups.values(), strict=True):
             ups, downs = (
@@ -169,7 +166,7 @@ class Absorbing(Family):
             )
             limits.append(np.where(numbers >= 0, 0, np.sign(ups - downs) * (ups * downs == 0) * np.inf))
         facts: dict[str, Any] = {"lookups": lookups, "components": self.components, "limits": tuple(limits)}
-        facts["effects"] = near.effects - np.einsum("j,jl->l", model.parameters, problem.shifts[model.kept])
+        facts["effects"] = effects - np.einsum("j,jl->l", model.parameters, problem.shifts[model.kept])
         facts["relations"] = None if model.unknown is None else -problem.shifts.T @ model.unknown[:-1]
         return replace(model, **facts)
 

@@ -52,9 +52,14 @@ class Problem(NamedTuple):
         return likelihood.maximise(self.design, self.layout)
 
     def least_loss(self) -> float:
-        if (estimate := self.maximise()).status is not Status.CONVERGED and estimate.ray is None:
-            warn("The fit of a smaller model failed to converge, so its test is inexact.", ConvergenceWarning)
+        estimate = self.maximise()
+        self.warn_unless(estimate.status is Status.CONVERGED or estimate.ray is not None)
         return estimate.loss
+
+    @staticmethod
+    def warn_unless(is_reached: bool) -> None:
+        if not is_reached:
+            warn("The fit of a smaller model failed to converge, so its test is inexact.", ConvergenceWarning)
 
 
 class Family(ABC):

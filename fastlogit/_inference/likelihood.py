@@ -21,7 +21,7 @@ from fastlogit._solvers.solve import culprits, descend, solve
 from fastlogit._types import Floats, Indices
 
 TOL = 5e-8  # near enough that one exact Hessian is usually all it takes
-JOINT_TOL = 1e-5
+JOINT_TOL = 3e-4
 CHEAP_HESSIAN = 2e7  # as a cost: one that is worth taking again after the last step, for the last digits
 SETTLED, LAST_DIGITS = 3e-6, 1e-9  # the share by which any row's curvature may be off
 ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
@@ -53,13 +53,12 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     if solution.status is Status.SEPARATED:
         return replace(standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
     if solution.status is Status.CONVERGED:
-        estimate, point = standing_at(design, layout, start)
-        step = -estimate.inverse.root @ (whitened := layout.pick(point.gradient) @ estimate.inverse.root)
-        # A Newton step that moves no probability by more than a tiny share proves the optimum, and the information.
-        if (drop := design.dual_change(point, layout.to_coef(step)).largest_drop) < SETTLED:
-            if is_cheap and drop > LAST_DIGITS:
-                return standing_at(design, layout, start + step)[0]
-            return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2)
+        # A Newton step that moves no probability by more than a small share proves the optimum. The information is
+        # then off by that share, and at the step's end by its square.
+        estimate, point = _stepped(design, layout, start)
+        drop = design.dual_change(point, layout.to_coef(estimate.parameters - start)).largest_drop
+        if drop**2 < (settled := LAST_DIGITS if is_cheap else SETTLED):
+            return estimate if drop < settled else _stepped(design, layout, estimate.parameters)[0]
     solution, inverse = _descent(design, layout, Progress(TOL), layout.to_coef(start), solution.ray)
     found = Estimate(layout.from_coef(solution.coef), solution.loss, inverse, solution.status, solution.ray)
     if is_cheap or solution.status is not Status.CONVERGED:
@@ -70,6 +69,12 @@ def maximise(design: Design, layout: Layout) -> Estimate:
 def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
     point = design.evaluate(layout.to_coef(parameters), plan_of(design, layout))
     return Estimate(parameters, point.loss, inverse_information(design, layout, point), Status.CONVERGED), point
+
+
+def _stepped(design: Design, layout: Layout, start: Floats) -> tuple[Estimate, Point]:
+    estimate, point = standing_at(design, layout, start)
+    step = -estimate.inverse.root @ (whitened := layout.pick(point.gradient) @ estimate.inverse.root)
+    return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2), point
 
 
 def _descent(

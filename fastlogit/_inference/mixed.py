@@ -37,10 +37,16 @@ from fastlogit._types import Floats, Indices
 
 FIT_TOL, DIFFERENCE, NEGLIGIBLE = 1e-6, 1e-5, 1e-3  # in standard errors; the last of a deviation, which is then zero
 RUNAWAY = 30  # a deviation so large has no finite estimate, or none that a rule can integrate
+LAPLACE_IS_POOR = "Most levels of a factor have only one outcome, where Laplace's method can be far off."
 
 
 class MarginalLikelihood(Likelihood):
-    stale = 2.0
+    stale, farthest = 2.0, math.inf
+
+    def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
+        """A descent ends once a deviation is past the `farthest`."""
+        value, gradient = super().evaluate(coef, is_rough)
+        return value, gradient * (self.point.curvature.deviations.max() < self.farthest)
 
     def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
         """The gradient is zero at a deviation of zero, even where the loss falls from there."""
@@ -55,24 +61,37 @@ class MarginalLikelihood(Likelihood):
 
 
 class _Problem(Problem):
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> MarginalLikelihood:
         return MarginalLikelihood(self.design, self.layout)
 
-    def maximise(self) -> Estimate:
-        """From the plain fit, which has any separation that this one does."""
+    def least_loss(self) -> float:
+        first, best, converged = self._descended()
+        self.warn_unless(converged or first.ray is not None)
+        return best.value if best else first.loss
+
+    def _descended(self) -> tuple[Estimate, Trial | None, bool]:
+        """The plain fit, which has any separation that this one does; the best point from there, and if it is one."""
         design: Any = self.design
-        layout, objective, ones = self.layout, self.likelihood(), np.ones(self.layout.n_deviations)
-        plain = Layout(design.source.n_columns, 1, layout.fit_intercept)
-        first = likelihood.maximise(design.source, plain)
-        ray = None if first.ray is None else layout.to_coef(np.append(plain.from_coef(first.ray), 0 * ones))
+        objective, ones = self.likelihood(), np.ones(self.layout.n_deviations)
+        first = likelihood.maximise(design.source, Layout(design.source.n_columns, 1, self.layout.fit_intercept))
         if first.status is Status.SEPARATED:
-            inverse = replace(first.inverse, root=block_diag(first.inverse.root, np.diag(ones)))
-            return Estimate(np.append(first.parameters, 0 * ones), first.loss, inverse, first.status, ray)
+            return first, None, False
+        objective.farthest = 1.5 * RUNAWAY
         best, converged = objective.minimum(np.append(1.1 * first.parameters, ones / len(ones) ** 0.5), None, FIT_TOL)
         if best.value > first.loss + 1e-6:
-            best, converged = objective.at(layout.to_coef(np.append(first.parameters, 0 * ones))), True
+            best, converged = objective.at(self.layout.to_coef(np.append(first.parameters, 0 * ones))), True
         if lower := objective.lower_minimum(best, None):
             best, converged = objective.minimum(lower.parameters, None, FIT_TOL)
+        return first, best, converged and best.point.curvature.deviations.max() < RUNAWAY
+
+    def maximise(self) -> Estimate:
+        design: Any = self.design
+        (first, best, converged), zeros = self._descended(), np.zeros(self.layout.n_deviations)
+        plain = Layout(design.source.n_columns, 1, self.layout.fit_intercept)
+        ray = None if first.ray is None else self.layout.to_coef(np.append(plain.from_coef(first.ray), zeros))
+        if best is None:
+            inverse = replace(first.inverse, root=block_diag(first.inverse.root, np.eye(len(zeros))))
+            return Estimate(np.append(first.parameters, zeros), first.loss, inverse, first.status, ray)
         parameters, root = best.parameters.copy(), best.inverse.root
         is_zero = np.abs(parameters[plain.size :]) < NEGLIGIBLE * np.linalg.norm(root[plain.size :], axis=1).clip(max=1)
         root = root * np.append(np.ones(plain.size), np.copysign(1, parameters[plain.size :]))[:, None]
@@ -82,8 +101,7 @@ class _Problem(Problem):
             moves = rows.margins(design.source.storage, np.hstack([plain.to_coef(own) for own in root[: plain.size].T]))
             is_left |= np.abs(moves).max(axis=1) > 1e3
         value, inverse, is_minimum = self._by_differences(parameters, root, ~is_left)
-        converged = converged and is_minimum and parameters[plain.size :].max() < RUNAWAY
-        status = first.status if ray is not None else Status.CONVERGED if converged else Status.STALLED
+        status = first.status if ray is not None else Status.CONVERGED if converged and is_minimum else Status.STALLED
         return Estimate(parameters, value, inverse, status, ray)
 
     def _by_differences(
@@ -159,17 +177,19 @@ class _Population(Model):
 class Mixed(Family):
     factors: Factors
     fit_intercept: bool
+    share_with_both: float  # of a factor's levels, that have both outcomes: the least
     model = MixedModel
 
     @classmethod
     def of(cls, groupings: list[Grouping], design: LocalDesign, fit_intercept: bool) -> Mixed:
         factors = Factors.of(groupings, rows.weights_of(design) > 0)
-        y, counts = design.y[factors.origins], np.diff(factors.firsts)
+        y, counts, shares = design.y[factors.origins], np.diff(factors.firsts), []
         for k, (at, codes) in enumerate(zip(factors.order, factors.codes, strict=True)):
             name = groupings[at].name
             if counts[k] < 2:
                 raise ValueError(f"random needs at least 2 levels, but {name!r} has one.")
-            if not (np.bincount(codes, y) * np.bincount(codes, 1 - y)).any():
+            shares.append(np.count_nonzero(np.bincount(codes, y) * np.bincount(codes, 1 - y)) / counts[k])
+            if not shares[-1]:
                 raise ValueError(
                     f"No level of {name!r} has both outcomes, as when each is a single row, so its variance has no "
                     "finite estimate."
@@ -178,7 +198,7 @@ class Mixed(Family):
                 if len(np.unique(codes * factors.firsts[-1].astype(np.intp) + factors.codes[other])) == counts[k]:
                     twin = groupings[factors.order[other]].name
                     raise ValueError(f"{twin!r} and {name!r} group the rows alike, so only one can have a variance.")
-        return cls(factors, fit_intercept)
+        return cls(factors, fit_intercept, min(shares))
 
     @property
     def groupings(self) -> list[Grouping]:  # type: ignore[override]
@@ -191,6 +211,7 @@ class Mixed(Family):
 
     def problem(self, design: Design) -> Problem:
         assert isinstance(design, LocalDesign)
+        design.check_finite()  # while the rows have their own numbers
         source = (columns := aliasing.identified(design.rows(self.factors.origins), self.fit_intercept)).full_rank
         assert isinstance(source, LocalDesign)
         joint = JointDesign(source, loss := Marginal(self.factors.levels(source)), design, self.factors.origins)
@@ -247,6 +268,8 @@ class MixedResult(InferenceResult):
         self.icc = dict(zip(names, shares.tolist(), strict=True))
         texts = (f"{name!r} ({len(used):,} levels)" for name, used in zip(names, family.factors.used, strict=True))
         self._grouping_notes = [f"Random intercepts: {', '.join(texts)}"]
+        if len(names) > 1 and family.share_with_both < 0.5:
+            self._grouping_notes += [LAPLACE_IS_POOR]
 
     @cached_property
     def random_effects(self) -> dict[str, LevelEffects]:

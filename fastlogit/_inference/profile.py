@@ -21,7 +21,7 @@ from fastlogit._types import Floats
 
 MOST_STEPS = 300
 MOST_MINIMA = 20  # that one limit may move on to
-PROFILE_TOL = 1e-4  # in standard errors: a minimum's value is off by its square
+PROFILE_TOL = 5e-4  # in standard errors: a minimum's value is off by its square
 
 
 @dataclass
@@ -125,7 +125,7 @@ class Profile:
             spread = combination @ at.inverse.root
             slope = unit * (self.layout.pick(at.gradient) @ at.inverse.root @ spread) / (spread @ spread) / height
             change = (abs(quantile) - height) / slope
-            if abs(change) <= 1e-5 * distance:
+            if abs(change) <= 1e-3 * distance:  # which leaves about its square
                 return float(centre + unit * (distance + change)), at
             if outside - inside <= 1e-9 * distance:
                 break
@@ -135,11 +135,15 @@ class Profile:
 
     def _moved(self, start: Trial, fixed: Floats, values: Floats) -> Trial:
         """The minimum where `fixed @ parameters = values`."""
-        proposals = [self._projected(start.parameters, each.inverse.root, fixed, values) for each in (start, self.best)]
-        losses = [self.design.evaluate(self.layout.to_coef(proposal)).loss for proposal in proposals]
-        if min(losses) == np.inf:  # thresholds have crossed
+        proposals: dict[float, Floats] = {}
+        for near in start, self.best:
+            proposal = self._projected(near.parameters, near.inverse.root, fixed, values)
+            proposals[loss := self.design.evaluate(self.layout.to_coef(proposal)).loss] = proposal
+            if loss < start.point.loss + 1:
+                break
+        if min(proposals) == np.inf:  # thresholds have crossed
             return self._moved(self._moved(start, fixed, (values + fixed @ start.parameters) / 2), fixed, values)
-        at, converged = self.objective.minimum(proposals[np.argmin(losses)], fixed, PROFILE_TOL)
+        at, converged = self.objective.minimum(proposals[min(proposals)], fixed, PROFILE_TOL)
         if not converged:
             message = "A profile of the likelihood failed to converge, so its interval or test is inexact."
             warn(message, ConvergenceWarning)

@@ -11,6 +11,7 @@ from fastlogit._types import Floats, Indices
 
 MOST_DENSE = 8_000  # levels that are left tied to each other once the others are eliminated: 512 MB
 _MOST_TIES, _MOST_WORK = 2e7, 2e10  # among more levels than that; multiplications of one round
+_SMALL_SQUARE = 128  # dpotri wakes BLAS's threads whatever the size, and they then fight the pool's
 _DENSE_SHARE = 1 / 8  # of the levels that are left: one that is tied to more is quicker in the dense square
 
 
@@ -67,7 +68,11 @@ class Determinant:
             if lapack.dpotrf(square, lower=True, overwrite_a=True, clean=False)[1]:
                 return np.inf, values
             logarithm += 2 * np.log(square.diagonal()).sum()
-            lapack.dpotri(square, lower=True, overwrite_c=True)
+            if self.n_dense > _SMALL_SQUARE:
+                lapack.dpotri(square, lower=True, overwrite_c=True)
+            else:
+                root = np.tril(lapack.dtrtri(square, lower=True)[0])
+                square[:] = _native.product(root.T, root)
         self.pattern.invert(values)
         return logarithm, values
 

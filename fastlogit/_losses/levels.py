@@ -33,15 +33,14 @@ class Levels:
         self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
         self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
         self.matrix = _native.Coded(np.empty((len(y), 0)), codes.T - firsts[:-1].astype(np.intc), np.diff(firsts))
-        self.moments = self._rows(None).column_moments()
+        totals = sum(np.bincount(own, weights, self.size + 1) for own in codes) * 1.0
+        totals[-1] = totals[: firsts[1]].sum()
+        self.moments = totals[:, None].repeat(3, axis=1)
 
     def split(self, n_parts: int) -> Indices:
         """The first factor's levels at which about so many parts of the rows begin, and the end."""
-        n_parts = 1 << min(max(n_parts, 1), _MOST_PARTS).bit_length() - 1
+        n_parts = 1 << (int(np.clip(n_parts, 1, _MOST_PARTS)).bit_length() - 1)
         return np.unique(self.starts.searchsorted(np.linspace(0, len(self.y), n_parts + 1)))
-
-    def _rows(self, offset: Floats | None) -> _native.Rows:
-        return _native.Rows(self.matrix, self.link.kernel, self.y, self.weights, offset)
 
     def _system(self) -> _native.LevelSystem:
         return _native.LevelSystem(self.codes, self.starts, self.parts, self.size)
@@ -58,7 +57,7 @@ class Levels:
 
     def fit(self, margins: Floats, ridge: Floats, guess: Floats, last_gain: float = 0) -> Floats | None:
         """The effects that minimise the loss plus the ridge, if they can be found."""
-        rows, total = self._rows(margins), self.moments[-1, 0]
+        rows, total = _native.Rows(self.matrix, self.link.kernel, self.y, self.weights, margins), self.moments[-1, 0]
         rows.know_moments(self.moments)
         method = _native.Newton(rows, _native.Smooth(_native.LevelModel(self._system())))
         method.may_separate = False

@@ -35,6 +35,8 @@ class Marginal(JointLoss):
     def __init__(self, levels: Levels) -> None:
         self.levels, self.link, self.n_own = levels, levels.link, len(levels.codes)
         self.last = np.zeros(levels.size), np.ones(levels.size)  # modes from which to find the next, and their ridge
+        self.parts = levels.split(len(levels.y) // 512)
+        self.rules = np.zeros(levels.size, np.int8)  # that each cluster last needed
 
     @cached_property
     def determinant(self) -> Determinant:
@@ -72,10 +74,10 @@ class Integral(Expansion):
 
     def _by_quadrature(self, margins: Floats) -> None:
         levels, (deviation,) = self.loss.levels, self.deviations
-        rows = levels.link.kernel, levels.y, levels.weights, levels.starts, levels.split(len(margins) // 512)
+        rows = levels.link.kernel, levels.y, levels.weights, levels.starts, self.loss.parts
         precisions = 1 + deviation**2 * np.add.reduceat(self.weights, levels.starts[:-1])
-        quadrature = _native.Quadrature(*rows, *_rules())
-        residuals, values, slopes, means = quadrature.integrate(margins, deviation, self.modes / deviation, precisions)
+        about = margins, deviation, self.modes / deviation, precisions, self.loss.rules
+        residuals, values, slopes, means = _native.Quadrature(*rows, *_rules()).integrate(*about)
         self.value, self.slopes = float(values.sum()), slopes.sum(keepdims=True)
         self._settled(residuals, deviation * means)  # only by rounding error, which a huge cluster would magnify
 

@@ -24,6 +24,7 @@ cdef class Quadrature(Job):
     cdef const double[::1] nodes, logs, z, modes, precisions
     cdef const Index[::1] rules, starts, parts
     cdef double[::1] residuals
+    cdef signed char[::1] tried  # each cluster's first rule
     cdef double[:, ::1] found
     cdef double* rooms
     cdef double sigma
@@ -34,7 +35,7 @@ cdef class Quadrature(Job):
         self.starts, self.parts, self.nodes, self.logs, self.rules = starts, parts, nodes, logs, rules
         self.stride = round_up(np.diff(rules).max(), PADDING)
         self.hire(len(parts) - 1)
-        self.rooms = self.arena.zeros(self.n_threads * (3 * self.stride + KEPT_RESIDUALS))
+        self.rooms = self.arena.doubles(self.n_threads * (3 * self.stride + KEPT_RESIDUALS))
 
     cdef inline Derivatives weighted(self, Index i, const double* u) noexcept nogil:
         cdef Derivatives row = self.loss.at(splat(self.z[i]) + splat(self.sigma) * load(u), splat(self.targets.y[i]))
@@ -75,36 +76,38 @@ cdef class Quadrature(Job):
             centre, spread = centre + slope, spread + slope * (u[k] - cluster.mode)
             mean, squares = mean + shares[k] * u[k], squares + shares[k] * u[k] * u[k]
             moment += shares[k] * u[k] * sums[k]
-        if rule + 2 < self.rules.shape[0]:
-            if max(fabs(centre) * width, fabs(spread - total)) > total * (QUADRATURE_ERROR + 1e-13 * fabs(least)):
-                return False
+        cdef double excess = max(fabs(centre) * width, fabs(spread - total)) / total
+        excess /= QUADRATURE_ERROR + 1e-13 * fabs(least)
+        if excess > 1 and rule + 2 < self.rules.shape[0]:
+            return False
+        self.tried[level] = <signed char>(rule - (excess < 1e-3 and rule > 0))
         for i in range(cluster.start, cluster.stop):
             residual = splat(0)
             for k in range(n_vectors):
                 value = load(kept + ((i - cluster.start) * n_vectors + k) * VD) if keeps else self.weighted(i, u + k * VD).first
                 residual += load(shares + k * VD) * value
             self.residuals[i] = lane_sum(residual) / total
-        # The derivative by sigma is both E[u h'] less E[u²], over sigma, and (1 - E[u²]) / sigma. Each has its own range.
+        # The derivative by sigma is both E[u Σ residuals] and (1 - E[u²]) / sigma. A large cluster needs the second.
         slope = (moment + (cluster.precision - 1) / self.sigma * (total - squares)) / (total * cluster.precision)
         self.found[0, level], self.found[1, level], self.found[2, level] = least - log(total * width), slope, mean / total
         return True
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
         cdef double* room = self.rooms + thread * (3 * self.stride + KEPT_RESIDUALS)
-        cdef double variance
         cdef Index level, rule
         cdef Cluster cluster
         for level in range(self.parts[part], self.parts[part + 1]):
             cluster = Cluster(self.starts[level], self.starts[level + 1], self.modes[level], self.precisions[level])
-            rule, variance = 0, square(self.sigma) / cluster.precision
-            while rule + 2 < self.rules.shape[0] and self.rules[rule + 1] - self.rules[rule] < 6 + 12 * variance + 16 * sqrt(variance):
-                rule += 1
+            rule = self.tried[level]
             while not self.apply(level, cluster, rule, room):
                 rule += 1
 
-    def integrate(self, z, double sigma, modes, precisions):
-        """Each row's mean residual; and each cluster's loss, its derivative by sigma, and its mean u."""
-        self.z, self.sigma, self.modes, self.precisions = z, sigma, modes, precisions
+    def integrate(self, z, double sigma, modes, precisions, tried):
+        """Each row's mean residual; and each cluster's loss, its derivative by sigma, and its mean u.
+
+        It leaves in `tried` the rules to try first at a point nearby.
+        """
+        self.z, self.sigma, self.modes, self.precisions, self.tried = z, sigma, modes, precisions, tried
         self.residuals, self.found = np.empty(len(z)), np.empty((3, len(modes)))
         self.start(self.parts.shape[0] - 1)
         return self.residuals.base, *self.found.base

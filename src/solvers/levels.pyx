@@ -24,41 +24,47 @@ cdef class Sweep(Summation):
     cdef double* first  # its effects, and each row's sum of effects, if they are wanted
     cdef double* fitted
 
-    cdef inline double rest_of(self, Index i, Index n_others) noexcept nogil:
-        cdef double total = 0
-        cdef Index k
-        for k in range(n_others):
-            total += self.rest[self.others[k * self.n_rows + i] - self.n_first]
-        return total
-
     cdef inline void solve_level(self, Index level, Index n_others, double* total) noexcept nogil:
-        cdef Index i, k, start = self.starts[level], stop = self.starts[level + 1]
-        cdef double value, effect = 0 if self.by_level == NULL else self.by_level[level]
-        if self.by_row != NULL:
-            effect += vector_sum(self.by_row + start, stop - start)
+        """`total` and `rest` are indexed by the codes. All is taken into variables that no store can change."""
+        cdef Index i, k, start = self.starts[level], stop = self.starts[level + 1], stride = self.n_rows
+        cdef const int* others = self.others
+        cdef const double* weights = self.weights
+        cdef const double* by_row = self.by_row
+        cdef const double* rest = self.rest - self.n_first
+        cdef double* fitted = self.fitted
+        cdef double value, even = 0 if self.by_level == NULL else self.by_level[level], odd = 0
+        if by_row != NULL:
+            odd = vector_sum(by_row + start, stop - start)
+        for k in range(n_others):
+            for i in range(start, stop):
+                even, odd = odd - weights[i] * rest[others[k * stride + i]], even
+        cdef double effect = (even + odd) * self.inverse[level]
+        self.first[level] = effect
         for i in range(start, stop):
-            effect -= self.weights[i] * self.rest_of(i, n_others)
-        self.first[level] = effect = effect * self.inverse[level]
-        for i in range(start, stop):
-            value = effect + self.rest_of(i, n_others)
-            if self.fitted != NULL:
-                self.fitted[i] = value
-                continue
-            value = self.weights[i] * value - (0 if self.by_row == NULL else self.by_row[i])
+            value = effect
             for k in range(n_others):
-                total[self.others[k * self.n_rows + i] - self.n_first] += value
+                value += rest[others[k * stride + i]]
+            if fitted != NULL:
+                fitted[i] = value
+                continue
+            value = weights[i] * value - (0 if by_row == NULL else by_row[i])
+            for k in range(n_others):
+                total[others[k * stride + i]] += value
 
     cdef inline void weigh_level(self, Index level, double* total) noexcept nogil:
-        """`total` has three values for each other level: its weight, what the elimination takes of it, and room."""
-        cdef Index i, k, start = self.starts[level], stop = self.starts[level + 1]
-        cdef double inverse = 1 / (vector_sum(self.weights + start, stop - start) + self.ridge[level] + TINY)
+        """`total` has three values for each code: its weight, what the elimination takes of that, and room."""
+        cdef Index i, k, count = self.starts[level + 1] - self.starts[level]
+        cdef const double* weights = self.weights + self.starts[level]
+        cdef const int* codes
+        cdef double inverse = 1 / (vector_sum(weights, count) + self.ridge[level] + TINY)
         cdef double* own
         self.inverse[level] = inverse
         for k in range(self.n_others):
-            for i in range(start, stop):
-                total[3 * (self.others[k * self.n_rows + i] - self.n_first) + 2] += self.weights[i]
-            for i in range(start, stop):
-                own = total + 3 * (self.others[k * self.n_rows + i] - self.n_first)
+            codes = self.others + k * self.n_rows + self.starts[level]
+            for i in range(count):
+                total[3 * <Index>codes[i] + 2] += weights[i]
+            for i in range(count):
+                own = total + 3 * <Index>codes[i]
                 own[0], own[1], own[2] = own[0] + own[2], own[1] + own[2] * inverse * own[2], 0
 
     cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
@@ -67,11 +73,11 @@ cdef class Sweep(Summation):
             self.loss.couple(self.targets, 0, 0, Choice(NULL, start, stop - start), self.weights + start)
         for level in range(self.parts[part], self.parts[part + 1]):
             if self.ridge != NULL:
-                self.weigh_level(level, total)
+                self.weigh_level(level, total - 3 * self.n_first)
             elif self.n_others == 1:  # a loop of its own for the usual case
-                self.solve_level(level, 1, total)
+                self.solve_level(level, 1, total - self.n_first)
             else:
-                self.solve_level(level, self.n_others, total)
+                self.solve_level(level, self.n_others, total - self.n_first)
 
     cdef int take(self, Index size, double* total) except -1 nogil:
         self.prepare(size, self.parts.shape[0] - 1)
