@@ -1,5 +1,6 @@
 """The conditional likelihood, against R's clogit, closed forms and enumeration."""
 
+import signal
 from itertools import combinations
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.stats.contingency import odds_ratio
 from statsmodels.tools.numdiff import approx_fprime
 from study import STUDY, from_r
 
-from fastlogit import SeparationWarning, infer
+from fastlogit import SeparationWarning, _native, infer
 
 pytestmark = pytest.mark.filterwarnings("error")
 X, y, STRATA = np.c_[STUDY.dose, STUDY.age / 10], STUDY.ill.to_numpy(), np.arange(240) % 48
@@ -143,3 +144,24 @@ def test_complete_separation_names_only_its_column():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         infer(**{"X": X, "y": y, "strata": STRATA} | options)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer of processor time")
+def test_ctrl_c_ends_even_the_first_pass_over_one_large_set(monkeypatch):
+    kernel, passes = _native.conditional_terms, []
+
+    def interrupted(*arguments):
+        passes.append(residuals := arguments[-2])
+        residuals[:] = np.nan
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        kernel(*arguments)
+
+    monkeypatch.setattr(_native, "conditional_terms", interrupted)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            infer(np.cos(np.arange(8000))[:, None], np.arange(8000) % 2, strata=np.zeros(8000))
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert len(passes) == 1
+    assert np.isnan(passes[0]).any()

@@ -9,11 +9,16 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
-from scipy.special import logit
+from scipy.special import logit, ndtr
 from study import ROWS, STUDY
 
 from fastlogit import SeparationWarning, infer, plot, pool
-from fastlogit._losses.links import LINKS
+from fastlogit._designs.local import LocalDesign
+from fastlogit._inference import rows
+from fastlogit._inputs.matrix import as_storage
+from fastlogit._losses.binomial import Binomial
+from fastlogit._losses.links import LINKS, Link
+from fastlogit._losses.loss import Loss
 
 pytestmark = pytest.mark.filterwarnings("error")
 each_link = pytest.mark.parametrize("link", ["probit", "cloglog"])
@@ -127,3 +132,21 @@ def test_what_needs_the_logit_is_refused():
     for call in calls:
         with pytest.raises(ValueError, match="link"):
             call()
+
+
+def test_no_loss_falls_back_on_the_sigmoid():
+    class Unlinked(Loss):
+        n_classes, n_margins, kernel = 2, 1, LINKS["probit"].kernel
+        class_totals, null_intercepts = Binomial.class_totals, Binomial.null_intercepts
+
+    class Curveless(Link):
+        name, kernel = "curveless", LINKS["probit"].kernel
+
+    def probabilities(loss):
+        return rows.probabilities(LocalDesign(as_storage(X), 1.0 * y, loss, None, None), np.array([[1.0], [0], [-2]]))
+
+    assert_allclose(probabilities(Binomial(LINKS["probit"]))[0], ndtr(X[:, 0] - 2))
+    with pytest.raises(AttributeError, match="link"):
+        probabilities(Unlinked())
+    with pytest.raises(TypeError, match=r"abstract.*tails"):
+        Curveless()

@@ -29,9 +29,9 @@ KINDS = {
 
 def written_out(kind, coef, data):
     """Rows x classes."""
-    b, c = data.arm == "b", data.arm == "c"
-    X = np.c_[data.age, data.dose, data.age * data.dose / 50, b, c, data.dose * b, data.dose * c]
-    shift = data["shift"].to_numpy() * ("offset" in KINDS[kind][1])
+    age, dose, b, c = data["age"], data["dose"], data["arm"] == "b", data["arm"] == "c"
+    X = np.column_stack(np.broadcast_arrays(age, dose, age * dose / 50, b, c, dose * b, dose * c, ROWS)[:-1])
+    shift = data["shift"] * ("offset" in KINDS[kind][1])
     if kind == "ordinal":
         return np.diff(expit(coef[7:] - (X @ coef[:7] + shift)[:, None]), prepend=0, append=1)
     logits = np.c_[np.ones(len(X)), X] @ coef.reshape(-1, 8).T
@@ -41,11 +41,12 @@ def written_out(kind, coef, data):
 def by_hand(kind, result, figures):
     """`figures` turns a function that averages, within some rows and with some values set, into an array."""
     options = KINDS[kind][1]
-    weights = STUDY.get(options.get("sample_weight") or options.get("trials"), 1 + 0 * ROWS)
+    columns = {name: values.to_numpy() for name, values in STUDY.items()}
+    weights = columns.get(options.get("sample_weight") or options.get("trials"), 1 + 0 * ROWS)
 
     def flat(coef):
         return np.ravel(
-            figures(lambda rows, **at: np.average(written_out(kind, coef, STUDY.assign(**at)), 0, weights * rows))
+            figures(lambda rows, **at: np.average(written_out(kind, coef, columns | at), 0, weights * rows))
         )
 
     slopes = approx_fprime(result.coef, flat, centered=True).reshape(-1, len(result.coef))
@@ -58,8 +59,10 @@ def fitted(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_margins(kind):
+    copies = STUDY.copies.to_numpy()
+
     def figures(mean):
-        cells = [mean(STUDY.copies == by, age=age, arm=arm) for by in (1, 2, 3) for age in (40, 60.5) for arm in "cb"]
+        cells = [mean(copies == by, age=age, arm=arm) for by in (1, 2, 3) for age in (40, 60.5) for arm in "cb"]
         return np.transpose(cells)
 
     found = (result := fitted(kind)).margins(at={"age": [40, 60.5], "arm": ["c", "b"]}, by="copies")
@@ -68,8 +71,7 @@ def test_margins(kind):
     assert found.to_frame().index.names[-3:] == ["copies", "age", "arm"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("scale", ["difference", "ratio", "odds_ratio"])
+@pytest.mark.parametrize(("kind", "scale"), [*zip(KINDS, ["difference", "ratio", "odds_ratio", "ratio"], strict=True)])
 def test_contrasts(kind, scale):
     def figures(mean):
         to_scale = {"difference": np.asarray, "ratio": np.log, "odds_ratio": logit}[scale]

@@ -1,6 +1,7 @@
 """Proportional odds, against R's polr and the likelihood written out."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -138,3 +139,16 @@ def test_separation_names_its_column():
 def test_what_has_no_meaning_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         infer(X, y, ordinal=True, **options)
+
+
+@pytest.mark.parametrize("cov_type", ["model", "HC1"])
+def test_memory_does_not_grow_with_rows_times_classes(cov_type):
+    X = np.random.default_rng(0).normal(size=(100_000, 2))
+    y = (X[:, 0] + 3 * np.cos(np.arange(100_000))).argsort().argsort() // 1000
+    tracemalloc.start()
+    try:
+        infer(X, y, ordinal=True, cov_type=cov_type)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 0.7 * 8 * len(y) * 100

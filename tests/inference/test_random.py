@@ -61,13 +61,15 @@ def laplace(frame, factors, link="logit"):
         hazard = np.exp(norm.logpdf(z) - log_ndtr((2 * y - 1) * z)) * (2 * y - 1)
         return -hazard, hazard * (hazard + z)
 
+    u = np.zeros(sum(block.shape[1] for block in blocks))  # each search starts where the last ended
+
     def value(parameters):
         Z = np.hstack([deviation * block for deviation, block in zip(parameters[3:], blocks, strict=True)])
-        u = np.zeros(Z.shape[1])
-        for _ in range(9):
+        step = 1
+        while np.abs(step).max() > 1e-12:
             first, second = derivatives(z := X @ parameters[:3] + Z @ u)
-            u -= np.linalg.solve(hessian := (Z.T * second) @ Z + np.eye(len(u)), Z.T @ first + u)
-        value.modes = Z, u, hessian
+            u[:] -= (step := np.linalg.solve(hessian := (Z.T * second) @ Z + np.eye(len(u)), Z.T @ first + u))
+        value.modes = Z, u.copy(), hessian
         return np.where(y, *LOGS[link](z)).sum() - u @ u / 2 - np.linalg.slogdet(hessian)[1] / 2
 
     return value
@@ -257,6 +259,11 @@ def test_the_caterpillar_plot_ranks_the_modes():
         ("(1 | site)", {"firth": True}, "firth=True and random"),
         ("(1 | site) + (1 | site:arm)", {}, "group the rows alike"),
         ("(1 | y)", {}, "No level of 'y' has both outcomes"),
+        (
+            "I(1 / (copies + (x > -1)))",
+            {"random": "site"},
+            f"infinity in row {((STUDY.copies == 0) & (STUDY.x <= -1)).argmax()},",
+        ),
         ("I((x > 0) | (arm > 0))", {"random": np.zeros(300)}, "at least 2 levels"),
     ],
 )
