@@ -53,9 +53,10 @@ def _parser() -> argparse.ArgumentParser:
 
     sweeping = command("sweep", sweep.__doc__)
     sweeping.add_argument("--seed", type=int, default=0, help="of the problems (%(default)s)")
-    sweeping.add_argument("--count", type=int, default=32, help="how many to draw (%(default)s)")
+    sweeping.add_argument("--count", type=int, default=30, help="how many to draw (%(default)s)")
     sweeping.add_argument("--only", type=int, nargs="+", help="the numbers of some of them")
-    sweeping.add_argument("--ours-only", action="store_true", help="skip scikit-learn")
+    sweeping.add_argument("--ours-only", action="store_true", help="skip the peers")
+    sweeping.add_argument("--cap", type=float, default=sweep.DEFAULT_CAP, help="seconds for a peer's fit (%(default)s)")
 
     scaling = command("cores", cores.__doc__)
     scaling.add_argument("names", nargs="*", type=_one_of(WORKLOADS), help=", ".join(WORKLOADS))
@@ -82,7 +83,7 @@ def main() -> bool:
         return targets.main(args.names, args.output)
     if args.command == "cores":
         return cores.main(args.names, args.output)
-    return sweep.main(args.seed, args.only or range(args.count), args.ours_only, args.output)
+    return sweep.main(args.seed, args.only or range(args.count), args.cap, args.ours_only, args.output)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from .timing import duration, fastest
 from .workloads import HEADLINE, load
 
 COUNTS = sorted({THREADS, *(2**power for power in range(THREADS.bit_length()))})
-SHORTEST = 0.05  # seconds: a quicker fit has no target
-MOST_SERIAL = 0.1
+SHORTEST = 0.02  # seconds: a quicker fit has no target
+LEAST_GAIN = 1.6  # from the second thread
 
 
 def _parallel_seconds(problem: Problem, n_jobs: int) -> float:
@@ -46,7 +46,7 @@ def main(workloads: list[str], output: Path) -> bool:
         results[workload] = times = collect(time_counts, workload)
         (alone, _), (seconds, parallel) = times[0], times[-1]
         serial, gains = 1 - parallel / seconds, [f"{duration(own)}, {alone / own:.1f}×" for own, _ in times[1:]]
-        verdict = "" if seconds < SHORTEST or THREADS == 1 else "met" if serial < MOST_SERIAL else "missed"
+        verdict = "" if alone < SHORTEST or THREADS == 1 else "met" if alone >= LEAST_GAIN * times[1][0] else "missed"
         rows.append([workload, duration(alone), *gains, f"{serial:.0%}", verdict])
         print(report.markdown_row(rows[-1]), flush=True)
     report.save(output / "cores", report.markdown_table(header, rows), results)

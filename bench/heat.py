@@ -32,7 +32,7 @@ class Entry:
         remark = "" if self.best else f"not reached; {self.error}".removesuffix("; ") if run else self.error
         if run is None:
             return [self.name, "", "", "", remark]
-        tol = "default" if run["tol"] is None else f"{run['tol']:g}"
+        tol = "default" if run["tol"] is None else f"{run['tol']:.1g}"
         return [self.name, duration(run["seconds"]), tol, f"{run['gap']:.1e}", remark]
 
     def __str__(self) -> str:
@@ -49,6 +49,7 @@ class Heat:
     target: float
     ours: Entry
     peers: list[Entry]
+    kind: str = ""  # of a problem in the sweep
 
     @property
     def leader(self) -> tuple[Entry, float] | None:
@@ -64,6 +65,10 @@ class Heat:
     @property
     def is_lower_bound(self) -> bool:
         return not any(peer.best for peer in self.peers)
+
+    @property
+    def is_decided(self) -> bool:
+        return bool(self.ours.best) and not self.is_lower_bound
 
     @property
     def verdict(self) -> str:

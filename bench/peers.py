@@ -47,6 +47,15 @@ def fastlogit_model(problem: Problem, **options: Any) -> Any:
     return LogisticRegression(C=problem.C, l1_ratio=problem.l1_ratio, **options).fit(problem.X, problem.y)
 
 
+def preload(package: str | None) -> None:
+    """What can be done once for many forked fits: the imports and the compiling, but nothing that starts threads."""
+    if package == "liblinear-multicore":
+        import_module("liblinear.liblinearutil").problem(np.arange(2.0), sp.csr_matrix(np.eye(2)))
+    else:
+        modules = {None: "fastlogit", "scikit-learn": "sklearn", "scikit-learn-intelex": "sklearnex.linear_model"}
+        import_module(modules.get(package) or str(package))
+
+
 def _mean_loss_strength(problem: Problem) -> float:
     return 1 / (problem.C * len(problem.y))
 

@@ -15,7 +15,7 @@ Answer = tuple[ArrayLike, ArrayLike]  # coefficients and intercepts, as in sciki
 
 
 def relative_gap(objective: float, optimum: float) -> float:
-    return objective / optimum - 1 if np.isfinite(objective) else np.inf
+    return objective / optimum - 1 if np.isfinite(objective) and optimum > 0 else np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +57,10 @@ class Problem:
         return replace(self, X=X[:, np.sort(np.argsort(-filled)[:16])].copy(), y=self.y[rows])
 
     def margins(self, answer: Answer) -> np.ndarray:
-        weights = self._weights(answer)
-        return self.exact_X @ weights[:, :-1].T + weights[:, -1]
+        """Without BLAS, whose threads would go on spinning into the next fit."""
+        X, weights = self.exact_X, self._weights(answer)
+        slopes = weights[:, :-1]
+        return (X @ slopes.T if sp.issparse(X) else np.einsum("ij,kj->ik", X, slopes)) + weights[:, -1]
 
     def loss(self, margins: np.ndarray) -> float:
         if self.n_margins == 1:
@@ -67,7 +69,7 @@ class Problem:
 
     def errors(self, margins: np.ndarray) -> np.ndarray:
         """The loss's derivative by each margin: probability minus label."""
-        return (self._probabilities(margins) - self._indicators())[:, -self.n_margins :]
+        return (self.probabilities(margins) - self._indicators())[:, -self.n_margins :]
 
     def penalty(self, w: np.ndarray) -> float:
         return float((1 - self.l1_ratio) / 2 * np.square(w).sum() + self.l1_ratio * np.abs(w).sum())
@@ -81,7 +83,7 @@ class Problem:
 
     def lower_bound(self, answer: Answer) -> float:
         """A value that no answer can beat, by weak duality. It holds for any `answer` and is tight at the optimum."""
-        labels, p = self._indicators(), self._probabilities(self.margins(answer))
+        labels, p = self._indicators(), self.probabilities(self.margins(answer))
         if not self.penalised_intercept:
             # A free intercept asks that the probabilities add up to the class counts: mix in a constant row.
             wanted, got = labels.mean(axis=0), p.mean(axis=0)
@@ -107,7 +109,7 @@ class Problem:
     def _indicators(self) -> np.ndarray:
         return np.equal.outer(self.y, np.arange(self.n_classes)).astype(np.float64)
 
-    def _probabilities(self, margins: np.ndarray) -> np.ndarray:
+    def probabilities(self, margins: np.ndarray) -> np.ndarray:
         return expit(margins * [-1, 1]) if self.n_margins == 1 else softmax(margins, axis=1)
 
 

@@ -5,6 +5,8 @@ import importlib
 import json
 import multiprocessing
 import os
+import pkgutil
+import re
 import signal
 import subprocess
 import sys
@@ -35,10 +37,12 @@ def installed() -> dict[str, dict[str, str]]:
 
 
 def interpreter_with(package: str | None) -> str:
-    for python, packages in installed().items():
-        if package is None or package in packages:
-            return python
-    raise Skipped(f"pip install {package}, here or in an environment named with --python")
+    """The first of those that have its newest version."""
+    if package is None:
+        return sys.executable
+    if not (versions := {python: own[package] for python, own in installed().items() if package in own}):
+        raise Skipped(f"pip install {package}, here or in an environment named with --python")
+    return max(versions, key=lambda python: list(map(int, re.findall(r"\d+", versions[python]))))
 
 
 def stream(
@@ -65,21 +69,42 @@ def stream(
         return _outcome(results, status)
 
 
-def stream_forked(job: Callable[..., Iterator[Any]], *args: Any, cap: float) -> tuple[list[Any], str]:
-    """Like `stream`, for many short jobs: each is forked from a server that has done the imports and no work."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([job.__module__, "fastlogit"])
+def stream_forked(
+    job: Callable[..., Iterator[Any]], *args: Any, package: str | None = None, setup: Callable[[Any], None], cap: float
+) -> tuple[list[Any], str]:
+    """Like `stream`, for many short jobs: each is forked from a host that has only called `setup(package)`."""
+    host = _host(interpreter_with(package), job.__module__, f"{setup.__module__}:{setup.__name__}", package)
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results")
-        child = context.Process(target=_serve, args=(job.__module__, job.__name__, json.dumps(args), str(results)))
+        print(json.dumps([cap, job.__name__, json.dumps(args), str(results)]), file=host.stdin, flush=True)
+        if not (status := host.stdout.readline()):
+            raise Failed(f"{host.args[0]} cannot import {package}")
+        return _outcome(results, json.loads(status))
+
+
+@cache
+def _host(python: str, *arguments: str | None) -> Any:
+    """It ends with this process, which closes its input."""
+    command = [python, "-c", f"import {__name__} as own; own.host{arguments!r}"]
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, cwd=ROOT, text=True, **pipes)
+
+
+def host(jobs: str, setup: str, package: str | None) -> None:
+    """Run the job that each line of input names, and answer with its exit status."""
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    importlib.import_module(jobs)
+    pkgutil.resolve_name(setup)(package)
+    for line in sys.stdin:
+        cap, *job = json.loads(line)
+        child = multiprocessing.get_context("fork").Process(target=_serve, args=(jobs, *job))
         child.start()
-        try:
-            child.join(cap)
-            status = child.exitcode
-        finally:
-            child.kill()
-            child.join()
-        return _outcome(results, status)
+        child.join(cap)
+        status = child.exitcode
+        child.kill()
+        child.join()
+        print(json.dumps(status), file=answers, flush=True)
 
 
 def collect(job: Callable[..., Iterator[Any]], *args: Any, **options: Any) -> list[Any]:
@@ -94,7 +119,7 @@ def _outcome(results: Path, status: int | None) -> tuple[list[Any], str]:
     whole_lines = results.read_text().split("\n")[:-1] if results.exists() else []
     records = [json.loads(line) for line in whole_lines]
     raised = "".join(record.get("error", "") for record in records)
-    error = raised or (OUT_OF_TIME if status is None else f"exit status {status}" if status else "")
+    error = raised or (OUT_OF_TIME if status in (None, -signal.SIGALRM) else f"exit status {status}" if status else "")
     return [record["result"] for record in records if "result" in record], error
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
 
 from . import reference, report
 from .errors import Skipped
@@ -61,13 +62,15 @@ def main(workloads: list[str], chosen: list[str] | None, cap: float, output: Pat
     """Race, report, and say whether fastlogit reached every optimum."""
     from .chart import draw  # needs matplotlib, which the peers' environments lack
 
-    heats, skipped = [], []
+    heats, remarks = [], []
     for workload in workloads or HEADLINE:
         try:
             heats.append(run_heat(workload, chosen, cap))
         except Skipped as reason:
-            skipped.append(f"Skipped {workload}: {reason}.")
-    report.save_heats(output / "race", heats, skipped)
+            remarks.append(f"Skipped {workload}: {reason}.")
+    if ratios := [heat.ratio for heat in heats if heat.ratio]:
+        remarks.append(f"Geometric mean of {len(ratios)}: {geometric_mean(ratios):.1f}×. Least: {min(ratios):.1f}×.")
+    report.save_heats(output / "race", heats, remarks)
     if heats:
         draw(heats, output / "race.png")
     return all(heat.ours.best for heat in heats)

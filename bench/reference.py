@@ -1,4 +1,4 @@
-"""The least objective of a problem, found without fastlogit and certified by a duality gap."""
+"""The least objective of a problem, certified by a duality gap in NumPy."""
 
 import warnings
 import zlib
@@ -12,7 +12,8 @@ from scipy.optimize import Bounds, minimize
 from sklearn.linear_model import LogisticRegression
 
 from .cache import cached_json
-from .problem import Answer, Problem
+from .peers import answer_of, fastlogit_model
+from .problem import GAP, Answer, Problem, relative_gap
 
 MOST_CHOLESKY_COEFS = 5000
 MOST_ROUNDS = 100
@@ -20,7 +21,7 @@ MOST_DOUBT = 1e-3  # for a lasso or a huge C, the bound errs by up to the square
 
 
 def optimum(problem: Problem) -> dict[str, float]:
-    """The `objective` of a very tight fit, and a `lower_bound` on that of any fit. Slow once, then cached."""
+    """The `objective` of a very tight fit without fastlogit, and a `lower_bound` on any. Slow once, then cached."""
 
     def compute() -> dict[str, float]:
         print(f"finding the reference optimum of {problem}", flush=True)
@@ -31,6 +32,37 @@ def optimum(problem: Problem) -> dict[str, float]:
     if (doubt := 1 - found["lower_bound"] / found["objective"]) > MOST_DOUBT:
         warnings.warn(f"the reference optimum of {problem} is certain only to {doubt:.0e}", stacklevel=2)
     return found
+
+
+def certified(problem: Problem) -> dict[str, float]:
+    """As `optimum`, but quick. A tight fit by fastlogit only proposes the point: the bound holds for any."""
+    options = {"solver": "liblinear"} if problem.penalised_intercept else {}
+    answer = answer_of(fastlogit_model(problem, tol=1e-7, max_iter=1000, **options))
+    objective, bound = problem.objective(answer), problem.lower_bound(answer)
+    if relative_gap(objective, bound) > GAP / 10:
+        bound = max(bound, problem.lower_bound(_polished(problem, answer)))
+    return {"objective": objective, "lower_bound": bound}
+
+
+def _polished(problem: Problem, answer: Answer) -> Answer:
+    """By Newton's steps in the coefficients that are not zero. The bound feels errors too small for the objective."""
+    X, w = sp.csc_matrix(_with_ones(problem.exact_X)), np.column_stack(answer).T
+    columns, margins = np.nonzero((w != 0) | (problem.penalised == 0)[:, None])
+    if len(columns) > MOST_CHOLESKY_COEFS:
+        return answer
+    used, penalised = X[:, columns], problem.penalised[columns]
+    ridge, push = (1 - problem.l1_ratio) * penalised, problem.l1_ratio * penalised * np.sign(w[columns, margins])
+    for _ in range(2):
+        p = problem.probabilities(X @ w)[:, -problem.n_margins :]
+        weighted = sp.csc_matrix(used.multiply(p[:, margins]))
+        hessian = (used.T @ weighted).toarray() * np.equal.outer(margins, margins) - (weighted.T @ weighted).toarray()
+        hessian = problem.C * hessian + np.diag(ridge)
+        slope = problem.C * (X.T @ problem.errors(X @ w))[columns, margins] + ridge * w[columns, margins] + push
+        unit = 1 / np.sqrt(hessian.diagonal())
+        w[columns, margins] -= unit * np.linalg.solve(
+            hessian * unit * unit[:, None] + 1e-11 * np.eye(len(unit)), unit * slope
+        )
+    return w[:-1].T, w[-1]
 
 
 def path_optima(problem: Problem, Cs: Sequence[float]) -> list[float]:

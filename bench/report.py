@@ -9,15 +9,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 from .heat import ENTRY_HEADER, HEAT_HEADER, Heat
 from .peers import PEERS, THREADS
-from .processes import installed, stream
+from .processes import installed, interpreter_with, stream
 from .workloads import ROWS_VARIABLE
 
-PACKAGES = {peer.package for peer in PEERS.values()} | {"fastlogit", "numpy", "scipy", "statsmodels", "dask", "dask-ml"}
+PACKAGES = {peer.package for peer in PEERS.values()} | {"fastlogit", "statsmodels", "dask", "dask-ml"}
 
 
 def markdown_row(cells: Iterable[object]) -> str:
@@ -41,16 +40,20 @@ def cpuinfo() -> str:
     return path.read_text() if path.exists() else ""
 
 
-def environment() -> dict[str, Any]:
+def hardware() -> str:
     model = re.search(r"model name\s*: (.*)", cpuinfo())
+    vectors = {"avx512f": ", AVX-512", "avx2": ", AVX2"}
+    widest = next((name for flag, name in vectors.items() if flag in cpuinfo().split()), "")
+    return f"{model[1] if model else platform.processor()}{widest}, {THREADS} cores"
+
+
+def environment() -> dict[str, Any]:
     printed, error = stream(configuration)
-    versions: dict[str, str] = {}
-    for packages in installed().values():  # the first interpreter that has a package is the one that ran it
-        versions = {name: packages[name] for name in packages.keys() & PACKAGES} | versions
+    present = {name for packages in installed().values() for name in packages.keys() & PACKAGES}
     return {
-        "hardware": f"{model[1] if model else platform.processor()}, {THREADS} cores",
+        "hardware": hardware(),
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        "versions": dict(sorted(versions.items())),
+        "versions": {name: installed()[interpreter_with(name)][name] for name in sorted(present)},
         "show_config": error or printed[0],
         "max_rows": os.environ.get(ROWS_VARIABLE),
     }
@@ -69,13 +72,9 @@ def save(stem: Path, markdown: str, results: Any) -> None:
     print(f"wrote {stem}.md and .json")
 
 
-def save_heats(stem: Path, heats: list[Heat], remarks: Sequence[str] = ()) -> None:
+def save_heats(stem: Path, heats: list[Heat], remarks: Sequence[str]) -> None:
     """Print a line for each heat, and save those with a line for each entry."""
     parts = [markdown_table(HEAT_HEADER, (heat.cells() for heat in heats)), *remarks]
-    if ratios := [heat.ratio for heat in heats if heat.ratio]:
-        parts.append(
-            f"Geometric mean of {len(ratios)} ratios: {geometric_mean(ratios):.1f}×. Least: {min(ratios):.1f}×."
-        )
     print("", *parts, sep="\n\n")
     entries = ([heat.workload, *entry.cells()] for heat in heats for entry in [heat.ours, *heat.peers])
     parts.append(markdown_table(["workload", *ENTRY_HEADER], entries))

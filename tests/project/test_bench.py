@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,13 @@ if os.name != "posix" or not (ROOT / "bench").is_dir():
     pytest.skip("the benchmarks need a checkout and POSIX process groups", allow_module_level=True)
 sys.path.append(str(ROOT))  # bench is not installed
 
-from bench import cores, glmnet, processes, race, reference, report, sweep, targets  # noqa: E402
+from bench import cores, draws, glmnet, processes, race, reference, report, sweep, targets  # noqa: E402
 from bench.cache import CACHE_VARIABLE  # noqa: E402
 from bench.datasets import DATA_VARIABLE  # noqa: E402
 from bench.errors import Failed, Skipped  # noqa: E402
 from bench.heat import Entry, Heat  # noqa: E402
-from bench.peers import PEERS  # noqa: E402
+from bench.peers import PEERS, preload  # noqa: E402
 from bench.problem import GAP, Problem  # noqa: E402
-from bench.shapes import Shape, draw_shape  # noqa: E402
 from bench.targets import figure, paths, scaling  # noqa: E402
 from bench.timing import Run, duration, tighten, tolerances_from  # noqa: E402
 from bench.workloads import thinned  # noqa: E402
@@ -46,7 +46,10 @@ def scratch(tmp_path, monkeypatch):
 
 
 def small_problem(classes=2, density=None, **penalty):
-    return Problem(*Shape(200, 8, density, classes=classes).build(), **penalty)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 8)) * (rng.random((200, 8)) < (density or 1))
+    y = (X @ rng.normal(size=(8, classes)) + rng.gumbel(size=(200, classes))).argmax(axis=1)
+    return Problem(sp.csr_matrix(X) if density else X, y, **penalty)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -76,6 +79,17 @@ def test_reference_meets_its_lower_bound(classes, l1_ratio, density, penalised_i
     rng = np.random.default_rng(0)
     wrong = rng.normal(size=(problem.n_margins, 8)), rng.normal(size=problem.n_margins)
     assert problem.lower_bound(wrong) < optimum["objective"] < problem.objective(wrong)
+
+
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1), (3, 0), (3, 1)])
+def test_the_quick_bound_is_tight_whatever_is_proposed(classes, l1_ratio, monkeypatch):
+    problem = small_problem(classes, C=0.5, l1_ratio=l1_ratio)
+    least, fit = reference.optimum(problem)["objective"], reference.fastlogit_model
+    assert reference.certified(problem) == pytest.approx({"objective": least, "lower_bound": least}, rel=GAP / 10)
+    monkeypatch.setattr(reference, "fastlogit_model", lambda problem, **_: fit(replace(problem, C=0.51)))
+    found = reference.certified(problem)
+    assert found["objective"] > least * (1 + GAP)
+    assert least * (1 - GAP / 10) < found["lower_bound"] < least * (1 + 1e-12)
 
 
 def test_reference_of_float32_is_found_in_float64():
@@ -157,7 +171,7 @@ def test_a_broken_job_keeps_its_results(ending, message):
     assert error.startswith(message)
 
 
-@pytest.mark.parametrize("run", [processes.stream, processes.stream_forked])
+@pytest.mark.parametrize("run", [processes.stream, partial(processes.stream_forked, setup=preload)])
 def test_an_endless_job_is_stopped(run):
     assert run(job, "never", cap=0.2)[1] == processes.OUT_OF_TIME
 
@@ -176,17 +190,21 @@ def test_thinning_keeps_each_class():
     assert y.tolist() == [0] * 100 + [1]
 
 
-def test_drawn_shapes_are_as_described_and_follow_the_seed():
-    shapes = [draw_shape(0, number) for number in range(24)]
-    assert shapes[5] == draw_shape(0, 5) != draw_shape(1, 5)
-    for shape in shapes:
-        X, y = replace(shape, rows=2000, columns=20, density=shape.density and 0.3, positives=None).build()
-        assert X.shape == (2000, 20)
-        assert sp.issparse(X) == bool(shape.density)
-        assert (X.dtype == np.float32) == ("float32" in shape.traits)
-        assert sp.issparse(X) or X.flags.f_contiguous == ("fortran" in shape.traits)
-        assert (np.diff(y) >= 0).all() == ("sorted" in shape.traits)
-        assert len(set(y)) == y.max() + 1 <= shape.classes
+def test_a_table_is_encoded_with_its_crosses():
+    pd = pytest.importorskip("pandas")
+    size, colour = np.array([1.0, 2, np.nan, 3] * 2), ["red"] * 4 + ["blue"] * 4
+    table = pd.DataFrame({"size": size, "colour": colour, "name": list("abcdefgh"), "constant": 1})
+    filled, levels = np.nan_to_num(size, nan=2)[:, None], np.eye(2).repeat(4, axis=0)
+    X = draws.encode(np.random.default_rng(0), table, is_scaled=False, is_crossed=True)
+    assert X.tolist() == np.hstack([filled, levels, filled * levels]).tolist()
+
+
+@pytest.mark.parametrize(("to_beat", "tried"), [(9, [10, 0.1, 0.01, 0.001, 0.0032, 0.0032]), (0.001, [10, 0.1, 0.1])])
+def test_a_peer_ends_at_its_loosest_right_tolerance_unless_it_is_behind(to_beat, tried):
+    def run(tol, budget):
+        return Run(tol=tol, seconds=0.01 if tol > 1 else 0.1, gap=0.05 * tol**2)
+
+    assert [each["tol"] for each in sweep.climb(run, None, to_beat)] == pytest.approx(tried, rel=0.02)
 
 
 @pytest.mark.parametrize(("classes", "density"), [(2, 0.5), (3, None)])
@@ -248,19 +266,23 @@ def test_race_writes_a_table_and_a_chart(tmp_path):
     assert (tmp_path / "race.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_sweep_reports_a_gap_for_each_case(tmp_path, monkeypatch):
-    def without_a_cap(job, name, *args, cap):
-        try:
-            return list(job(name, *args)), ""
-        except ValueError as error:  # this scikit-learn lacks the solver
-            return [], str(error)
+def test_the_sweep_counts_only_races_that_both_sides_finished():
+    late = entry("late", 99, 1e-3, processes.OUT_OF_TIME)
+    races = [(0, entry("peer", 2)), (0, entry("peer", 8)), (0, late), (1e-3, entry("peer", 50))]
+    heats = [Heat("0 work", "problem", 2, entry("fastlogit", 1, gap), [peer], "text") for gap, peer in races]
+    assert "| all | 2 | 4.0× | 2.0× | 1 | 1 |" in sweep.summary(heats)[0]
 
-    monkeypatch.setattr(sweep, "stream_forked", without_a_cap)
-    assert sweep.main(0, [0, 4], False, tmp_path)
-    table, heats = saved(tmp_path / "sweep")
-    assert [heat["workload"] for heat in heats] == ["0.0", "0.4"]
-    for heat in heats:
-        assert abs(heat["ours"]["runs"][-1]["gap"]) <= GAP
-    ratios = [heat["ratio"] for heat in heats if heat["ratio"]]  # an old scikit-learn may not finish the elastic net
-    assert ratios
-    assert all(f"{ratio:.1f}×" in table for ratio in ratios)
+
+def test_the_sweep_writes_a_table_and_a_picture(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    problem = small_problem(3)
+    monkeypatch.setitem(draws.KINDS, "small tables", lambda rng: ("a $table$", problem.X, problem.y))
+    monkeypatch.setattr(sweep, "collect", lambda job, *args, package: list(job(*args)))
+    monkeypatch.setattr(sweep, "RIDGE", "sklearn-newton-cholesky")
+    monkeypatch.setattr(sweep, "LASSO", "sklearn-saga")
+    processes._host.cache_clear()  # an earlier one would read another cache
+    assert sweep.main(0, [0], 30, False, tmp_path)
+    table, [heat] = saved(tmp_path / "sweep")
+    assert heat["peers"][0]["runs"][0]["gap"] > GAP >= abs(heat["ours"]["runs"][0]["gap"])
+    assert f"| all | 1 | {heat['ratio']:.1f}× |" in table
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
