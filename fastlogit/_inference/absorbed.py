@@ -231,10 +231,6 @@ class AbsorbedResult(InferenceResult):
         self._absorbed = np.array(self._model.terms.names, object)[is_absorbed].tolist()
         self._per_level = given.class_totals.sum() / family.factors.firsts[1]
 
-    def _aliased_lists(self) -> dict[str, list[str]]:
-        others = [name for name in self.aliased if name not in self._absorbed]
-        return {"Absorbed by the effects, so not estimated": self._absorbed, "Aliased, so not estimated": others}
-
     @cached_property
     def fixed_effects(self) -> dict[str, LevelEffects]:
         """As with dummies, each later factor's first level is zero, in each set of levels that rows connect."""
@@ -282,8 +278,8 @@ class AbsorbedResult(InferenceResult):
             model.parameters + root @ (rows.column_sums(left, (skews * shares)[None])[:-1, 0] @ root) / 2
         )
 
-    def _summary(self, level: float = 0.95) -> Report:
-        report = super()._summary(level)
+    def _summary(self) -> Report:
+        report = super()._summary()
         if not (self._per_level < SHORT_PANEL and self._corrected is not None):
             return report
         note = (

@@ -8,7 +8,6 @@ from __future__ import annotations
 from itertools import combinations_with_replacement
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlogit._designs.joint import JointDesign
 from fastlogit._designs.local import LocalDesign
@@ -43,8 +42,7 @@ def brant_tests(sample: Sample, model: Model, classes: np.ndarray) -> dict[str, 
         residuals.append(binary.y - chances[-1])
     if covariance.is_robust:
         array, weights = design.storage.to_array(), rows.weights_of(design) * covariance.factors_by_row(design)
-        units = np.arange(design.n_rows) if covariance.clusters is None else covariance.clusters
-        adder = sp.csc_array((weights, units, np.arange(design.n_rows + 1)))
+        adder = covariance.adder(weights)
         pulls = [
             adder @ (own[:, None] * (array @ each.T[1:] + each.T[0]))
             for own, each in zip(residuals, inverses, strict=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -64,12 +64,14 @@ class Problem(NamedTuple):
 
 class Family(ABC):
     model: ClassVar[type[Model]]
-    method = "Maximum likelihood"
     groupings: Sequence[Grouping] = ()  # whose levels have effects
     n_absorbed = 0  # the effects that count as coefficients
 
     @abstractmethod
     def problem(self, design: Design) -> Problem: ...
+
+    def method(self, design: Design, covariance: Covariance) -> str:
+        return "Likelihood with sampling weights" if covariance.is_sampled else "Maximum likelihood"
 
     def null_loss(self, design: Design) -> float:
         return self.problem(design.columns(np.arange(0))).least_loss()
@@ -122,6 +124,14 @@ class Ordered(Family):
 class Matched(Family):
     strata: Strata
     model = ConditionalModel
+
+    def method(self, design: Any, covariance: Covariance) -> str:
+        if covariance.is_sampled:
+            return "Conditional likelihood with sampling weights"
+        weights, is_mixed = self.strata.weights(design), self.strata.are_mixed(design)
+        return (
+            f"Conditional likelihood of {weights.sum():,.10g} strata, {weights[is_mixed].sum():,.10g} with both classes"
+        )
 
     def problem(self, design: Design) -> Problem:
         assert isinstance(design, LocalDesign)

@@ -181,10 +181,6 @@ class Factors:
             np.add(codes[at].astype(np.intc).take(places), first, out=out, casting="unsafe")
         return cls(groupings, order, list(used), rows.take(places), ordered, firsts)
 
-    def span(self, at: int) -> slice:
-        """The numbers of a grouping's levels."""
-        return slice(*self.firsts[self.order.index(at) :][:2])
-
     def levels(self, part: Any) -> Levels:
         return Levels(self.codes, self.firsts, part.y, part.weights, part.loss.link)
 
@@ -193,5 +189,5 @@ class Factors:
         found = {}
         for at, (grouping, used) in enumerate(zip(self.groupings, self.used, strict=True)):
             found[grouping.name] = grouping.labels, (numbers := np.full(len(grouping.labels), -1))
-            numbers[used] = self.span(at).start + np.arange(len(used))
+            numbers[used] = self.firsts[self.order.index(at)] + np.arange(len(used))
         return found

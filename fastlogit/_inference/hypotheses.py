@@ -17,8 +17,14 @@ from fastlogit._inference.firth import Penalised
 from fastlogit._inference.fitting import Fit
 from fastlogit._inference.model import Model
 from fastlogit._inference.profile import Profile
+from fastlogit._inference.report import Report
 from fastlogit._inference.sample import Sample
 from fastlogit._types import Indices
+
+
+def report(tests: dict[str, ChiSquaredTest], title: str, notes: list[str]) -> Report:
+    statistic, df, p_value = np.reshape([*tests.values()], (-1, 3)).T
+    return Report(list(tests), {"statistic": statistic, "df": df.astype(np.intp), "p_value": p_value}, [title], notes)
 
 
 def term_tests(sample: Sample, model: Model, terms: list[str]) -> list[ChiSquaredTest]:

@@ -12,10 +12,12 @@ from scipy.special import logit
 from fastlogit._errors import ParameterError
 from fastlogit._frames.levels import label_levels
 from fastlogit._inference import averages, grid
+from fastlogit._inference.delta import wald_columns
+from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.estimates import CLASS, COMPARISON, Estimates, Scaled
 from fastlogit._inference.grid import Axis
-from fastlogit._inference.model import NOT_ESTIMABLE, Model
-from fastlogit._inference.report import level_text
+from fastlogit._inference.model import NOT_ESTIMABLE, Model, for_each
+from fastlogit._inference.report import Report, level_text, listed
 from fastlogit._inference.sample import Sample
 from fastlogit._inference.variables import Variables
 from fastlogit._types import Floats
@@ -94,6 +96,27 @@ class Margins:
         return name, values
 
 
+def effects(
+    model: Model, sensitivity: Sensitivity, variables: Variables | None, classes: np.ndarray, level: float
+) -> tuple[Report, list[str] | None]:
+    """By column, or else by the `variables`, whose reference levels then come too."""
+    found, names = sensitivity.effects(model.layout, model.parameters, model.uncertainty), model.terms.names
+    values, references, notes = np.full((2, len(found[0]), len(names)), np.nan), None, []
+    values[..., model.kept] = found
+    if variables is not None:
+        own = list(_variable_effects(model.averaged(), variables, found))
+        names, values = [each.name for each in own], np.empty((2, len(found[0]), len(own)))
+        for at, each in enumerate(own):
+            values[..., at] = each.values, each.errors
+        references = list(dict.fromkeys(each.reference for each in own if each.reference))
+        if lacking := [each.name for each in own if np.isnan(each.values).any()]:
+            notes = [f"Not estimable, as the effect is not finite or {NOT_ESTIMABLE}: {listed(lacking)}"]
+    effect, errors = values.reshape(2, values[0].size)
+    columns = {"effect": effect} | wald_columns(effect, errors, model.uncertainty.df, level)
+    title = [f"Average marginal effects, with {100 * level:g}% intervals"]
+    return Report(names if len(classes) == 2 else for_each(classes, names), columns, title, notes), references
+
+
 class Effect(NamedTuple):
     name: str
     values: Floats  # for the classes
@@ -101,7 +124,7 @@ class Effect(NamedTuple):
     reference: str | None = None
 
 
-def variable_effects(model: Model, variables: Variables, by_column: tuple[Floats, Floats]) -> Iterator[Effect]:
+def _variable_effects(model: Model, variables: Variables, by_column: tuple[Floats, Floats]) -> Iterator[Effect]:
     """`by_column` has the slopes in the fitted columns and their errors, as classes x columns."""
     for name, uses in variables.uses.items():
         if (levels := variables.levels(name)) is not None:

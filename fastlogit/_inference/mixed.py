@@ -204,8 +204,7 @@ class Mixed(Family):
     def groupings(self) -> list[Grouping]:  # type: ignore[override]
         return self.factors.groupings
 
-    @property
-    def method(self) -> str:  # type: ignore[override]
+    def method(self, design: Design, covariance: Any) -> str:
         how = "adaptive Gauss-Hermite quadrature" if len(self.groupings) == 1 else "Laplace's method"
         return f"Maximum likelihood by {how}"
 
@@ -219,11 +218,7 @@ class Mixed(Family):
 
     def completed(self, model: Model, problem: Any) -> Model:
         design, order = problem.design, self.factors.order
-        near, levels, determinant = (
-            design.evaluate(model.layout.to_coef(model.parameters)).curvature,
-            design.loss.levels,
-            design.loss.determinant,
-        )
+        near, levels = design.evaluate(model.layout.to_coef(model.parameters)).curvature, design.loss.levels
         modes = near.modes * (near.ridge < 1e15)
         shifts = [-within(near.system, near.weights, np.ones((int(self.fit_intercept), design.n_rows)), 1e-7)[1]]
         shifts += [-within(near.system, near.weights, block, 1e-7)[1] for _, block in design.column_blocks()]
@@ -231,8 +226,8 @@ class Mixed(Family):
             pulls = 2 * near.ridge * modes / deviation * (np.repeat(range(len(order)), np.diff(levels.firsts)) == k)
             shifts.append(near.system.solve(None, pulls, 0)[0])
         facts: dict[str, Any] = {"lookups": self.factors.lookups(), "factor_order": np.argsort(order).tolist()}
-        facts |= {"covariance": determinant.inverse(near.weights, near.ridge), "shifts": np.vstack(shifts).T}
-        return replace(model, effects=modes, **facts)
+        facts |= {"covariance": design.loss.determinant.inverse(near.weights, near.ridge), "effects": modes}
+        return replace(model, **facts | {"shifts": np.vstack(shifts).T})
 
     def sensitivity(self, model: Model, design: Any, covariance: Any) -> Sensitivity:
         population, source, weights = model.averaged(), design.source, rows.weights_of(design.source)
@@ -310,10 +305,10 @@ class MixedResult(InferenceResult):
         columns["p_value"] = np.where(statistics == 0, 1, chdtrc(1, statistics) / 2)
         return Report(list(self.icc), columns, [f"Random intercepts, with {100 * level:g}% profile intervals"])
 
-    def _summary(self, level: float = 0.95) -> Report:
+    def _summary(self) -> Report:
         lines = [
-            f"{name}: standard deviation {std:.4f} ({100 * level:g}% profile interval {lower:.4f} to {upper:.4f}), "
+            f"{name}: standard deviation {std:.4f} (95% profile interval {lower:.4f} to {upper:.4f}), "
             f"ICC {icc:.4f}; likelihood ratio against zero {statistic:,.2f}, p-value {p_value_text(p_value)}"
-            for name, std, lower, upper, icc, statistic, p_value in self.variance_components(level)._lines()
+            for name, std, lower, upper, icc, statistic, p_value in self._components._lines()
         ]
-        return super()._summary(level).extended({}, lines)
+        return super()._summary().extended({}, lines)

@@ -127,14 +127,8 @@ def _read_counts(X: Any, y: Any, sample_weight: Any, offset: Any, trials: Any) -
     check_text_columns(X, schema)
     orderings = copies @ (gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1))
     saturated = -copies @ (xlogy(successes, shares) + xlogy(failures, 1 - shares))
-    return Observations(
-        Data(design, classes, schema),
-        float(copies.sum()),
-        sample_weight is not None,
-        trials.copy(),
-        float(orderings),
-        float(saturated),
-    )
+    data, is_weighted = Data(design, classes, schema), sample_weight is not None
+    return Observations(data, float(copies.sum()), is_weighted, trials.copy(), float(orderings), float(saturated))
 
 
 def read_ordinal(X: Any, y: Any, sample_weight: Any, offset: Any, order: ClassOrder) -> Observations:

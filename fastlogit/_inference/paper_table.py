@@ -6,18 +6,28 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from html import escape
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from fastlogit._designs.local import LocalDesign
+from fastlogit._inference import summary, table_rows
 from fastlogit._inference.combinations import Combinations
 from fastlogit._inference.model import Model
 from fastlogit._inference.report import Report, _printable
 from fastlogit._inference.sample import Sample
 from fastlogit._inference.table_rows import Block
+from fastlogit._losses.links import LOGIT
 from fastlogit._types import Floats
 
+if TYPE_CHECKING:
+    from fastlogit._inference.result import InferenceResult
+
+INTERACTIONS = (
+    "A row with × is a ratio of odds ratios, or an odds ratio within a level. A variable in such a row has its own "
+    "odds ratio where the columns of the other are zero, as at its reference level."
+)
 INDENT = "\N{NO-BREAK SPACE}" * 2
 _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {letter: f"{{{letter}}}" for letter in "[]*"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -70,11 +80,35 @@ class Counter:
         return indicators.T @ self.counts
 
 
-def table_rows(
-    blocks: list[Block], whole: Combinations, coef: Floats, outcomes: list[str], counter: Counter | None, level: float
+def of(result: InferenceResult, per: Any, labels: Any, level: float, method: str | None) -> PaperTable:
+    model, sample = result._model, result._sample
+    if getattr(model.terms.source, "products", ()) is None:
+        raise ValueError("table needs more of the formula than a pickle of so early a release holds. Fit it again.")
+    counter = Counter(result._rows_for("table"), model) if sample and isinstance(sample.design, LocalDesign) else None
+    blocks, is_ratio = blocks_of(result, per, labels), model.link is LOGIT
+    found = [_tested(*each) for each in rows_of(result, blocks, level, method, counter)]
+    title = summary.heading(result, counter.description if counter else None).replace("Log odds", "Odds ratios", 1)
+    is_profile = method == "profile" or (method is None and result._is_penalised)
+    notes = [f"{result._method}; {'profile-likelihood' if is_profile else 'Wald'} intervals and tests."]
+    notes += [INTERACTIONS] * (is_ratio and any(block.is_interaction for block in blocks))
+    return PaperTable(found, level, [title], notes + summary.notes(result, []), is_ratio)
+
+
+def blocks_of(result: InferenceResult, per: Any, labels: Any) -> list[Block]:
+    return list(table_rows.blocks(result._model.terms, lambda: result._rows_for("per").variables("per"), per, labels))
+
+
+def rows_of(
+    result: InferenceResult,
+    blocks: list[Block],
+    level: float,
+    method: str | None = None,
+    counter: Counter | None = None,
 ) -> Iterator[tuple[Row, Combinations | None]]:
-    """Each row, and any joint test that it is still to get. There is an outcome for each logit."""
-    model, counts = whole.model, [None if counter is None else counter.of(block) for block in blocks]
+    """Each row, and any joint test that it is still to get."""
+    model, whole, coef, (reference, *others) = result._model, result._combinations(method), result.coef, result.classes
+    outcomes = [f"{label} against {reference}" for label in others] if model.layout.n_logits > 1 else [""]
+    counts = [None if counter is None else counter.of(block) for block in blocks]
     for k, outcome in enumerate(outcomes if blocks else ()):
         start = k * len(coef) // len(outcomes) + model.layout.fit_intercept
         among_all = sp.eye_array(len(model.terms.names), len(coef), k=start, format="csr")
@@ -95,7 +129,7 @@ def table_rows(
                     yield row._replace(coef=value, lower=lower, upper=upper, df=1, p_value=p_value), None
 
 
-def tested(row: Row, joint: Combinations | None) -> Row:
+def _tested(row: Row, joint: Combinations | None) -> Row:
     return row if joint is None else row._replace(df=(test := joint.test()).df, p_value=test.p_value)
 
 

@@ -83,10 +83,8 @@ def pool(results: Iterable[Any], level: float = 0.95) -> Any:
             return Pooled(results, level)
         values, errors = np.array([[each._scaled.values, each._scaled.errors] for each in results]).swapaxes(0, 1)
         values, errors, df, _ = _rubin(values, errors, first._scaled.df)
-    scaled, title = (
-        replace(first._scaled, values=values, errors=errors, df=df),
-        f"{first._subject}, {len(results)} pooled",
-    )
+    scaled = replace(first._scaled, values=values, errors=errors, df=df)
+    title = f"{first._subject}, {len(results)} pooled"
     return Estimates(first._axes, scaled, level, title, list(dict.fromkeys(n for each in results for n in each._notes)))
 
 

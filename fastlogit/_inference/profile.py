@@ -49,11 +49,8 @@ class Likelihood(Adapted):
 
     def at(self, coef: Floats) -> Trial:
         point, layout = self.design.evaluate(coef), self.layout
-        gradient, invert = (
-            layout.to_coef(layout.pick(point.gradient)),
-            partial(inverse_information, self.design, layout),
-        )
-        return Trial(point, point.loss, gradient, layout.pick(coef), partial(invert, point))
+        invert = partial(inverse_information, self.design, layout, point)
+        return Trial(point, point.loss, layout.to_coef(layout.pick(point.gradient)), layout.pick(coef), invert)
 
     def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
         with np.errstate(all="ignore"):

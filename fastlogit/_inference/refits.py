@@ -7,12 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import DenseStorage
 from fastlogit._inference import rows
 from fastlogit._inference.information import inverse_information
 from fastlogit._inference.layout import Layout
-from fastlogit._losses import loss_for
-from fastlogit._solvers.many import refit_many
 from fastlogit._types import Floats, Indices
 
 MOST_VALUES = 1 << 28  # rows x coefficients, which are held dense: 2 GB
@@ -43,11 +40,3 @@ class KnownFit(NamedTuple):
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self.columns, self.y, self.weights, self.margins
-
-
-def recalibrated(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each row of log odds and of weights, the slope and the intercept of y, or NaN in a case that is not plain."""
-    design = LocalDesign(DenseStorage(log_odds.reshape(-1, 1)), np.tile(y, len(weights)), loss_for(2), weights.ravel())
-    ranges = len(y) * (np.arange(len(weights))[:, None] + [0, 1])
-    lines = refit_many(design, True, np.array([[1.0], [0.0]]), len(weights), ranges=ranges)[:, :, 0]
-    return np.where(np.ptp(log_odds, axis=1, keepdims=True) > 1e-9, lines, np.nan)

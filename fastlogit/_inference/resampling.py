@@ -55,12 +55,8 @@ class Resampler:
             self.unit, self.units, frequencies = "strata", family.strata.numbers, family.strata.weights(design)
             frequencies = np.sign(frequencies) if covariance.is_sampled else frequencies
         elif sample.trials is not None and not covariance.is_robust:
-            design = by_outcome(design)[0]
-            self.unit, self.units, frequencies = (
-                "trials",
-                np.arange(design.n_rows),
-                (weights := rows.weights_of(design)),
-            )
+            weights = rows.weights_of(design := _by_outcome(design))
+            self.unit, self.units, frequencies = "trials", np.arange(design.n_rows), weights
         else:
             self.unit, self.units, frequencies = "rows", np.arange(design.n_rows), covariance.copies(design)
         self.design, self.frequencies, self.n_draws = design, frequencies, round(frequencies.sum())
@@ -129,12 +125,12 @@ class Resampler:
         return SEPARATED if not fit.converged else ALIASED if model.unknown is not None else ""
 
 
-def by_outcome(design: LocalDesign) -> tuple[LocalDesign, Indices]:
-    """Rows of counts as a row of successes and one of failures, with the rows that those come from."""
+def _by_outcome(design: LocalDesign) -> LocalDesign:
+    """Each row of counts as a row of successes and one of failures."""
     counts = rows.weights_of(design) * [1 - design.y, design.y]
     outcomes, origins = np.divmod(np.flatnonzero(counts), design.n_rows)
     part = design.rows(origins)
-    return LocalDesign(part.storage, outcomes.astype(float), part.loss, counts[outcomes, origins], part.offset), origins
+    return LocalDesign(part.storage, outcomes.astype(float), part.loss, counts[outcomes, origins], part.offset)
 
 
 def listed_faults(faults: Counter[str]) -> str:

@@ -13,45 +13,23 @@ from fastlogit._cached import cached_property
 from fastlogit._designs.design import Design
 from fastlogit._designs.local import LocalDesign
 from fastlogit._errors import ParameterError
-from fastlogit._inference import (
-    diagnostics,
-    firth,
-    hypotheses,
-    margins,
-    paper_table,
-    restrictions,
-    table_rows,
-    validation,
-)
+from fastlogit._inference import diagnostics, firth, hypotheses, margins, paper_table, restrictions, summary, validation
 from fastlogit._inference.bootstrap import Bootstrap, bootstrap
 from fastlogit._inference.brant import brant_tests
 from fastlogit._inference.combinations import Combinations
-from fastlogit._inference.delta import ChiSquaredTest, Uncertainty, p_values, wald_columns
+from fastlogit._inference.delta import ChiSquaredTest, Uncertainty, p_values
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.estimates import Estimates
 from fastlogit._inference.families import Matched, Problem
 from fastlogit._inference.fitting import Fit
 from fastlogit._inference.margins import Margins
-from fastlogit._inference.model import NOT_ESTIMABLE, for_each
 from fastlogit._inference.observations import Observations
-from fastlogit._inference.paper_table import Counter, PaperTable, Row
+from fastlogit._inference.paper_table import PaperTable
 from fastlogit._inference.profile import Profile
-from fastlogit._inference.report import Report, listed, p_value_text
+from fastlogit._inference.report import Report, listed
 from fastlogit._inference.sample import Sample, is_copied
 from fastlogit._inference.scan import scan
-from fastlogit._inference.table_rows import Block
-from fastlogit._losses.links import LOGIT
 from fastlogit._types import Floats, Indices, Mask
-
-TOO_LARGE_TO_PROFILE = (
-    f"The model is too large for Firth's profile intervals and p-values: the limit is {firth.MOST_PROFILE_WORK:.0e} "
-    "for coefficients² x (values in X x (classes - 1) + coefficients²). Ask for method='profile', which will be "
-    "slow, or method='wald'."
-)
-INTERACTIONS = (
-    "A row with × is a ratio of odds ratios, or an odds ratio within a level. A variable in such a row has its own "
-    "odds ratio where the columns of the other are zero, as at its reference level."
-)
 
 
 class Prediction(NamedTuple):
@@ -93,6 +71,7 @@ class InferenceResult:
     _is_penalised = False
     _blind: tuple[str, ...] = ()
     _fitted: Mask | None = None  # of the rows, if absorbed effects dropped some
+    _absorbed: Sequence[str] = ()
     _grouping_notes: Sequence[str] = ()
     _deferred: tuple[str, ...] = ("_sensitivity", "_null")  # what needs the rows, and so is worked out before a pickle
     _refused: ClassVar[dict[str, str]] = {}  # methods, and what they are not available with
@@ -101,7 +80,12 @@ class InferenceResult:
     def __init__(self, fit: Fit, sample: Sample, observations: Observations) -> None:
         request, (design, layout, _), loss = sample.request, fit.problem, fit.estimate.loss
         self._sample, self._model = sample, (model := fit.model(request.family, request.terms))
-        self._method = f"{_likelihood_name(sample)}; {request.covariance.description}"
+        method = (
+            "Firth's penalised likelihood"
+            if request.is_penalised
+            else request.family.method(sample.design, request.covariance)
+        )
+        self._method = f"{method}; {request.covariance.description}"
         self._limits: dict[float, Floats] = {}
         self._is_penalised = request.is_penalised
         self.n_dropped = 0 if request.complete is None else int(np.count_nonzero(~request.complete))
@@ -227,7 +211,7 @@ class InferenceResult:
         if self._profiled is not None:
             return Combinations(self._model, matrix, self._profile)
         if method is None:
-            raise ValueError(TOO_LARGE_TO_PROFILE)
+            raise ValueError(summary.TOO_LARGE_TO_PROFILE)
         problem = self._estimated_rows_for("A profile").problem
         objective = firth.Penalised(*problem[:2]) if self._is_penalised else problem.likelihood()
         return Combinations(self._model, matrix, Profile(objective, self._model.parameters))
@@ -258,7 +242,7 @@ class InferenceResult:
             ratio, (lower, upper) = np.exp(self.coef), np.exp(self.conf_int(level, method=method).T)
         p_value = p_values(self.z, self._model.uncertainty.df) if method == "wald" else self.p_value.copy()
         columns = {"odds_ratio": ratio, "lower": lower, "upper": upper, "p_value": p_value}
-        return Report(self.names, columns, [f"Odds ratios, with {100 * level:g}% intervals"], self._notes())
+        return Report(self.names, columns, [f"Odds ratios, with {100 * level:g}% intervals"], summary.notes(self))
 
     def marginal_effects(self, level: float = 0.95, *, by: str = "column") -> Report:
         """The effect on the probability, averaged over the rows of the fit.
@@ -269,29 +253,15 @@ class InferenceResult:
         A table with `names`, `effect`, `std_err`, `z`, `p_value`, `lower` and `upper`. With more than two classes,
         it covers every class's probability.
         """
-        model, references, notes = self._model, None, []
         if by not in ("column", "variable"):
             raise ParameterError(f"by must be 'column' or 'variable'; got {by!r:.80}.")
         if self._sensitivity is None:
             raise ValueError("A conditional model has no intercepts, so it has no marginal effects. Use odds_ratios.")
+        method, model = "marginal_effects(by='variable')", self._model
+        variables = self._rows_for(method).variables(method) if by == "variable" and model.terms.names else None
         with np.errstate(all="ignore"):
-            found = self._sensitivity.effects(model.layout, model.parameters, model.uncertainty)
-            names, values = model.terms.names, np.full((2, len(found[0]), len(model.terms.names)), np.nan)
-            values[..., model.kept] = found
-            if by == "variable" and names:
-                variables = self._rows_for(method := "marginal_effects(by='variable')").variables(method)
-                effects = list(margins.variable_effects(model.averaged(), variables, found))
-                names, values = [each.name for each in effects], np.empty((2, len(found[0]), len(effects)))
-                for at, each in enumerate(effects):
-                    values[..., at] = each.values, each.errors
-                references = list(dict.fromkeys(each.reference for each in effects if each.reference))
-                if lacking := [each.name for each in effects if np.isnan(each.values).any()]:
-                    notes = [f"Not estimable, as the effect is not finite or {NOT_ESTIMABLE}: {listed(lacking)}"]
-        effect, errors = values.reshape(2, values[0].size)
-        columns = {"effect": effect} | wald_columns(effect, errors, model.uncertainty.df, level)
-        title = [f"Average marginal effects, with {100 * level:g}% intervals"]
-        names = names if len(self.classes) == 2 else for_each(self.classes, names)
-        return Report(names, columns, title, notes + self._notes(references))
+            table, references = margins.effects(model, self._sensitivity, variables, self.classes, level)
+        return table.extended({}, summary.notes(self, references))
 
     def margins(self, at: Mapping[str, Any] | None = None, by: Any = None, level: float = 0.95) -> Estimates:
         """The probability, averaged over the rows of the fit.
@@ -355,32 +325,8 @@ class InferenceResult:
         `per` gives numbers their units, as in ``{"cholesterol": 10}``, and `labels` gives variables other names.
         `method` is as in `conf_int`. The table prints, and has `to_frame`, `to_markdown`, `to_html` and `to_latex`.
         """
-        counter, model = None, self._model
-        if getattr(model.terms.source, "products", ()) is None:
-            raise ValueError("table needs more of the formula than a pickle of so early a release holds. Fit it again.")
-        if self._sample is not None and isinstance(self._sample.design, LocalDesign):
-            counter = Counter(self._rows_for("table"), model)
-        found, blocks = self._table_rows(per, labels, level, method, counter)
-        observed = f"{self.n_obs:,.10g} observations" if counter is None else counter.description
-        title = [f"{model.heading(self.classes).replace('Log odds', 'Odds ratios', 1)}, from {observed}{self._dropped}"]
-        is_profile = method == "profile" or (method is None and self._is_penalised)
-        notes = [f"{self._method}; {'profile-likelihood' if is_profile else 'Wald'} intervals and tests."]
-        if (is_ratio := model.link is LOGIT) and any(block.is_interaction for block in blocks):
-            notes += [INTERACTIONS]
         with np.errstate(all="ignore"):
-            return PaperTable(
-                [paper_table.tested(*each) for each in found], level, title, notes + self._notes([]), is_ratio
-            )
-
-    def _table_rows(
-        self, per: Any, labels: Any, level: float, method: str | None, counter: Counter | None
-    ) -> tuple[list[tuple[Row, Combinations | None]], list[Block]]:
-        model, (reference, *others) = self._model, self.classes
-        outcomes = [f"{label} against {reference}" for label in others] if model.layout.n_logits > 1 else [""]
-        with np.errstate(all="ignore"):
-            blocks = list(table_rows.blocks(model.terms, lambda: self._rows_for("per").variables("per"), per, labels))
-            found = paper_table.table_rows(blocks, self._combinations(method), self.coef, outcomes, counter, level)
-            return list(found), blocks
+            return paper_table.of(self, per, labels, level, method)
 
     def test(self, hypotheses: str | Sequence[str], *, method: str | None = None) -> ChiSquaredTest:
         """The joint test of linear hypotheses: `statistic`, `df` and `p_value`.
@@ -409,9 +355,7 @@ class InferenceResult:
         """Brant's test of proportional odds, for all terms and then each: `names`, `statistic`, `df` and `p_value`."""
         with np.errstate(all="ignore"):
             tests = brant_tests(self._rows_for("brant_test"), self._model, self.classes)
-        return _tests(
-            list(tests), list(tests.values()), "Brant's tests that the odds are proportional", self._notes([])
-        )
+        return hypotheses.report(tests, "Brant's tests that the odds are proportional", summary.notes(self, []))
 
     def validate(
         self,
@@ -444,9 +388,9 @@ class InferenceResult:
 
     def wald_tests(self) -> Report:
         """For each term, the test that all its coefficients are zero: `names`, `statistic`, `df` and `p_value`."""
-        model, members = self._model, self._model.members()
-        tests = [model.uncertainty[tested].wald_test(model.parameters[tested]) for tested in members.values()]
-        return _tests(list(members), tests, "Wald tests", self._notes())
+        model = self._model
+        tests = {term: model.uncertainty[own].wald_test(model.parameters[own]) for term, own in model.members().items()}
+        return hypotheses.report(tests, "Wald tests", summary.notes(self))
 
     def term_tests(self) -> Report:
         """The likelihood-ratio test of dropping each term: `names`, `statistic`, `df` and `p_value`.
@@ -456,13 +400,11 @@ class InferenceResult:
         sample, marginal = self._rows_for("term_tests"), self._model.terms.marginal()
         names = [term for term in dict.fromkeys(self._model.terms.owners) if term not in marginal]
         with np.errstate(all="ignore"):
-            tests = hypotheses.term_tests(sample, self._model, names)
+            tests = dict(zip(names, hypotheses.term_tests(sample, self._model, names), strict=True))
         notes = [f"Part of an interaction, so not dropped: {listed(marginal)}"] * bool(marginal)
-        return _tests(names, tests, f"Likelihood-ratio tests{self._adjustment}", notes + self._notes())
-
-    @property
-    def _adjustment(self) -> str:
-        return "" if self._model.uncertainty.plain is None else " (Rao and Scott's, for the robust covariance)"
+        return hypotheses.report(
+            tests, f"Likelihood-ratio tests{summary.adjustment(self)}", notes + summary.notes(self)
+        )
 
     @property
     def rows(self) -> Indices:
@@ -485,7 +427,7 @@ class InferenceResult:
         with np.errstate(all="ignore"):
             leverage, distance = diagnostics.influence(sample := self._rows_for("influence"), self._model)
         columns = {"leverage": leverage, "cooks_distance": distance}
-        return Report(sample.positions.tolist(), columns, ["Influence of each row"], self._notes([]))
+        return Report(sample.positions.tolist(), columns, ["Influence of each row"], summary.notes(self, []))
 
     def bootstrap(self, n: int, random_state: Any = None) -> Bootstrap:
         """Fit `n` resamples of the rows, or of the fit's `groups` or `strata`.
@@ -542,72 +484,13 @@ class InferenceResult:
 
     def to_frame(self, level: float = 0.95) -> Any:
         """A pandas data frame of `coef`, `std_err`, `z`, `p_value`, `lower` and `upper`, indexed by name."""
-        return self._coefficients(level, []).to_frame()
+        return summary.coefficients(self, level).to_frame()
 
-    @property
-    def _lacks_profile(self) -> bool:
-        return self._is_penalised and self._profiled is None
-
-    def _coefficients(self, level: float, title: list[str]) -> Report:
-        lower, upper = (self.conf_int(level, method="wald") * np.nan if self._lacks_profile else self.conf_int(level)).T
-        columns = {"coef": self.coef, "std_err": self.std_err, "z": self.z, "p_value": self.p_value}
-        return Report(self.names, columns | {"lower": lower, "upper": upper}, title)
-
-    def _summary(self, level: float = 0.95) -> Report:
-        title = [
-            f"{self._model.heading(self.classes)}, from {self.n_obs:,.10g} observations{self._dropped}",
-            f"{self._method}; {100 * level:g}% {'profile-likelihood' if self._is_penalised else 'Wald'} intervals",
-        ]
-        fit = [
-            f"Log-likelihood {self.log_likelihood:,.2f}, deviance {self.deviance:,.2f}, AIC {self.aic:,.2f}, "
-            f"BIC {self.bic:,.2f}, McFadden's R² {self.pseudo_r2:.4f}"
-        ]
-        if (test := self.lr_test).df and not np.isnan(test.statistic):
-            fit += [
-                f"Likelihood ratio against the null model{self._adjustment}: {test.statistic:,.2f} on {test.df:,} df, "
-                f"p-value {p_value_text(test.p_value)}"
-            ]
-        notes = fit + [TOO_LARGE_TO_PROFILE] * self._lacks_profile + self._notes()
-        return self._coefficients(level, title).extended({}, notes)
-
-    def _aliased_lists(self) -> dict[str, list[str]]:
-        return {"Aliased, so not estimated": self.aliased}
-
-    @property
-    def _dropped(self) -> str:
-        return f" ({self.n_dropped:,} dropped for missing values)" if self.n_dropped else ""
-
-    def _notes(self, references: list[str] | None = None) -> list[str]:
-        lists = {
-            "Reference levels": list(self._model.terms.references.values()) if references is None else references,
-            **self._aliased_lists(),
-            "Separated, so without finite estimates or errors"
-            + " (try firth=True)" * self._model.allows_firth: self.separated,
-            "Decided by a single group, so without robust errors": list(self._blind),
-        }
-        notes = [*self._grouping_notes, *(f"{heading}: {listed(names)}" for heading, names in lists.items() if names)]
-        return notes if self.converged or self.separated else [*notes, "The fit did not converge."]
+    def _summary(self) -> Report:
+        return summary.coefficients(self, 0.95).extended({}, summary.measures(self) + summary.notes(self))
 
     def __repr__(self) -> str:
         return repr(self._summary())
 
     def _repr_html_(self) -> str:
         return self._summary()._repr_html_()
-
-
-def _tests(names: list[str], tests: list[ChiSquaredTest], title: str, notes: list[str]) -> Report:
-    statistic, df, p_value = np.array(tests).reshape(-1, 3).T
-    return Report(names, {"statistic": statistic, "df": df.astype(np.intp), "p_value": p_value}, [title], notes)
-
-
-def _likelihood_name(sample: Sample) -> str:
-    request, design = sample.request, sample.design
-    if request.covariance.is_sampled:
-        return (
-            f"{'Conditional likelihood' if isinstance(request.family, Matched) else 'Likelihood'} with sampling weights"
-        )
-    if not isinstance(request.family, Matched):
-        return "Firth's penalised likelihood" if request.is_penalised else request.family.method
-    assert isinstance(design, LocalDesign)
-    weights, is_mixed = request.family.strata.weights(design), request.family.strata.are_mixed(design)
-    return f"Conditional likelihood of {weights.sum():,.10g} strata, {weights[is_mixed].sum():,.10g} with both classes"

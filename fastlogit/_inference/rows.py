@@ -32,12 +32,13 @@ def dense(array: Any) -> Floats:
     return array.toarray() if sp.issparse(array) else array
 
 
+def side_by_side(arrays: list[Any]) -> Any:
+    return sp.hstack(list(map(sp.csr_array, arrays))) if any(map(sp.issparse, arrays)) else np.hstack(arrays)
+
+
 def with_arrays(design: LocalDesign, arrays: list[Any]) -> LocalDesign:
     """With the columns of them all in place of its own."""
-    is_sparse = any(map(sp.issparse, arrays))
-    return design.with_storage(
-        as_storage(sp.hstack(list(map(sp.csr_array, arrays))) if is_sparse else np.hstack(arrays))
-    )
+    return design.with_storage(as_storage(side_by_side(arrays)))
 
 
 def predict(storage: Storage, coef: Floats, output: Output, offset: Floats | None = None) -> Floats:

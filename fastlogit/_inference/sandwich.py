@@ -51,13 +51,10 @@ class Covariance:
         is_open = observations.is_weighted and weight_type is None
         check_weight_type(weight_type, is_open and (kind != "model" or not observations.has_whole_weights()))
         observations = observations.with_mean_weight_of_one() if weight_type == "sampling" else observations
-        self, design = (
-            cls(kind, observations.count, observations.trials, weight_type == "sampling"),
-            observations.data.design,
-        )
+        self = cls(kind, observations.count, observations.trials, weight_type == "sampling")
         if not groups:
             return observations, self
-        assert isinstance(design, LocalDesign)
+        design: Any = observations.data.design
         first, *others = (self._clustered(codes, design) for codes in groups)
         return observations, replace(first, second=others[0]) if others else first
 
@@ -164,66 +161,48 @@ class Covariance:
     def _meat(self, design: Design, layout: Layout, estimate: Estimate) -> Floats:
         """Where the information is the identity."""
         coef, root, weak = layout.to_coef(estimate.parameters), estimate.inverse.root, estimate.inverse.weak
-        if isinstance(design, JointDesign):
-            return self._whitened_meat(design, coef, root)
-        sums = design.total(_Meat(layout, coef, root[:, weak], self))
+        if isinstance(design, JointDesign) or self.clusters is not None:
+            sums = _squares(self._unit_scores(design, layout, coef), root[:, weak])
+        else:
+            sums = design.total(partial(self._squares_by_row, layout, coef, root[:, weak]))
         meat, measured = root.T @ sums[:, : layout.size] @ root, root.T @ sums[:, layout.size :]
         meat[:, weak], meat[weak] = measured, measured.T
         return meat
 
-    def _whitened_meat(self, design: JointDesign, coef: Floats, root: Floats) -> Floats:
-        (scores, places), meat = design.scores(coef), np.zeros_like(root)
-        units = np.arange(len(places)) if self.clusters is None else self.clusters[places]
-        adder = sp.csc_array((self.factors_by_row(design.given)[places], units, np.arange(len(places) + 1)))
-        for _, sums in rows.blocks(as_storage(adder @ scores), len(root)):
-            whitened = sums @ root
-            meat += whitened.T @ whitened
-        return meat
+    def _unit_scores(self, design: Any, layout: Layout, coef: Floats) -> Any:
+        """A row for each cluster, or else for each independent observation."""
+        if isinstance(design, JointDesign):
+            scores, places = design.scores(coef)
+            return self.adder(self.factors_by_row(design.given)[places], places) @ scores
+        matrix, blocks = design.storage.to_array(), []
+        for residuals in rows.residuals(design, coef):
+            adder = self.adder(residuals)
+            blocks += [adder.sum(axis=1)[:, None]] * layout.fit_intercept + [adder @ matrix]
+        return rows.side_by_side(blocks)
 
+    def adder(self, factors: Floats, places: Indices | slice = slice(None)) -> Any:
+        """The matrix that sums some rows, each times its factor, within any clusters."""
+        units = np.arange(len(factors)) if self.clusters is None else self.clusters[places]
+        return sp.csc_array((factors, units, np.arange(len(factors) + 1)))
 
-@dataclass(frozen=True)
-class _Meat:
-    """Gives a part's Σ s s.T, and beside it that matrix's products with the weak directions, through the data."""
-
-    layout: Layout
-    coef: Floats
-    weak: Floats
-    covariance: Covariance
-
-    def __call__(self, part: LocalDesign) -> Floats:
-        scores, clusters = self._scores(part), self.covariance.clusters
-        meat = self._by_row(part, scores) if clusters is None else self._by_cluster(part, scores, clusters)
-        return np.column_stack([meat, *(self._product(part, scores, direction) for direction in self.weak.T)])
-
-    def _scores(self, part: LocalDesign) -> Floats:
-        """Logits x rows; a row's score is its entry here times x."""
-        return rows.residuals(part, self.coef) * self.covariance.factors_by_row(part)
-
-    def _by_row(self, part: LocalDesign, scores: Floats) -> Floats:
-        order = self.layout.rows
-        meat = np.empty((len(scores), len(order)) * 2)
-        for first, second in combinations_with_replacement(range(len(scores)), 2):
-            gram = part.weighted_gram(scores[first] * scores[second])
+    def _squares_by_row(self, layout: Layout, coef: Floats, weak: Floats, part: LocalDesign) -> Floats:
+        """As `_squares`, without forming the scores: a row's is its residual in each logit times x."""
+        residuals, order = rows.residuals(part, coef) * self.factors_by_row(part), layout.rows
+        meat, products = np.empty((len(residuals), len(order)) * 2), []
+        for first, second in combinations_with_replacement(range(len(residuals)), 2):
+            gram = part.weighted_gram(residuals[first] * residuals[second])
             meat[first, :, second] = meat[second, :, first] = gram[np.ix_(order, order)]
-        return meat.reshape(self.layout.size, -1)
+        for direction in weak.T:
+            along = (residuals * rows.margins(part.storage, layout.to_coef(direction))[-len(residuals) :]).sum(axis=0)
+            products.append(layout.stack(rows.column_sums(part, residuals * along)))
+        return np.column_stack([meat.reshape(layout.size, -1), *products])
 
-    def _by_cluster(self, part: LocalDesign, scores: Floats, clusters: Indices) -> Floats:
-        matrix = part.storage.to_array()
-        blocks: list[Any] = []
-        for own in scores:
-            adder = sp.csc_array((own, clusters, np.arange(part.n_rows + 1)), (clusters.max() + 1, part.n_rows))
-            blocks += [adder.sum(axis=1)[:, None]] * self.layout.fit_intercept + [adder @ matrix]
-        if not sp.issparse(matrix):
-            sums = np.hstack(blocks)
-            return sums.T @ sums
-        sums = sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
-        if sums.nnz > 0.05 * sums.shape[0] * sums.shape[1]:
-            sums = sums.toarray()
-            return sums.T @ sums
-        return (sums.T @ sums).toarray()
 
-    def _product(self, part: LocalDesign, scores: Floats, direction: Floats) -> Floats:
-        along = (scores * rows.margins(part.storage, self.layout.to_coef(direction))[-len(scores) :]).sum(axis=0)
-        if (clusters := self.covariance.clusters) is not None:
-            along = np.bincount(clusters, along)[clusters]
-        return self.layout.stack(rows.column_sums(part, scores * along))
+def _squares(scores: Any, weak: Floats) -> Floats:
+    """Σ s s.T, and beside it that matrix's products with the weak directions, through the data."""
+    if sp.issparse(scores) and scores.nnz < 0.05 * scores.shape[0] * scores.shape[1]:
+        meat: Any = (scores.T @ scores).toarray()
+    else:
+        blocks = (rows.dense(block) for _, block in rows.blocks(as_storage(scores), min(len(weak), 128)))
+        meat = sum(block.T @ block for block in blocks)
+    return np.hstack([meat, scores.T @ (scores @ weak)])

@@ -70,10 +70,8 @@ def scan(sample: Sample, given: Any, test: str | None, verbose: bool | None) -> 
 
     (coef, errors, ratios), (n_obs, n_clusters), covariance = estimates.T.copy(), counts.T, sample.request.covariance
     errors *= np.sqrt(covariance.factors(sample.problem.layout.size + 1, n_obs, n_clusters))
-    z, df = (
-        np.sqrt(ratios) if test == "firth" else coef / errors,
-        np.inf if covariance.clusters is None else n_clusters - 1,
-    )
+    z = np.sqrt(ratios) if test == "firth" else coef / errors
+    df = np.inf if covariance.clusters is None else n_clusters - 1
     columns = {"coef": coef, "std_err": errors, "z": coef / errors, "p_value": p_values(z, df)}
     reasons = np.array([REASONS.get(code, "") for code in range(ONE_GROUP + 1)])[findings]
     columns |= {"log_p_value": log_p_values(z, df), "n_obs": n_obs, "reason": reasons}

@@ -61,14 +61,7 @@ class Terms:
         return cls._without(source, source.names, source.owners, source.ones, {})
 
     @classmethod
-    def _without(
-        cls,
-        source: Schema | FormulaColumns,
-        names: list[str],
-        owners: list[str],
-        out: list[int],
-        references: dict[str, str],
-    ) -> Terms:
+    def _without(cls, source: Any, names: list[str], owners: list[str], out: list[int], references: Any) -> Terms:
         columns = np.delete(np.arange(len(names)), out)
         return cls(source, columns, [names[at] for at in columns], [owners[at] for at in columns], references)
 

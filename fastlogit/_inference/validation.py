@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import DenseStorage
 from fastlogit._frames.detect import is_frame, open_frame
-from fastlogit._inference import formula, refits, rows
+from fastlogit._inference import formula, rows
 from fastlogit._inference.delta import quantiles
 from fastlogit._inference.families import Nominal
 from fastlogit._inference.fitting import Fit
@@ -25,6 +25,7 @@ from fastlogit._inference.sandwich import Covariance
 from fastlogit._inputs.pairing import check_row_order
 from fastlogit._losses import loss_for
 from fastlogit._losses.links import LOGIT
+from fastlogit._solvers.many import refit_many
 from fastlogit._types import Floats, Indices
 
 MEASURES = ["auc", "brier", "slope", "intercept"]
@@ -54,10 +55,7 @@ def internal(sample: Sample, model: Model, n: int, random_state: Any) -> Report:
         losses = chances * (chances - 2 * design.y) + design.y
         for at in (fitted := np.flatnonzero(~np.isnan(coef[:, 0]))):
             both = np.array([weights[at], original])
-            found[at, :, 0], found[at, :, 1] = (
-                _Ranks(log_odds[at]).auc(design.y, both),
-                both @ losses[at] / both.sum(axis=1),
-            )
+            found[at, :, :2] = np.transpose([_Ranks(log_odds[at]).auc(design.y, both), both @ losses[at] / both.sum(1)])
         if len(fitted):
             log_odds, weights = log_odds[fitted], weights[fitted]
             found[fitted, 0, 2:] = (1, 0) if is_calibrated else _calibration(log_odds, design.y, weights)
@@ -105,9 +103,8 @@ def external(
     auc, brier = (weights * design.y) @ placements[1] / totals[1, 0], np.sum(weights * shares * losses) / totals.sum()
     pulls = np.array([(placements - auc) / totals, (losses - brier) / totals.sum()])
     if covariance.is_robust:
-        units = np.arange(design.n_rows) if covariance.clusters is None else covariance.clusters
-        by_row = (pulls * shares).sum(axis=1) * weights * covariance.factors_by_row(design)
-        variances = np.array([np.sum(np.bincount(units, each) ** 2) for each in by_row]) * covariance.factor(1)
+        sums = covariance.adder(weights * covariance.factors_by_row(design)) @ (pulls * shares).sum(axis=1).T
+        variances = np.sum(sums**2, axis=0) * covariance.factor(1)
     else:
         variances = np.sum(pulls**2 * weights * shares * totals / (totals - 1), axis=(1, 2))
     values, errors, sides = np.array([auc, brier]), np.sqrt(variances), quantiles(level, covariance.df)
@@ -146,8 +143,10 @@ class _Ranks:
 
 def _calibration(log_odds: Floats, y: Floats, weights: Floats) -> Floats:
     """For each row of log odds and of weights, the slope and the intercept of the fit of y."""
-    lines = refits.recalibrated(log_odds, y, weights)
-    for at in np.flatnonzero(np.isnan(lines[:, 0])):
+    design = LocalDesign(DenseStorage(log_odds.reshape(-1, 1)), np.tile(y, len(weights)), loss_for(2), weights.ravel())
+    ranges = len(y) * (np.arange(len(weights))[:, None] + [0, 1])
+    lines = refit_many(design, True, np.array([[1.0], [0.0]]), len(weights), ranges=ranges)[:, :, 0]
+    for at in np.flatnonzero(np.isnan(lines[:, 0]) | ~(np.ptp(log_odds, axis=1) > 1e-9)):
         design = LocalDesign(DenseStorage(log_odds[at, :, None]), y, loss_for(2), weights[at])
         lines[at] = _calibration_in_general(design, Covariance("model", 0))[0]
     return lines

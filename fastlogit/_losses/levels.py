@@ -22,14 +22,8 @@ class Levels:
     """
 
     def __init__(self, codes: np.ndarray, firsts: Indices, y: Floats, weights: Floats | None, link: Link) -> None:
-        self.codes, self.firsts, self.size, self.y, self.weights, self.link = (
-            codes,
-            firsts,
-            firsts[-1],
-            y,
-            weights,
-            link,
-        )
+        self.codes, self.firsts, self.size = codes, firsts, firsts[-1]
+        self.y, self.weights, self.link = y, weights, link
         self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
         self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
         self.matrix = _native.Coded(np.empty((len(y), 0)), codes.T - firsts[:-1].astype(np.intc), np.diff(firsts))
@@ -50,9 +44,8 @@ class Levels:
 
     def spread(self, effects: Floats) -> Floats:
         """Each row's sum of them."""
-        _native.predict(
-            self.matrix, np.append(effects, 0), None, _native.Output.MARGINS, out := np.empty((len(self.y), 1))
-        )
+        out = np.empty((len(self.y), 1))
+        _native.predict(self.matrix, np.append(effects, 0), None, _native.Output.MARGINS, out)
         return out[:, 0]
 
     def fit(self, margins: Floats, ridge: Floats, guess: Floats, last_gain: float = 0) -> Floats | None:

@@ -21,7 +21,7 @@ class Multinomial(Loss):
         self.kernel = _native.Multinomial(n_classes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Multinomial, (self.n_classes,)
+        return type(self), (self.n_classes,)
 
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
         return np.bincount(y.astype(np.intp), weights, self.n_classes).astype(float)

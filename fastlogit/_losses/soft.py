@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from fastlogit import _native
@@ -17,9 +15,6 @@ class SoftMultinomial(Multinomial):
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self.n_margins = n_classes
         self.kernel = _native.SoftMultinomial(n_classes)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SoftMultinomial, (self.n_classes,)
 
     def class_totals(self, y: Floats, weights: Floats | None) -> Floats:
         return y.sum(axis=0) if weights is None else np.einsum("i,ik->k", weights, y)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fastlogit._inference import paper_table
 from fastlogit._inference.result import InferenceResult
 from fastlogit.plot._canvas import LITERAL, add_legend, axes_or_new
 from fastlogit.plot._models import coef_names, final_step
@@ -91,7 +92,9 @@ def _estimates(
         final = final_step(model, "coef_", "coefficients takes a linear model or a result of infer")
         coef = final.coef_.toarray() if sparse.issparse(final.coef_) else final.coef_
         return coef_names(model), list(map(str, final.classes_)), coef, None
-    rows = [row for row, _ in model._table_rows(per, labels, 0.95, None, None)[0] if row.kind != "heading"]
+    with np.errstate(all="ignore"):
+        found = paper_table.rows_of(model, paper_table.blocks_of(model, per, labels), 0.95)
+        rows = [row for row, _ in found if row.kind != "heading"]
     classes = list(dict.fromkeys(row.outcome for row in rows)) or [""]
     figures = np.reshape([(row.coef, row.lower, row.upper) for row in rows], (len(classes), -1, 3))
     return [row.name for row in rows[: figures.shape[1]]], classes, figures[..., 0], figures[..., 1:]
