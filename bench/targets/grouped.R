@@ -9,8 +9,9 @@ fit <- switch(arguments[2],
   lme4 = function() lme4::glmer(model, table, binomial),
   glmmTMB = function() glmmTMB::glmmTMB(model, table, binomial)
 )
-found <- suppressWarnings(fit())
-seconds <- min(replicate(3, system.time(suppressWarnings(fit()))[["elapsed"]]))
+timed <- function() system.time(found <<- suppressWarnings(fit()))[["elapsed"]]
+seconds <- timed()
+if (seconds < 8) seconds <- min(replicate(if (seconds < 3) 3 else 1, timed()), seconds)
 own <- function(part) if (arguments[2] == "glmmTMB") part$cond else part
 if (arguments[2] == "fixest") {
   figures <- c(coef(found), fixest::se(found, ssc = fixest::ssc(adj = FALSE)))
