@@ -1,7 +1,5 @@
 # The interface of a model of the Hessian under a ridge, and the cheapest one.
 
-cdef double MOST_METRIC_RATIO = 30
-
 
 cdef class Model(Job):
     cdef const char* name
@@ -29,15 +27,6 @@ cdef class Model(Job):
         return 0
 
 
-cdef inline double metric(double ridge, double curvature, double ratio) noexcept nogil:
-    """Between the ridge and the Hessian's diagonal.
-
-    Correlated columns inflate the diagonal with what is only a few directions' curvature, while most directions have
-    little but the ridge's. Yet the ridge alone would not undo the columns' units.
-    """
-    return max(sqrt(ridge * (ridge + curvature)), (ridge + curvature) / ratio, TINY)
-
-
 @cython.final
 cdef class Diagonal(Model):
     """Each margin has its own centre for the columns, which takes its intercept out of the conditioning."""
@@ -60,7 +49,7 @@ cdef class Diagonal(Model):
 
     cdef int measure(self, Objective objective) except -1 nogil:
         cdef Index j, k, at, size = objective.size, n_margins = objective.n_margins, last = size - n_margins
-        cdef double spread, ratio = clipped(100 * objective.design.n_columns / objective.design.n_rows, 1, MOST_METRIC_RATIO)
+        cdef double spread
         self.n_columns, self.n_margins, self.solve_cost = objective.design.n_columns, n_margins, 2.0 * size
         self.arena.rewind()
         self.centre, self.inverse = self.arena.doubles(size), self.arena.doubles(size)
@@ -73,7 +62,7 @@ cdef class Diagonal(Model):
             for k in range(n_margins):
                 at = j * n_margins + k
                 spread = self.inverse[at] - self.centre[at] * self.centre[last + k] * self.centre[at]
-                self.inverse[at] = 1 / metric(objective.penalty.ridge[j], max(spread, 1e-13 * self.inverse[at]), ratio)
+                self.inverse[at] = 1 / (objective.penalty.ridge[j] + max(spread, 1e-13 * self.inverse[at], TINY))
                 self.centre[at] *= self.centre[last + k]
         return True
 

@@ -2,6 +2,16 @@
 # and the others by a diagonal. With all rows it is that block itself, at the cost of a factor of their number.
 
 cdef double SWAMPING = 1e8  # of a column's curvature over its metric: more would swamp the products of rows
+cdef double MOST_METRIC_RATIO = 30
+
+
+cdef inline double metric(double ridge, double curvature) noexcept nogil:
+    """Between the ridge and the Hessian's diagonal.
+
+    Correlated columns inflate the diagonal with what is only a few directions' curvature, while most directions have
+    little but the ridge's. Yet the ridge alone would not undo the columns' units.
+    """
+    return max(sqrt(ridge * (ridge + curvature)), (ridge + curvature) / MOST_METRIC_RATIO, TINY)
 
 
 @cython.final
@@ -106,7 +116,7 @@ cdef class Span(Job):
         self.inverse_total = penalty.fit_intercept / (self.total + penalty.ridge[self.n_columns] + TINY)
         for j in range(self.n_columns):
             spread = (design.spread(j) if penalty.has_free_intercept else design.moments[j].squares) / design.total_weight
-            self.scales[j] = 1 / sqrt(max(metric(penalty.ridge[j], self.rest * spread, MOST_METRIC_RATIO), self.total * spread / SWAMPING))
+            self.scales[j] = 1 / sqrt(max(metric(penalty.ridge[j], self.rest * spread), self.total * spread / SWAMPING))
             self.vector[j] = self.rest * design.moments[j].sum / design.total_weight * self.scales[j]
         self.copy_rows(design.matrix)
         copy(self.shares, self.roots, count)
@@ -192,7 +202,7 @@ cdef class RowSpan(Model):
         cdef double* factors = self.arena.doubles(2 * n_columns + 2)
         self.norms, self.is_sized = self.arena.doubles(self.design.n_rows), True
         for j in range(n_columns):
-            factors[j] = 1 / metric(penalty.ridge[j], 0.1 * self.design.spread(j), MOST_METRIC_RATIO)
+            factors[j] = 1 / metric(penalty.ridge[j], 0.1 * self.design.spread(j))
         self.design.find_norms(factors, self.norms)
         return self.hire(self.design.n_margins)
 
