@@ -39,7 +39,7 @@ class Route(NamedTuple):
     run: Callable[..., Any]
 
     def suits(self, problem: Problem) -> bool:
-        return bool(self.pays(problem) and self.needs(problem))
+        return bool(self.needs(problem) and self.pays(problem))
 
 
 def _is_ridge(problem: Problem) -> bool:
@@ -69,6 +69,7 @@ STARTS = (
         ),
         _starts.by_dual_ascent,
     ),
+    Route("span", lambda problem: problem.penalty.is_smooth, _starts.repays_span, _starts.in_span),
     Route("streamed dual", streamed_dual.suits, _has_costly_hessian, streamed_dual.start),
 )
 
@@ -112,7 +113,9 @@ def _working_set(problem: Problem, kernel: _native.Design) -> _native.Method:
     subset: _native.Design
     if isinstance(kernel, _native.Rows):
         subset = _native.Subset(kernel, _native.SparseCopy() if problem.design.is_sparse else _native.DenseCopy())
-        swept: _native.Quadratic = (_native.SparseQuadratic if problem.design.is_sparse else _native.ColumnQuadratic)(subset)
+        swept: _native.Quadratic = (_native.SparseQuadratic if problem.design.is_sparse else _native.ColumnQuadratic)(
+            subset
+        )
     else:
         subset, swept = _native.Adapter(AdaptedSubset(problem.design)), _native.Quadratic()
     inner = _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), swept))

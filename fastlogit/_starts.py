@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from fastlogit import _native
+import numpy as np
+
+from fastlogit import _native, _span
 from fastlogit._designs.design import Design
 from fastlogit._problem import Problem, Progress, Solution, Status
 
@@ -13,6 +15,8 @@ Solve = Callable[[Problem, _native.Progress], Solution]
 
 SAMPLE_SHARE, SAMPLE_TOL = 1 / 16, 0.02
 LEAST_ROWS_PER_COLUMN = 20  # in each class of the sample
+LEAST_SPAN_WIDTH = 3  # columns for each row
+SPAN_COST, SPAN_PASSES = 0.03, (25, 200)  # for each row and entry; the least and most passes that it saves
 USEFUL_GAP = 0.5  # a dual point with a larger one is a worse start than the null model
 
 
@@ -33,6 +37,31 @@ def from_sample(problem: Problem, progress: _native.Progress, solve: Solve) -> S
         return None
     progress.note("a sample's fit")
     return Solution(problem.outward(found.coef), math.nan, Status.RUNNING)
+
+
+def repays_span(problem: Problem) -> bool:
+    """Conjugate gradients take about as many passes as the root of how far a row's residual moves its own margin."""
+    design = problem.design.in_memory
+    if design is None or design.is_sparse or design.n_columns < LEAST_SPAN_WIDTH * design.n_rows:
+        return False
+    n_passes = SPAN_COST * design.n_rows * design.n_entries / design.pass_cost
+    lengths = _span.squared_lengths(design, problem.conditioned().penalty)
+    if np.isinf(lengths).sum() >= design.n_rows / 2:
+        return False
+    return n_passes <= np.clip(2 * math.sqrt(lengths.sum(where=lengths < np.inf) / design.n_rows), *SPAN_PASSES)
+
+
+def in_span(problem: Problem, progress: _native.Progress, solve: Solve) -> Solution | None:
+    """The tighter tolerance lets the gradient alone prove the gap."""
+    problem = problem.conditioned()
+    design = problem.design.in_memory
+    assert design is not None
+    span = _span.Span(design, problem.penalty)
+    found = solve(
+        Problem(design.with_storage(span.storage), span.penalty), Progress(0.01 * progress.tol, wants_proof=False)
+    )
+    progress.note("the span of the rows")
+    return Solution(problem.outward(span.expanded(found.coef)), math.nan, Status.RUNNING)
 
 
 def by_dual_ascent(problem: Problem, progress: _native.Progress, solve: Solve | None = None) -> Solution | None:

@@ -8,17 +8,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpstrf
 
 from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._designs.labels import LabelDesign
-from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import DenseStorage
-from fastlogit._losses import loss_for
 from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
+from fastlogit._span import Span
 from fastlogit._types import Floats, Mask
 
 ROWS_PER_COLUMN = 50  # in its sample
@@ -171,36 +167,21 @@ class Lockstep:
         return self.run(self.at(self.run(at, True).coef, False) if self.single else at, False)
 
 
-class RowSpan:
-    """The optimum is a combination of the rows, so a root of their products poses the same problem in fewer columns."""
-
-    def __init__(self, design: LocalDesign, penalty: Penalty) -> None:
-        X, self.softness = design.storage.to_array(), 1 / penalty.l2[:-1]
-        columns = DenseStorage(X.astype(np.promote_types(X.dtype, np.float32), copy=False).T)
-        products = LocalDesign(columns, np.zeros(design.n_columns), loss_for(2)).weighted_gram(self.softness[:, 0])
-        factor, order, rank, _ = dpstrf(products[:-1, :-1], lower=True)
-        root = np.empty((design.n_rows, rank))
-        root[order - 1] = np.tril(factor[:, :rank])
-        self.storage, self.basis = DenseStorage(root), order[:rank] - 1  # these rows span the others
-        self.penalty = Penalty(np.vstack([np.ones((rank, 1)), penalty.l2[-1]]), fit_intercept=penalty.fit_intercept)
-
-    def solve(self, design: LabelDesign, progress: Progress) -> Floats:
-        progress.note("the span of the rows")
-        reduced = LabelDesign(self.storage, design.y, design.loss, design.weights, design.offset)
-        coef, shares = Lockstep(reduced, self.penalty, progress).solve(None).coef, np.zeros(design.y.shape[::-1])
-        shares[:, self.basis] = solve_triangular(self.storage.array[self.basis].T, coef[:-1], check_finite=False).T
-        return np.vstack([self.softness * design.transposed_product(shares)[:-1], coef[-1]])
+def _in_span(design: LabelDesign, span: Span, progress: Progress) -> Floats:
+    progress.note("the span of the rows")
+    reduced = LabelDesign(span.storage, design.y, design.loss, design.weights, design.offset)
+    return span.expanded(Lockstep(reduced, span.penalty, progress).solve(None).coef)
 
 
 def start(
-    design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None, span: RowSpan | None
+    design: LabelDesign, penalty: Penalty, progress: Progress, guess: Floats | None, span: Span | None
 ) -> list[Solution]:
     """Each label's solution, or with another status, a point to go on from."""
     if not progress.next_iteration():
         return []
     progress.note("L-BFGS for all labels at once")
     steps = Lockstep(design, penalty, progress)
-    at = steps.at(span.solve(design, progress), False) if span else steps.solve(guess)
+    at = steps.at(_in_span(design, span, progress), False) if span else steps.solve(guess)
     gaps, solutions = steps.gaps(at), []
     for coef, loss, value, gap in zip(at.coef.T, at.losses, at.values, gaps, strict=True):
         status = Status.CONVERGED if gap <= progress.proof_target * value else Status.STALLED

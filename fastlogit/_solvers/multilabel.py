@@ -16,6 +16,7 @@ from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._solvers import lockstep
 from fastlogit._solvers.one_versus_rest import side_by_side
 from fastlogit._solvers.solve import solve
+from fastlogit._span import Span
 from fastlogit._types import Floats, Indices
 
 LEAST_LABELS = 4  # fewer are solved sooner one by one
@@ -60,7 +61,7 @@ def _together(
     if route == "dual":
         yield from _by_dual_ascent(problem.design, penalty, labels, new_progress)
         return
-    span = lockstep.RowSpan(cast(LocalDesign, problem.design), penalty) if route == "row span" else None
+    span = Span(cast(LocalDesign, problem.design), penalty) if route == "row span" else None
     for some in np.array_split(labels, -(-len(labels) // MOST_LABELS)):
         guess = None if start is None else problem.inward(start[:, some])
         with np.errstate(all="ignore"):
