@@ -17,7 +17,6 @@ SAMPLE_SHARE, SAMPLE_TOL = 1 / 16, 0.02
 LEAST_ROWS_PER_COLUMN = 20  # in each class of the sample
 LEAST_SPAN_WIDTH = 3  # columns for each row
 SPAN_COST, SPAN_PASSES = 0.03, (25, 200)  # for each row and entry; the least and most passes that it saves
-USEFUL_GAP = 0.5  # a dual point with a larger one is a worse start than the null model
 
 
 def is_tall(design: Design) -> bool:
@@ -84,4 +83,4 @@ def ascend(ascent: _native.DualAscent, problem: Problem, progress: _native.Progr
     solution = Solution(problem.outward(coef), loss, Status.RUNNING, value, lower_bound)
     if solution.gap <= progress.proof_target:
         solution.status = Status.CONVERGED
-    return solution if solution.gap < USEFUL_GAP else None
+    return solution if value < math.inf else None

@@ -32,7 +32,6 @@ cdef extern from "simd.h" nogil:
     vd if_less(vd a, vd b, vd yes, vd no)
     vd magnitude(vd)
     vd larger(vd, vd)
-    vd square_root(vd)
     vd with_sign_of(vd size, vd sign)
     vf larger_floats(vf, vf)
     float floats_sum(vf)

@@ -63,6 +63,8 @@ cdef class DualAscent(Job):
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
     cdef void merge(self, Index start, Index stop) noexcept nogil
     cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil
+    cdef int revisit(self, Index* order, Index count, double* gains, double* heat, double gap) except -1 nogil
+    cdef int merge_shards(self) except -1 nogil
     cdef void move_anchor(self, const double* intercepts) noexcept nogil
     cdef double least_objective(self) noexcept nogil
     cdef int balance(self) except -1 nogil

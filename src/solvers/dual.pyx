@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 
 from ..base.buffers cimport doubles_of, new_array
 from ..base.pool cimport count_parts, heed_signals, share
-from ..base.simd cimport TINY, round_up, shuffle_runs, square, vector_sum
+from ..base.simd cimport TINY, clipped, round_up, shuffle_runs, square, vector_sum
 from ..losses.loss cimport DualMove, weight_of
 from ..matrices.matrix cimport Row, take_rooms
 from ..penalties.penalty cimport Tolerance
@@ -24,7 +24,9 @@ cdef double INTERCEPT_SHARE = 0.02  # of a row's squared length: the squared hei
 cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a lower column would hold the intercept back
 # Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
 cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
-cdef double SLOWEST_RATE = 0.7  # of the gap, over three epochs; beyond it Newton's method is quicker
+cdef double SLOWEST_RATE = 0.9  # of the gap, over three epochs; beyond it Newton's method is quicker
+cdef double LEAST_HEAT = 4  # a row's share of the latest gaps, fading by halves, over the mean share
+cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 150  # after each epoch
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
@@ -191,10 +193,36 @@ cdef class DualAscent(Job):
             self.stage = VISITING
             self.launch(self.n_shards)
             if self.n_shards > 1:
-                self.stage = MERGING
-                self.launch(count_parts(self.n_shared + 1, 2.0 * self.table_size * self.n_shards))
+                self.merge_shards()
         heed_signals()
         return vector_sum(gains, count)
+
+    cdef int revisit(self, Index* order, Index count, double* gains, double* heat, double gap) except -1 nogil:
+        """Most of a sweep's gap lies in a few rows, such as near duplicates of different classes. Settle those."""
+        cdef Index at, turn, n_hot = 0
+        cdef Index* hot = order + self.design.n_rows
+        cdef double cold = gap
+        for at in range(count):
+            heat[order[at]] = 0.5 * heat[order[at]] + gains[at] * count / gap
+            if heat[order[at]] > LEAST_HEAT:
+                hot[n_hot], n_hot, cold = order[at], n_hot + 1, cold - gains[at]
+        cdef double work = n_hot * self.width * <double>self.design.matrix.n_entries / count
+        cdef bint is_alone = self.n_shards > 1 and work < 2 * self.table_size  # as merging would take longer
+        for turn in range(<Index>clipped(REVISITED_EPOCHS * count / (n_hot + 1), 2, MOST_REVISITS)):
+            if is_alone:
+                shuffle_runs(hot, n_hot, 1, turn)
+                self.order, self.gains = hot, gains
+                self.visit_rows(0, n_hot, self.tables + self.table_size, self.room)
+                gap = vector_sum(gains, n_hot)
+            else:
+                gap = self.sweep(hot, n_hot, gains)
+            if not gap > 0.1 * cold:
+                break
+        return self.merge_shards() if is_alone else 0
+
+    cdef int merge_shards(self) except -1 nogil:
+        self.stage = MERGING
+        return self.launch(count_parts(self.n_shared + 1, 2.0 * self.table_size * self.n_shards))
 
     cdef void move_anchor(self, const double* intercepts) noexcept nogil:
         """A free intercept is penalised for its distance from an anchor. Move that to where the intercept is now."""
@@ -281,12 +309,14 @@ cdef class DualAscent(Job):
         self.lower_bound = self.value - self.penalty.gap(
             self.coef, self.gradient, Tolerance(NULL, 1e-12 * self.loss, False), self.loss, move.divergence if move.largest_drop <= 1 + 1e-9 else INFINITY
         )
+        #D "proved value %g loss %g bound %g drop %g\n", self.value, self.loss, self.lower_bound, move.largest_drop
         return 1 - self.lower_bound / self.value
 
     cdef int ascend(self, const double* intercepts) except -1 nogil:
-        cdef Index i, at, epoch, _again, n_slow, count = 0, n_rows = self.design.n_rows
+        cdef Index i, epoch, count = 0, n_rows = self.design.n_rows
         cdef Index* order = self.arena.indices(2 * n_rows)
         cdef double* gains = self.arena.doubles(n_rows)
+        cdef double* heat = self.arena.zeros(n_rows)
         cdef double gaps[MOST_EPOCHS + 1]
         cdef double gap, value = 0, hope = 1, goal = max(self.progress.goal.proof, LEAST_GAP)
         cdef bint is_slow
@@ -294,15 +324,13 @@ cdef class DualAscent(Job):
         for i in range(n_rows):
             order[count], count = i, count + (self.rows[i].weight > 0)
         for epoch in range(1, MOST_EPOCHS + 1):
-            gaps[epoch], n_slow = self.sweep(order, count, gains), 0
+            gaps[epoch] = self.sweep(order, count, gains)
             self.progress.n_passes += 1
+            #D "epoch %ld gap %g value %g\n", epoch, gaps[epoch], value
             if not gaps[epoch] < INFINITY:
                 return False
-            # Most of what is left lies in a few rows, such as near duplicates.
-            for at in range(count * (epoch > 1)):
-                order[n_rows + n_slow], n_slow = order[at], n_slow + (gains[at] * count > 2 * gaps[epoch])
-            for _again in range(2):
-                self.sweep(order + n_rows, n_slow, gains)
+            if epoch > 1:
+                self.revisit(order, count, gains, heat, gaps[epoch])
             value = self.least_objective() if epoch == 3 else value
             is_slow = epoch > 3 and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3] or epoch == MOST_EPOCHS
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:

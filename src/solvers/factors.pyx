@@ -1,6 +1,7 @@
 # Models that factor the Hessian: the whole of it, or each margin's own block.
 
 cdef double LEAST_SINGLE_PIVOT = 2e-5  # of a centred diagonal: under this, float32's rounding error shows in a factor
+cdef double BLOCK_CARE = 8  # on the size of a sample: a class has few rows, and its block serves for many steps
 
 
 @cython.final
@@ -135,7 +136,7 @@ cdef class Factors(Model):
             cost = direction.objective.design.hessian_cost(Extent(width, width, 1, -1), False) + factor_cost(n_rest)
             direction.plan = Plan(INFINITY, cost + n_diagonal * n_rest * (2 + 0.04 * n_rest), False)
         else:
-            direction.make_plan(Extent(n_rest, width, n_margins, -1), 1)
+            direction.make_plan(Extent(n_rest, width, n_margins, -1), 1 if self.is_direct else BLOCK_CARE)
         return self.n_blocks * direction.plan.cost
 
     cdef int resize(self, Objective objective) except -1 nogil:

@@ -7,8 +7,12 @@
 
 cdef double TAIL_DROP = 0.5  # a step that takes this share of a probability is on an exponential tail
 cdef double FREE_PASSES = 100, FREE_COST = 6e8  # what the free columns' Hessian may cost, in passes or else in all
+# A ridge's gap has each slope squared, which for a column such as a timestamp no iterative solve makes small enough. So
+# such a stiff column is corrected exactly, as the free ones are.
+cdef double LEAST_STIFFNESS = 1e6, STIFFNESS_RATIO = 100  # squares over the ridge; and over that of the columns left
 
 cdef enum:
+    MOST_STIFF = 160  # coefficients
     MOST_REFINEMENTS = 8
 
 
@@ -22,7 +26,9 @@ cdef class Proof:
     cdef double* step
     cdef double* gradient
     cdef double* errors
+    cdef double* allowed  # `errors`, but infinite for the stiff columns
     cdef double gap, largest_drop
+    cdef Index n_stiff  # negative until that is known
     cdef bint is_proof, is_strict
 
     def __cinit__(self, Objective objective):
@@ -30,9 +36,42 @@ cdef class Proof:
 
     cdef int resize(self) except -1 nogil:
         self.arena.rewind()
-        self.step, self.is_strict = self.arena.doubles(3 * self.objective.size), False
+        self.step, self.is_strict = self.arena.doubles(4 * self.objective.size), False
+        self.allowed, self.n_stiff = self.step + 3 * self.objective.size, -1
         self.gradient, self.errors = self.step + self.objective.size, self.step + 2 * self.objective.size
         return 0
+
+    cdef void find_stiff(self) noexcept nogil:
+        cdef Index j, at, count = 0, n_margins = self.objective.n_margins, most = min(MOST_STIFF // n_margins, 16)
+        cdef double least = LEAST_STIFFNESS
+        cdef double* stiffness = self.gradient
+        self.n_stiff = 0
+        for j in range(self.objective.design.n_columns if self.objective.penalty.is_smooth else 0):
+            stiffness[j] = self.objective.design.moments[j].squares
+            if self.objective.penalty.has_free_intercept:
+                stiffness[j] = self.objective.design.spread(j)
+            stiffness[j] /= self.objective.penalty.ridge[j] or INFINITY
+            self.step[count], count = stiffness[j], count + (stiffness[j] > LEAST_STIFFNESS)
+        if not count:
+            return
+        if count > most:
+            least = STIFFNESS_RATIO * nth_largest(self.step, count, most + 1)
+        clear(self.allowed, self.objective.size)
+        for j in range(self.objective.design.n_columns):
+            if stiffness[j] > least:
+                self.n_stiff += 1
+                for at in range(j * n_margins, (j + 1) * n_margins):
+                    self.allowed[at] = INFINITY
+
+    cdef Tolerance leniently(self, Tolerance tolerance) noexcept nogil:
+        """Leave out what `correct_free` will put right."""
+        cdef Index at
+        if self.n_stiff <= 0:
+            return Tolerance(tolerance.each, tolerance.of_intercepts, True)
+        if tolerance.each != NULL:
+            for at in range(self.objective.size):
+                self.allowed[at] = tolerance.each[at] if self.allowed[at] < INFINITY else INFINITY
+        return Tolerance(self.allowed, 0, True)
 
     cdef double forecast(self) noexcept nogil:
         """About the gap that no step but the intercepts' would give."""
@@ -41,11 +80,13 @@ cdef class Proof:
         cdef double mean, share = self.objective.penalty.has_free_intercept / self.objective.design.total_weight
         if self.objective.penalty.n_free_columns:
             return INFINITY
+        if self.n_stiff < 0:
+            self.find_stiff()
         for j in range(self.objective.design.n_columns + 1):
             mean = share * self.objective.design.moments[j].sum
             for k in range(n_margins):
                 self.gradient[j * n_margins + k] = gradient[j * n_margins + k] - mean * gradient[last + k]
-        return self.gap_of(self.objective.least_tolerance(True), 0)
+        return self.gap_of(self.leniently(self.objective.least_tolerance(True)), 0)
 
     cdef inline double gap_of(self, Tolerance tolerance, double divergence) noexcept nogil:
         return self.objective.penalty.gap(self.objective.coef, self.gradient, tolerance, self.objective.loss, divergence)
@@ -69,9 +110,10 @@ cdef class Proof:
     cdef int factor_free(self) except -1 nogil:
         """The exact Hessian of the free coefficients that no bound holds. Returns False if it costs too much."""
         cdef Index j, k, at, count = 0, n_margins = self.objective.n_margins
-        cdef Index n_rows = self.objective.penalty.n_free_columns + 1
+        cdef Index n_rows = self.objective.penalty.n_free_columns + max(self.n_stiff, 0) + 1
         cdef double x, cost = self.objective.design.hessian_cost(Extent(n_rows * n_margins, n_rows, n_margins, -1), False)
-        if n_rows > 1 and cost + factor_cost(n_rows * n_margins) > max(FREE_PASSES * self.objective.design.pass_cost, FREE_COST):
+        cost += factor_cost(n_rows * n_margins)
+        if self.objective.penalty.n_free_columns and cost > max(FREE_PASSES * self.objective.design.pass_cost, FREE_COST):
             return False
         if self.free is None:
             self.make_free()
@@ -80,7 +122,7 @@ cdef class Proof:
             for j in range(0 if n_rows > 1 else self.objective.design.n_columns, self.objective.design.n_columns + 1):
                 at = j * n_margins + k
                 x = self.objective.coef[at] + self.step[at]
-                if self.objective.penalty.is_free(j) and (
+                if self.n_stiff > 0 and self.allowed[at] == INFINITY or self.objective.penalty.is_free(j) and (
                     self.objective.penalty.lower == NULL
                     or self.objective.penalty.lower[at] < x < self.objective.penalty.upper[at]
                 ):
@@ -92,7 +134,13 @@ cdef class Proof:
 
     cdef int correct_free(self) except -1 nogil:
         clear(self.objective.spare, self.objective.size)
-        self.free.solve(self.gradient, self.objective.spare, self.objective.n_margins)
+        cdef double* slopes = self.gradient
+        if self.n_stiff > 0:
+            slopes = self.objective.start
+            copy(slopes, self.objective.coef, self.objective.size)
+            self.objective.vectors.update(slopes, 1, 1, self.step)
+            self.objective.add_ridge(self.gradient, slopes, slopes)
+        self.free.solve(slopes, self.objective.spare, self.objective.n_margins)
         self.objective.identify(self.objective.spare)
         return self.objective.vectors.update(self.step, 1, -1, self.objective.spare)
 
@@ -102,17 +150,19 @@ cdef class Proof:
         cdef Index attempt
         cdef double lenient, before = INFINITY
         cdef bint has_free = False, is_direct = takes_step and direction.is_proving_directly
-        if self.is_strict or self.objective.penalty.n_free_columns:
+        if self.n_stiff < 0 and not is_direct:
+            self.find_stiff()
+        if self.is_strict or self.objective.penalty.n_free_columns or self.n_stiff > 0 and not is_direct:
             self.measure_errors()
             tolerance.each = self.errors
-        self.is_proof, direction.tolerance = True, Tolerance(tolerance.each, tolerance.of_intercepts, True)
+        self.is_proof, direction.tolerance = True, self.leniently(tolerance)
         copy(self.gradient, self.objective.gradient, self.objective.size)
         clear(self.step, self.objective.size)
         if takes_step:
             direction.refine(self.step, self.gradient, goal, True)
         else:
             self.objective.design.linearise(self.objective.coef, 0)
-        if not is_direct and self.objective.penalty.has_free_intercept and not self.objective.penalty.n_free_columns:
+        if not (is_direct or self.objective.penalty.n_free_columns) and (self.objective.penalty.has_free_intercept or self.n_stiff):
             if has_free := self.factor_free():
                 self.correct_free()
         for attempt in range(MOST_REFINEMENTS):
