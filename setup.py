@@ -66,7 +66,7 @@ class BuildKernels(build_ext):
 
     def build_extensions(self) -> None:
         # Cython finds a package's declarations by its name.
-        folder = Path(self.build_temp, "checked" * CHECKED, PACKAGE)
+        folder = Path(self.build_temp, PACKAGE)
         shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("*.so", "*.pyd"), dirs_exist_ok=True)
         sources = [str(folder / path.with_suffix(".pyx")) for path in module_paths()]
         cythonize(sources, compiler_directives=DIRECTIVES, include_path=[str(folder.parent)], quiet=True)
@@ -100,5 +100,6 @@ setup(
         *(extension(isa, Path("vector")) for isa in INSTRUCTION_SETS),
         *(extension(".".join(path.parts), path) for path in module_paths() if path != Path("vector")),
     ],
+    options={"build": {"build_base": "build/checked" if CHECKED else "build"}},  # or each would pass for the other
     cmdclass={"build_ext": BuildKernels},
 )
