@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from oracle import make_data, stacked
 from routes import ROUTES
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fastlogit import LogisticRegression, _threads
+from fastlogit import LogisticRegression, _native, _threads, infer
 from fastlogit._designs.local import LocalDesign
 
 THREADED = {
@@ -221,3 +222,24 @@ def test_ctrl_c_ends_a_long_fit_and_leaves_all_as_it_was():
     command = [sys.executable, "-c", INTERRUPTED_FITS]
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
     assert result.stdout.split() == ["interrupted"] * 4, result.stderr
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer of processor time")
+def test_ctrl_c_is_heard_inside_one_large_matched_set(monkeypatch):
+    (X, y), whole, residuals = make_data(8000, 2), _native.conditional_terms, []
+
+    def interrupted(*arguments):
+        residuals.append(arguments[-2])
+        residuals[-1][:] = np.nan
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+        whole(*arguments)
+
+    monkeypatch.setattr(_native, "conditional_terms", interrupted)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            infer(X, y, strata=np.zeros(8000))
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert np.isnan(residuals[-1]).any()  # so the kernel was left halfway
