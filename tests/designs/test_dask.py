@@ -4,7 +4,6 @@ import itertools
 import os
 import pickle
 import signal
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -389,11 +388,6 @@ def test_a_worker_is_killed_during_the_fit(client, monkeypatch):
     assert_same_model(fit(da.from_array(X, (150, -1)), y), fit(X, y))
     client.wait_for_workers(2, timeout=60)
     assert killed[0] not in client.run(os.getpid).values()
-
-
-def test_dask_is_not_imported_until_it_is_used():
-    script = "import sys, fastlogit as f; f.LogisticRegression().fit([[0], [1]], [0, 1]); print('dask' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
 @pytest.mark.parametrize("n_rows", [2000, 20_000])

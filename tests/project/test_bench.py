@@ -217,6 +217,7 @@ def test_glmnet_is_asked_for_the_same_optimum(classes, density):
     assert abs(problem.gap(PEERS["glmnet"].fit(problem, 1e-13), reference.optimum(problem)["objective"])) < GAP
 
 
+@pytest.mark.slow
 def test_cores_times_each_count_of_threads(tmp_path, capsys):
     assert cores.main(["iris", "shirts"], tmp_path)
     assert len(saved(tmp_path / "cores")[1]["iris"]) == len(cores.COUNTS)
@@ -253,6 +254,7 @@ def test_a_missing_peer_is_skipped(monkeypatch):
     assert race.enter("glum", "cancer", small_problem(), 1e-3, 60).error.startswith("skipped: pip install glum")
 
 
+@pytest.mark.slow
 def test_race_writes_a_table_and_a_chart(tmp_path):
     pytest.importorskip("matplotlib")
     command = ["race", "cancer", "shirts", "--peers", "sklearn-newton-cholesky@0.1", "--output", tmp_path]
@@ -273,6 +275,7 @@ def test_the_sweep_counts_only_races_that_both_sides_finished():
     assert "| all | 2 | 4.0× | 2.0× | 1 | 1 |" in sweep.summary(heats)[0]
 
 
+@pytest.mark.slow
 def test_the_sweep_writes_a_table_and_a_picture(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     problem = small_problem(3)

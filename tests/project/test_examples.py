@@ -1,10 +1,13 @@
 """Each script in examples/ runs, and prints what it should."""
 
 import re
+import runpy
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 from fastlogit import _native
@@ -13,8 +16,24 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 needs_cap = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 
 
-def run(name, folder, *arguments):
-    command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def printed_by(name):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name])
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        return capsys.readouterr().out
+
+    plt.switch_backend("agg")
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("ignore", DeprecationWarning)  # as in a script
+        yield printed_by
+    plt.close("all")
+    assert [str(each.message) for each in shown] == []
+
+
+def run_under_a_cap(name, folder):
+    command = [sys.executable, EXAMPLES / f"{name}.py", folder]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     assert "Warning" not in result.stderr
@@ -32,22 +51,22 @@ def test_every_example_has_a_test():
     assert {path.stem for path in EXAMPLES.glob("*.py")} <= tested
 
 
-def test_quickstart(tmp_path):
-    printed = run("quickstart", tmp_path)
+def test_quickstart(run):
+    printed = run("quickstart")
     assert f"instruction set: {_native.ISA}" in printed
     ours, exact = row(printed, "fastlogit"), row(printed, "scikit-learn, newton-cholesky")
     assert ours[1] == pytest.approx(exact[1], rel=1e-6)
     assert ours[2] == pytest.approx(exact[2], abs=1e-3)
 
 
-def test_iris(tmp_path):
-    printed = run("iris", tmp_path)
+def test_iris(run, tmp_path):
+    printed = run("iris")
     assert "petal width of 1.66 cm" in printed
     assert [path.read_bytes()[1:4] for path in tmp_path.iterdir()] == [b"PNG", b"PNG"]
 
 
-def test_imbalanced(tmp_path):
-    printed = run("imbalanced", tmp_path)
+def test_imbalanced(run):
+    printed = run("imbalanced")
     default, weighted, tuned = (row(printed, name) for name in ("default", "balanced class weights", "tuned for F1"))
     recall, f1, log_loss = 2, 3, 5
     assert weighted[recall] > default[recall]
@@ -55,23 +74,23 @@ def test_imbalanced(tmp_path):
     assert tuned[log_loss] == default[log_loss] < weighted[log_loss]
 
 
-def test_flights(tmp_path):
-    printed = run("flights", tmp_path)
+def test_flights(run):
+    printed = run("flights")
     assert set(re.findall(r"^origin\[(\w+)\]", printed, re.MULTILINE)) == {"EWR", "LGA"}  # JFK is the reference
     chance, lower, upper = map(int, re.findall(r"(\d+)%", printed.splitlines()[-1]))
     assert 40 < lower < chance < upper < 70
 
 
-def test_paper(tmp_path):
-    printed = run("paper", tmp_path)
+def test_paper(run, tmp_path):
+    printed = run("paper")
     ratio, lower, upper, _ = row(printed.replace("\N{NO-BREAK SPACE}", ""), "EWR")
     assert 1 < lower < ratio < upper < 1.4
     assert "| Miles (per 1000) |" in (tmp_path / "table.md").read_text(encoding="utf-8")
     assert (tmp_path / "figure.png").read_bytes()[1:4] == b"PNG"
 
 
-def test_tuning(tmp_path):
-    printed = run("tuning", tmp_path)
+def test_tuning(run, tmp_path):
+    printed = run("tuning")
     for name in "five folds", "leave-one-out":
         alpha, expected, found = row(printed, name)
         assert 0.1 < alpha < 10
@@ -79,25 +98,27 @@ def test_tuning(tmp_path):
     assert (tmp_path / "tuning.png").read_bytes()[1:4] == b"PNG"
 
 
-def test_scorecard(tmp_path):
-    printed = run("scorecard", tmp_path)
+def test_scorecard(run, tmp_path):
+    printed = run("scorecard")
     assert {"-9", "-8", "<missing>"} <= set(printed.split())
     assert row(printed, "AUC on new loans")[0] > 0.72
     assert row(printed, "largest difference between SQLite's points and Python's")[0] < 1e-9
     assert (tmp_path / "scorecard.png").read_bytes()[1:4] == b"PNG"
 
 
+@pytest.mark.slow
 @needs_cap
 def test_parquet_stream(tmp_path):
-    printed = run("parquet_stream", tmp_path, tmp_path)
+    printed = run_under_a_cap("parquet_stream", tmp_path)
     size, cap = map(int, re.findall(r"(\d+) MiB", printed))
     assert size >= 4 * cap
     assert float(re.search(r"converged: True; largest error of a coefficient: (\S+)", printed)[1]) < 0.02
 
 
+@pytest.mark.slow
 @needs_cap
 def test_click_logs(tmp_path):
-    printed = run("click_logs", tmp_path, tmp_path)
+    printed = run_under_a_cap("click_logs", tmp_path)
     size, cap = map(int, re.findall(r"(\d+) MiB", printed))
     loss, least_loss, chance, true_chance = map(float, re.findall(r"\d\.\d{4}", printed))
     assert size >= 4 * cap

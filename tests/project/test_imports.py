@@ -1,4 +1,4 @@
-"""What `import fastlogit` does to a process."""
+"""What `import fastlogit` and a fit do to a process."""
 
 import subprocess
 import sys
@@ -17,13 +17,15 @@ def traced(name, globals=None, *rest, plain=builtins.__import__, **options):
 
 builtins.__import__ = traced
 import fastlogit
+fastlogit.LogisticRegression().fit([[0], [1]], [0, 1])
 """
 PRINT_LOADED = """
 import sys
-import joblib, narwhals.stable.v2, scipy.sparse, sklearn.linear_model, sklearn.pipeline, threadpoolctl, tqdm
+import joblib, narwhals.stable.v2, scipy.sparse, sklearn.linear_model, sklearn.pipeline, tqdm
 
 before = set(sys.modules)
 import fastlogit
+fastlogit.LogisticRegression().fit([[0], [1]], [0, 1])
 print(*{name.partition(".")[0] for name in sys.modules.keys() - before})
 """
 REQUIRED = {"numpy", "scipy", "sklearn", "joblib", "narwhals", "tqdm"}
