@@ -16,13 +16,12 @@ from fastlogit._discretizer import Discretizer
 from fastlogit._estimators.by_key import ModelsByKey
 from fastlogit._estimators.cross_validated import LogisticRegressionCV
 from fastlogit._estimators.logistic import LogisticRegression
+from fastlogit._frames.evidence import Characteristic
 from fastlogit._saving import by_key, models
 from fastlogit._saving import discretizer as bins
-from fastlogit._saving.code_parameters import CODE_PARAMETERS, code_from_json, code_to_json
+from fastlogit._saving.code_parameters import parameter_from_json, parameter_to_json
 from fastlogit._saving.container import MOST_TEXT_BYTES, Reader, Writer, check_known, check_size, newer
 from fastlogit._saving.pickles import default_parameters, renamed
-from fastlogit._saving.scorecard import characteristic_from_state, characteristic_to_state
-from fastlogit._saving.values import from_json, to_json
 from fastlogit._scorecard import Scorecard
 
 _ESTIMATORS: dict[str, Any] = {"LogisticRegression": LogisticRegression, "LogisticRegressionCV": LogisticRegressionCV}
@@ -146,7 +145,7 @@ def _card_to_json(card: Scorecard, writer: Writer) -> dict[str, Any]:
         "parameters": _parameters_to_json(card, writer),
         "discretizer": _to_json(card.discretizer_, writer),
         "estimator": _to_json(card.estimator_, writer),
-        "columns": list(map(characteristic_to_state, card._characteristics)),
+        "columns": list(map(Characteristic.to_state, card._characteristics)),
         "scale": list(card._scale),
     }
 
@@ -158,7 +157,7 @@ def _card_from_json(item: dict[str, Any], reader: Reader) -> Scorecard:
     card = _from_parameters(Scorecard, item["parameters"], reader)
     card._check_parameters()
     discretizer, estimator = _from_json(item["discretizer"], reader), _from_json(item["estimator"], reader)
-    characteristics = list(map(characteristic_from_state, item["columns"]))
+    characteristics = list(map(Characteristic.from_state, item["columns"]))
     at_even_odds, factor = map(float, item["scale"])
     if estimator._coef_rows()[0].shape != (1, len(characteristics)) or not math.isfinite(at_even_odds + factor):
         raise ValueError("a card's coefficients or scale do not fit its columns")
@@ -170,7 +169,7 @@ def _parameters_to_json(model: Any, writer: Writer) -> dict[str, Any]:
 
     def saved(name: str, value: Any) -> Any:
         if not isinstance(value, BaseEstimator):
-            return code_to_json(name, value, writer) if name in CODE_PARAMETERS else to_json(value, writer)
+            return parameter_to_json(name, value, writer)
         _saving.check_savable(value)
         return {"unfitted": {"kind": type(value).__name__, "parameters": _parameters_to_json(value, writer)}}
 
@@ -183,7 +182,7 @@ def _parameters_to_json(model: Any, writer: Writer) -> dict[str, Any]:
 def _from_parameters(cls: Any, items: dict[str, Any], reader: Reader) -> Any:
     def loaded(name: str, item: Any) -> Any:
         if not (isinstance(item, dict) and "unfitted" in item):
-            return code_from_json(name, item, reader) if name in CODE_PARAMETERS else from_json(item, reader)
+            return parameter_from_json(name, item, reader)
         kinds, kind = _ESTIMATORS | {"Discretizer": Discretizer}, item["unfitted"]["kind"]
         if kind not in kinds:
             raise newer(f"the estimator {kind!r:.80}")

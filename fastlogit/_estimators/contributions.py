@@ -53,10 +53,8 @@ def _matrix(model: FittedModel, X: Any) -> Any:
 
 
 def _training_means(model: FittedModel, rows: Floats) -> Floats:
-    means, memory = np.full(rows.shape[1], np.nan), model.memory
-    if (kept := model.means) is not None:
-        means[kept.get("columns", slice(None))] = kept["values"]
-    elif memory and not memory.fitted_weight and (seen := memory.seen) and len(seen.nonzero) == len(means):
+    means, memory = model.column_means(), None if model.means else model.memory
+    if memory and not memory.fitted_weight and (seen := memory.seen) and len(seen.nonzero) == len(means):
         means = seen.moments.mean[:, 0]
     if np.isnan(means[is_used := rows.any(axis=0)]).any():
         raise ValueError(

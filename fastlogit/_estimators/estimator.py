@@ -26,7 +26,6 @@ from fastlogit._estimators import penalties, reporting
 from fastlogit._estimators.accuracy import count_right, share_right
 from fastlogit._estimators.contributions import contributions
 from fastlogit._estimators.lazy import count_right_in_place, predict_lazily
-from fastlogit._estimators.parameters import given_alpha
 from fastlogit._export import as_onnx, as_sklearn, as_sql
 from fastlogit._export.formula import formula_of
 from fastlogit._frames import is_frame
@@ -39,7 +38,7 @@ from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.placement import check_on_host
 from fastlogit._inputs.schema import FEW_ROWS, Schema
 from fastlogit._inputs.vectors import as_array, as_offset, is_offset
-from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, coef_rows
+from fastlogit._model import DEFAULT_ATTRIBUTES, FITTED_NAME, FittedModel, Means, coef_rows, needed_means
 from fastlogit._online.descent import Settings
 from fastlogit._online.fit import fit as fit_by_descent
 from fastlogit._online.memory import Memory
@@ -48,7 +47,6 @@ from fastlogit._penalty import Penalty
 from fastlogit._problem import Problem, Progress, Solution, Status
 from fastlogit._saving import models, pickles
 from fastlogit._saving.container import Writer
-from fastlogit._saving.means import Means, needed_means
 from fastlogit._solvers.multilabel import solve_labels
 from fastlogit._solvers.one_versus_rest import fit_each_class
 from fastlogit._solvers.paths.extrapolation import Fit
@@ -148,8 +146,17 @@ class Estimator(ClassifierMixin, BaseEstimator):
             raise ParameterError(f"{subject} cannot be used with penalty_groups, which needs Newton's method.")
         check_on_host(self.device, subject)
 
+    def _strength_and_mix(self) -> tuple[float, float]:
+        """alpha and l1_ratio, as cross-validation chose them."""
+        return float(np.ravel(vars(self)["alpha_"])[0]), float(np.ravel(vars(self)["l1_ratio_"])[0])
+
+    def _intercept_scaling(self) -> float | None:
+        """None if the intercept is free."""
+        if self.solver != "liblinear":
+            return None
+        return 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
+
     def _penalty_shape(self, data: Data) -> penalties.PenaltyShape:
-        scaling = 1.0 if isinstance(self.intercept_scaling, str) else self.intercept_scaling
         return penalties.PenaltyShape.of(
             data,
             fit_intercept=self.fit_intercept,
@@ -158,7 +165,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
             lower_bounds=self.lower_bounds,
             upper_bounds=self.upper_bounds,
             standardize=self.standardize,
-            intercept_scaling=scaling if self.solver == "liblinear" else None,
+            intercept_scaling=self._intercept_scaling(),
         )
 
     def _goes_one_versus_rest(self, n_classes: int) -> bool:
@@ -254,17 +261,17 @@ class Estimator(ClassifierMixin, BaseEstimator):
             self.__dict__.setdefault("coef_", state.rows)  # unless it has been set by hand
             self.__dict__.pop("_unsorted", None)
 
-    def _kept_means(self) -> Means | None:
-        """None if `coef_` has been given another shape by hand."""
-        is_known = self._means is not None and self._schema and np.shape(self.coef_)[-1:] == (self._schema.n_columns,)
-        return self._means if is_known else None
+    def _described(self, schema: Schema, *public: Any) -> FittedModel:
+        """The means are lost if `coef_` has been given another shape by hand."""
+        has_means = self._means is not None and self._schema and np.shape(self.coef_)[-1:] == (self._schema.n_columns,)
+        flags = self._one_versus_rest, self._is_multilabel, self._has_offset
+        return FittedModel(schema, *flags, self._memory, self._means if has_means else None, *public)
 
     def _as_data(self) -> FittedModel:
         self._sort_levels()
         public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         attributes = {name: public.pop(name) for name in list(public) if FITTED_NAME.fullmatch(name)}
-        private = self._current_schema(), self._one_versus_rest, self._has_offset, self._memory
-        return FittedModel(*private, type(self).__name__, public, attributes, self._is_multilabel, self._kept_means())
+        return self._described(self._current_schema(), type(self).__name__, public, attributes)
 
     def _adopt(self, model: FittedModel) -> Self:
         """Take the fitted state of a model with these parameters."""
@@ -284,9 +291,7 @@ class Estimator(ClassifierMixin, BaseEstimator):
         if self._schema is not None:
             for name in _PRIVATE_STATE:
                 state.pop(name, None)
-            private = self._schema, self._one_versus_rest, self._has_offset, self._memory
-            model = FittedModel(*private, is_multilabel=self._is_multilabel, means=self._kept_means())
-            state[pickles.FIT] = pickles.model_to_state(model)
+            state[pickles.FIT] = pickles.model_to_state(self._described(self._schema))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -347,15 +352,13 @@ class Estimator(ClassifierMixin, BaseEstimator):
         return offset if is_offset(offset) else None
 
     def _predict(self, X: Any, offset: Any, output: Output) -> Any:
+        """First the quickest way, for a plain array or dicts; then those for X that is elsewhere; then any."""
         if offset is not None or self._has_offset:
             offset = self._checked_offset(offset)
-        one_versus_rest, state = self._one_versus_rest, self.__dict__
         few = self._read_request(X) if type(X) is dict or type(X) is list else None
         if offset is None and (few is not None or self._is_plain):
-            matrix = X if few is None else few
-            out = _predict_few(
-                matrix, state.get("coef_"), self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table
-            )
+            matrix, coef = X if few is None else few, self.__dict__.get("coef_")
+            out = _predict_few(matrix, coef, self.intercept_, output, _SPARSE_TYPES, self._one_versus_rest, Table)
             if out is not None:
                 return out
         if is_dask(X):
@@ -367,29 +370,30 @@ class Estimator(ClassifierMixin, BaseEstimator):
         if few is not None and few.shape[1] != self._current_schema().n_columns:  # coef_ was set by hand
             few = None
         if few is None and is_records(X):
-            self._check_fitted()
             X = (self._unsorted.schema if self._unsorted else self._current_schema()).frame_of(X)
-        if self._unsorted and "coef_" not in state and self.handle_unknown == "ignore" and is_frame(X):
-            with _threads.using(self.n_jobs), suppress(ValueError):  # which the usual way words better
-                return self._unsorted.predict(X, self.intercept_, offset, output)
-        schema, owner, unseen = self._current_schema(), type(self).__name__, self.handle_unknown
         with _threads.using(self.n_jobs):
-            few = schema.read_few(X, unseen) if few is None else few
-            X = schema.encode(X, owner, unseen) if few is None else few
-            may_be_few = offset is None and not (schema.indicated and few is None)
-            if may_be_few:
-                out = _predict_few(X, state["coef_"], self.intercept_, output, _SPARSE_TYPES, one_versus_rest, Table)
-                if out is not None:
-                    return out
-            rows, intercept = self._coef_rows()
-            if may_be_few:  # again, so that the rounding does not depend on the form of coef_
-                out = _predict_few(X, rows, intercept, output, _SPARSE_TYPES, one_versus_rest, Table)
-                if out is not None:
-                    return out
-            with NamingColumns(schema.given_names):
-                storage = schema.store(X, owner, unseen) if few is None else as_storage(few)
-                offsets = as_offset(offset, storage.shape[0], len(rows))
-                return prediction.predict_by_class(storage, rows, intercept, output, offsets, one_versus_rest)
+            if self._unsorted and "coef_" not in vars(self) and self.handle_unknown == "ignore" and is_frame(X):
+                with suppress(ValueError):  # which the usual way words better
+                    return self._unsorted.predict(X, self.intercept_, offset, output)
+            return self._predict_in_memory(X, few, offset, output)
+
+    def _predict_in_memory(self, X: Any, few: Any, offset: Any, output: Output) -> Any:
+        """`few` is X as the schema's `cell_reader` has read it, if it has."""
+        schema, owner, unseen = self._current_schema(), type(self).__name__, self.handle_unknown
+        few = schema.read_few(X, unseen) if few is None else few
+        X = schema.encode(X, owner, unseen) if few is None else few
+        may_be_few = offset is None and not (schema.indicated and few is None)
+        rest = output, _SPARSE_TYPES, self._one_versus_rest, Table
+        if may_be_few and (out := _predict_few(X, vars(self)["coef_"], self.intercept_, *rest)) is not None:
+            return out
+        rows, intercept = self._coef_rows()
+        # Again, so that the rounding does not depend on the form of coef_.
+        if may_be_few and (out := _predict_few(X, rows, intercept, *rest)) is not None:
+            return out
+        with NamingColumns(schema.given_names):
+            storage = schema.store(X, owner, unseen) if few is None else as_storage(few)
+            offsets = as_offset(offset, storage.shape[0], len(rows))
+            return prediction.predict_by_class(storage, rows, intercept, output, offsets, self._one_versus_rest)
 
     def _read_request(self, X: Any) -> Any:
         """The matrix of plain dicts, or None. The indicators of many rows would round unlike a frame's."""
@@ -547,15 +551,9 @@ class Estimator(ClassifierMixin, BaseEstimator):
         >>> type(exported).__module__.split(".")[0], exported.predict([[2.0]]).tolist()
         ('sklearn', ['yes'])
         """
-        model = self._as_data()
-        given, found = model.parameters, model.attributes
-        if "alpha_" in found:  # as cross-validation chose them
-            alpha, l1_ratio = (float(np.ravel(found[name])[0]) for name in ("alpha_", "l1_ratio_"))
-        else:
-            alpha = penalties.strength(given["penalty"], given["C"], given_alpha(given["alpha"]))
-            l1_ratio = penalties.l1_share(given["penalty"], given["l1_ratio"])
-        settings = given | {"alpha": alpha, "l1_ratio": l1_ratio, "n_iter": np.max(found.get("n_iter_", 0))}
-        return as_sklearn(formula_of(model, offset=offset), settings)
+        model, (alpha, l1_ratio) = self._as_data(), self._strength_and_mix()
+        settings = {"alpha": alpha, "l1_ratio": l1_ratio, "n_iter": np.max(model.attributes.get("n_iter_", 0))}
+        return as_sklearn(formula_of(model, offset=offset), model.parameters | settings)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller after an L1 fit."""

@@ -1,8 +1,8 @@
-"""From `penalty_groups` to a group number for each row of the coefficients."""
+"""Parameters that go by column: matching their names, and numbering `penalty_groups`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,27 +19,31 @@ def group_numbers(given: Any, schema: Schema, is_penalised: Mask) -> Indices:
     """The intercepts, and any column that is not penalised, are each a group of their own."""
     if isinstance(given, str) and given == "columns":
         numbers = schema.features
-    elif isinstance(given, Mapping) or (schema.feature_names is not None and _has_names(given)):
-        numbers = _by_name(dict(given), schema)
+    elif is_by_name(given, schema):  # what is not named is grouped by its input column
+        given = dict(given)
+        named = dict(zip(given, _numbered(list(given.values())) + schema.n_features, strict=True))
+        numbers = np.array(by_name("penalty_groups", named, schema, schema.features))
     else:
         numbers = _by_position(given, schema)
     alone = numbers.max() + 1 + np.arange(schema.n_columns + 1)
     return np.unique(np.append(np.where(is_penalised, numbers, alone[:-1]), alone[-1]), return_inverse=True)[1]
 
 
-def _has_names(given: Any) -> bool:
-    """Whether it is a pandas Series that is indexed by name."""
-    return hasattr(given, "keys") and all(isinstance(key, str) for key in dict(given))
+def is_by_name(given: Any, schema: Schema) -> bool:
+    """A pandas Series that is indexed by name goes by name too, if X has names."""
+    if isinstance(given, Mapping) or schema.feature_names is None or not hasattr(given, "keys"):
+        return isinstance(given, Mapping)
+    return all(isinstance(key, str) for key in dict(given))
 
 
-def _by_name(given: dict[Any, Any], schema: Schema) -> Indices:
-    """What is not named is grouped by its input column."""
-    coef_names, features = schema.coef_names(), schema.features.tolist()
+def by_name(parameter: str, given: dict[Any, Any], schema: Schema, defaults: Iterable[Any]) -> list[Any]:
+    """For each matrix column, what is given under its own name, or else under its input column's, or its default."""
+    coef_names = schema.coef_names()
     names = coef_names if schema.encoding is None else schema.encoding.term_names
     if unknown := given.keys() - {*coef_names, *names}:
-        raise ParameterError(f"penalty_groups names {unknown.pop()!r}, which is no column of X.")
-    named = dict(zip(given, (_numbered(list(given.values())) + schema.n_features).tolist(), strict=True))
-    return np.array([named.get(own, named.get(names[at], at)) for own, at in zip(coef_names, features, strict=True)])
+        raise ParameterError(f"{parameter} names {unknown.pop()!r}, which is no column of X.")
+    columns = zip(coef_names, schema.features.tolist(), defaults, strict=False)
+    return [given.get(own, given.get(names[at], default)) for own, at, default in columns]
 
 
 def _by_position(given: Any, schema: Schema) -> Indices:

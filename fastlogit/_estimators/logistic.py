@@ -14,7 +14,7 @@ from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import online, penalties
 from fastlogit._estimators.callbacks import CallbackSupportMixin, Task, fit_task
 from fastlogit._estimators.estimator import Estimator, Solver
-from fastlogit._estimators.parameters import check_parameters, given_alpha
+from fastlogit._estimators.parameters import check_parameters
 from fastlogit._estimators.warm_start import warm_start
 from fastlogit._inputs.batch import Batch, as_classes
 from fastlogit._inputs.data import Data, check_classes_only, read_batches, read_data, with_class_weight
@@ -27,7 +27,7 @@ from fastlogit._penalty import Penalty
 from fastlogit._problem import Progress
 from fastlogit._saving.pickles import default_parameters
 from fastlogit._solvers.paths.path import solve_path
-from fastlogit._types import Floats, Indices
+from fastlogit._types import Indices
 
 
 class LogisticRegression(CallbackSupportMixin, Estimator):
@@ -382,15 +382,19 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         if self.hash_bits is not None and self.handle_unknown == "error":
             raise ParameterError("handle_unknown='error' needs a list of the levels, which hash_bits does not keep.")
 
+    def _strength_and_mix(self) -> tuple[float, float]:
+        return penalties.strength(self.penalty, self.C, self.alpha), penalties.l1_share(self.penalty, self.l1_ratio)
+
     def _penalty(self, data: Data) -> Penalty:
-        alpha = penalties.strength(self.penalty, self.C, given_alpha(self.alpha))
-        return self._penalty_shape(data).at(alpha, penalties.l1_share(self.penalty, self.l1_ratio))
+        return self._penalty_shape(data).at(*self._strength_and_mix())
 
     def _fit_data(self, data: Data, task: Task | None) -> None:
         with NamingColumns(data.schema.given_names):
             if self.class_weight is not None:
                 data = with_class_weight(data, self.class_weight, allow_one_class=True)
-            penalty, start = self._penalty(data), self._warm_coef(data) if self.warm_start else None
+            penalty, start = self._penalty(data), None
+            if self.warm_start and self.__sklearn_is_fitted__():
+                start = warm_start(self._as_data(), data)  # which the solver drops if it is poor
             if data.has_one_class and penalty.has_free_intercept:
                 ((solution, _),) = solve_path(data.design, penalty, np.ones(1), Progress)
                 return self._set_fit(solution.coef, data)
@@ -416,10 +420,6 @@ class LogisticRegression(CallbackSupportMixin, Estimator):
         used = np.flatnonzero(data.design.nonzero_weights())
         # Parts that are not in memory would be narrowed again on each pass.
         return used if 0 < len(used) < data.schema.n_columns / (2 if data.design.in_memory else 32) else None
-
-    def _warm_coef(self, data: Data) -> Floats | None:
-        """The solver drops a start that is poor."""
-        return warm_start(self._as_data(), data) if self.__sklearn_is_fitted__() else None
 
 
 _DEFAULTS = default_parameters(LogisticRegression)

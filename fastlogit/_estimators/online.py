@@ -19,7 +19,6 @@ from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import SparseStorage, Storage
 from fastlogit._errors import NamingColumns, ParameterError
 from fastlogit._estimators import penalties
-from fastlogit._estimators.parameters import given_alpha
 from fastlogit._frames import is_frame
 from fastlogit._frames.hashing import Hashing
 from fastlogit._inputs import vectors
@@ -190,10 +189,8 @@ class Learner:
 
     def _penalty_parameters(self, state: State) -> tuple[Any, ...]:
         model = self.model
-        alpha = penalties.strength(model.penalty, model.C, given_alpha(model.alpha))
-        scaling = 1.0 if isinstance(model.intercept_scaling, str) else model.intercept_scaling
-        scalars = alpha, penalties.l1_share(model.penalty, model.l1_ratio), bool(model.fit_intercept)
-        return len(state.rows), *scalars, scaling if model.solver == "liblinear" else None, *self.by_column
+        scalars = *model._strength_and_mix(), bool(model.fit_intercept), model._intercept_scaling()
+        return len(state.rows), *scalars, *self.by_column
 
     def _terms(self, state: State, matrix: _native.Touched, records: Floats) -> tuple[Floats, bool]:
         """The penalty of the touched columns, and whether it is smooth."""

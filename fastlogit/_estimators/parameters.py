@@ -103,11 +103,6 @@ def check_parameters(owner: str, values: Mapping[str, Any], rules: Mapping[str, 
             raise ParameterError(f"The {name!r} parameter of {owner} must be {rule.wanted}. Got {value!r} instead.")
 
 
-def given_alpha(alpha: float | None) -> float | None:
-    """None for scikit-learn's default, which comes with every `get_params` and gives way to C there too."""
-    return None if isinstance(alpha, float) and alpha == 1 else alpha
-
-
 def numbers(name: str, given: Any, rule: Rule) -> Floats:
     """A new vector of one or more numbers, all in the range that the rule allows."""
     try:

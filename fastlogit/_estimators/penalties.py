@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from fastlogit import _native
 from fastlogit._designs.design import Design
 from fastlogit._errors import ParameterError
-from fastlogit._estimators.groups import group_numbers
+from fastlogit._estimators.groups import by_name, group_numbers, is_by_name
 from fastlogit._inputs.data import Data
 from fastlogit._inputs.schema import Schema
 from fastlogit._penalty import Penalty
@@ -21,7 +22,8 @@ BARRING = 1e100  # a group's L1 strength that no gradient overcomes
 
 
 def strength(penalty: str | None, C: Any, alpha: float | None) -> float:
-    has_C = C is not None and not isinstance(C, str)
+    """An alpha of 1.0, scikit-learn's default, comes with every `get_params`, and gives way to C as it does there."""
+    has_C, alpha = C is not None and not isinstance(C, str), None if isinstance(alpha, float) and alpha == 1 else alpha
     if has_C and alpha is not None:
         raise ParameterError(f"You must set either 'alpha' or 'C', but not both. Got alpha={alpha} and C={C}.")
     if penalty is None or penalty == "none":
@@ -133,23 +135,14 @@ def _bounds(lower_bounds: Any, upper_bounds: Any, data: Data) -> tuple[Floats, F
 
 def _by_column(name: str, given: Any, schema: Schema, n_margins: int, default: float) -> Floats:
     """A scalar, a value for each coefficient or table column, or a dict by their names, as a column of values."""
-    encoding, features = schema.encoding, schema.features
-    # A pandas Series that is indexed by name goes by name too, if X has names.
-    if schema.feature_names is not None and hasattr(given, "keys") and all(isinstance(key, str) for key in dict(given)):
-        given = dict(given)
-    if isinstance(given, dict):
-        coef_names = schema.coef_names()
-        names = coef_names if encoding is None else encoding.term_names
-        terms = [names[at] for at in features.tolist()]
-        if unknown := given.keys() - {*coef_names, *terms}:
-            raise ParameterError(f"{name} names {unknown.pop()!r}, which is no column of X.")
-        given = [given.get(level, given.get(term, default)) for level, term in zip(coef_names, terms, strict=True)]
+    if is_by_name(given, schema):
+        given = by_name(name, dict(given), schema, itertools.repeat(default))
     try:
         values = np.atleast_2d(np.asarray(given, np.float64)).T
     except (TypeError, ValueError):
         raise ParameterError(f"{name} must be a number, an array or a dict of numbers. Got {given!r:.80}.") from None
     if values.ndim == 2 and schema.hashing is None and len(values) == schema.n_features != schema.n_columns:
-        values = values[features]
+        values = values[schema.features]
     if np.ndim(given) and (values.ndim > 2 or len(values) != schema.n_columns or values.shape[1] not in (1, n_margins)):
         raise ParameterError(f"{name} has shape {np.shape(given)}, but X has {schema.n_features} columns.")
     return values

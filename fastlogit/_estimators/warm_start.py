@@ -30,17 +30,7 @@ def _sources(old: Schema, new: Schema) -> Indices | None:
     """For each new matrix column, the old one of its name, or -1. Without names in common they go by position."""
     old_names = {name: at for at, name in enumerate(old.encoding.column_names)} if old.encoding else {}
     if old.encoding and new.encoding and not old_names.keys().isdisjoint(new.encoding.column_names):
-        found, starts = [], old.encoding.starts.tolist()
-        for name, levels in zip(new.encoding.column_names, new.encoding.levels, strict=True):
-            at = old_names.get(name)
-            if at is None or (levels is None) != (old.encoding.levels[at] is None):
-                found += [-1] * (1 if levels is None else len(levels))
-            elif levels is None or levels == old.encoding.levels[at]:
-                found += range(starts[at], starts[at + 1])
-            else:
-                code_of = old.encoding._columns[at].code_of
-                found += [starts[at] + code_of[level] if level in code_of else -1 for level in levels]
-        given = np.array(found, np.intp)
+        given = new.encoding.places_in(old.encoding, map(old_names.get, new.encoding.column_names))
     elif old.n_given == new.n_given:
         given = np.arange(new.n_given)
     else:
@@ -51,9 +41,7 @@ def _sources(old: Schema, new: Schema) -> Indices | None:
 
 def _lost_means(last: FittedModel, sources: Indices) -> Floats:
     """Those of the matrix columns whose input column is gone, and whose mean term the intercept must now supply."""
-    means, features = np.zeros(last.schema.n_columns), last.schema.features
-    if last.means is not None:
-        means[last.means.get("columns", slice(None))] = last.means["values"]
+    means, features = np.nan_to_num(last.column_means()), last.schema.features
     return np.where(np.isin(features, features[sources[sources >= 0]]), 0, means)
 
 

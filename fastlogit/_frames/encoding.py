@@ -17,11 +17,12 @@ from fastlogit._frames.column import NUMERIC_COLUMN, Column, learn_levels
 from fastlogit._frames.detect import open_frame
 from fastlogit._frames.frame import Kind, Numbers
 from fastlogit._frames.levels import Level, label_levels, level_from_json, level_to_json, plain
-from fastlogit._frames.names import Names, all_strings, check_unique, match_columns
+from fastlogit._frames.names import Names, all_strings, check_unique, match_columns, name_from_json, name_to_json
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
 MANY_ROWS = 50_000  # from here, a column is worth a thread
 
+Convert = Callable[[Any], Any]
 Matrix: TypeAlias = Table | NDArray[np.floating] | sp.csr_array
 
 
@@ -195,59 +196,50 @@ class Encoding:
         """For each frame column, its position among another encoding's."""
         return match_columns(self.column_names, other.column_names, any_order=True)
 
-    def positions_in(self, wider: Encoding) -> NDArray[np.intp]:
-        """For each matrix column, its position in the matrix of an encoding that this one was merged into."""
-        starts = wider.starts.tolist()
-        positions = []
-        for name, levels, at in zip(self.column_names, self.levels, self.matched_in(wider), strict=True):
-            target = wider._columns[at]
-            if levels is None and target.levels is None:
-                positions.append(starts[at])
-            elif levels is not None and all(level in target.code_of for level in levels):
-                positions += [starts[at] + target.code_of[level] for level in levels]
+    def places_in(self, other: Encoding, matched: Iterable[int | None]) -> NDArray[np.intp]:
+        """For each matrix column, its position in another's matrix, or -1. `matched` is as from `matched_in`."""
+        starts, places = other.starts.tolist(), []
+        for levels, at in zip(self.levels, matched, strict=True):
+            if at is None or (levels is None) != (other.levels[at] is None):
+                places += [-1] * (1 if levels is None else len(levels))
+            elif levels is None or levels == other.levels[at]:
+                places += range(starts[at], starts[at + 1])
             else:
-                raise ValueError(f"Column {name!r} has changed between numeric and categorical, or has lost levels.")
-        return np.array(positions, np.intp)
+                code_of = other._columns[at].code_of
+                places += [starts[at] + code_of[level] if level in code_of else -1 for level in levels]
+        return np.array(places, np.intp)
+
+    def positions_in(self, wider: Encoding) -> NDArray[np.intp]:
+        """As `places_in`, for an encoding that this one was merged into."""
+        if (is_lost := (places := self.places_in(wider, self.matched_in(wider))) < 0).any():
+            name = self.column_names[self.starts.searchsorted(is_lost.argmax(), "right") - 1]
+            raise ValueError(f"Column {name!r} has changed between numeric and categorical, or has lost levels.")
+        return places
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoding, (self.column_names, self._columns)  # without the caches
 
-    def to_state(self) -> dict[str, Any]:
-        """Everything, as strict JSON can hold it."""
+    def to_state(self, write_name: Convert = name_to_json, write_level: Convert = level_to_json) -> dict[str, Any]:
+        """Everything; by default, as strict JSON can hold it."""
         return {
-            "names": [name_to_json(name) for name in self.column_names],
-            "columns": [column.to_state() for column in self._columns],
+            "names": list(map(write_name, self.column_names)),
+            "columns": [column.to_state(write_level) for column in self._columns],
         }
 
     @classmethod
-    def from_state(cls, state: Any) -> Encoding:
+    def from_state(
+        cls, state: Any, read_name: Convert = name_from_json, read_level: Convert = level_from_json
+    ) -> Encoding:
         """The inverse of `to_state`. Raises ValueError on anything that it could not have written."""
         try:
             names, columns = state["names"], state["columns"]
-            if not (isinstance(names, list) and isinstance(columns, list) and len(names) == len(columns)):
+            if not (isinstance(names, list | tuple) and isinstance(columns, list) and len(names) == len(columns)):
                 raise ValueError("names and columns must be lists of one length")
-            encoding = cls(tuple(map(name_from_json, names)), tuple(map(Column.from_state, columns)))
+            encoding = cls(tuple(map(read_name, names)), tuple(Column.from_state(each, read_level) for each in columns))
             check_unique(encoding.column_names)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"The saved column encoding is invalid ({type(error).__name__}: {error}).") from error
         return encoding
-
-
-def name_to_json(name: Any) -> Any:
-    """pandas allows any label. Those that are not strings only match by position, so their text will do."""
-    if isinstance(name, tuple):
-        return [str(part) for part in name]
-    try:
-        level = plain(name)
-    except TypeError:
-        return [str(name)]
-    return level_to_json(level) if isinstance(level, str) == isinstance(name, str) else [level]
-
-
-def name_from_json(item: Any) -> Any:
-    if isinstance(item, list):
-        return tuple(map(level_from_json, item))
-    return None if item is None else level_from_json(item)
 
 
 def check_no_nulls(name: Any, column: Numbers) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,23 @@ class Characteristic:
     def information(self) -> Floats:
         shares = self.totals / self.totals.sum(axis=0)
         return (shares[:, 0] - shares[:, 1]) * self.evidence
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "bins": self.column.to_state(),
+            "totals": self.totals[:-1].tolist(),
+            "evidence": self.evidence[:-1].tolist(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Characteristic:
+        column = Column.from_state(state["bins"])
+        totals, evidence = np.array([*state["totals"], [0, 0]], float), np.array([*state["evidence"], 0], float)
+        if not column.levels or totals.shape != (len(column.levels) + 1, 2) or evidence.shape != (len(totals),):
+            raise ValueError("a card's counts and weights of evidence do not match its bins")
+        if not (np.isfinite(np.append(evidence, totals)).all() and totals.min() >= 0 and totals.sum(0).all()):
+            raise ValueError("a card's counts or weights of evidence are out of range")
+        return cls(column, totals, evidence)
 
 
 def weights_of_evidence(totals: Floats, n_intervals: int, row_weight: float) -> Floats:

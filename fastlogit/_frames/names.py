@@ -1,10 +1,13 @@
-"""Matching a frame's columns to those seen in fit, in scikit-learn's words."""
+"""Matching a frame's columns to those seen in fit, in scikit-learn's words, and saving their names."""
 
 from __future__ import annotations
 
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import Any
+
+from fastlogit._frames.levels import level_from_json, level_to_json, plain
 
 _MOST_NAMES_SHOWN = 10
 
@@ -59,3 +62,20 @@ def name_problems(fitted: Names, given: Names) -> str:
 def _bullets(names: Sequence[Hashable]) -> str:
     shown = [*names[:_MOST_NAMES_SHOWN], "..."] if len(names) > _MOST_NAMES_SHOWN else names
     return "".join(f"- {name}\n" for name in shown)
+
+
+def name_to_json(name: Any) -> Any:
+    """pandas allows any label. Those that are not strings only match by position, so their text will do."""
+    if isinstance(name, tuple):
+        return [str(part) for part in name]
+    try:
+        level = plain(name)
+    except TypeError:
+        return [str(name)]
+    return level_to_json(level) if isinstance(level, str) == isinstance(name, str) else [level]
+
+
+def name_from_json(item: Any) -> Any:
+    if isinstance(item, list):
+        return tuple(map(level_from_json, item))
+    return None if item is None else level_from_json(item)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._designs.filled import FilledStorage, Gaps, columns_with_nan
 from fastlogit._designs.storage import SparseStorage, Storage
-from fastlogit._errors import ColumnError, NamingColumns
+from fastlogit._errors import ColumnError, NamingColumns, warn
 from fastlogit._frames import Encoding, is_frame
 from fastlogit._frames.column import NUMERIC_COLUMN
 from fastlogit._frames.detect import open_frame
@@ -106,7 +105,7 @@ class Schema:
 
     def read(self, X: Any, owner: str, unseen: str = "ignore", *, allow_empty: bool = False) -> Storage:
         """Read more rows with these columns. `owner` names the estimator in messages."""
-        return self.store(self.encode(X, owner, unseen, stacklevel=5), owner, unseen, allow_empty=allow_empty)
+        return self.store(self.encode(X, owner, unseen), owner, unseen, allow_empty=allow_empty)
 
     def frame_of(self, records: Any) -> Any:
         """A dict or a list of them as what `read` takes. An array's columns are called x0, x1, ..."""
@@ -140,7 +139,7 @@ class Schema:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "cell_reader"}
 
-    def encode(self, X: Any, owner: str, unseen: str = "ignore", stacklevel: int = 4) -> Any:
+    def encode(self, X: Any, owner: str, unseen: str = "ignore") -> Any:
         """The first half of `read`: match the names, and turn a data frame into a matrix or a `Table`."""
         allows_missing = self.indicated is not None
         if is_frame(X):
@@ -152,8 +151,7 @@ class Schema:
             if encoding.has_categories:
                 raise ValueError(f"X has categorical columns, but {owner} was fitted on numbers.")
             if encoding.has_string_names:
-                message = f"X has feature names, but {owner} was fitted without feature names"
-                warnings.warn(message, stacklevel=stacklevel)
+                warn(f"X has feature names, but {owner} was fitted without feature names")
             return X
         if self.column_names and type(X) is list and not X:  # a request of no rows
             check_shape((0, self.n_features), allow_empty=False)
@@ -162,8 +160,7 @@ class Schema:
         if self.encoding is not None and self.encoding.has_categories:
             raise ValueError(f"{owner} was fitted on a table with categorical columns, so X must be a table too.")
         if self.encoding is not None and self.encoding.has_string_names:
-            message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-            warnings.warn(message, stacklevel=stacklevel)
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
         if type(X) is list and (array := real_matrix(X)) is not None:
             return array  # scikit-learn's checks would cost many times a prediction
         return X

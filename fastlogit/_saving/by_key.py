@@ -19,10 +19,7 @@ STATUSES = ("not converged", "converged", "one class", "separated")  # by their 
 
 
 def to_json(whole: dict[str, Any], by: Any, arrays: dict[str, Any], writer: Writer) -> dict[str, Any]:
-    saved = {
-        name: (values.nonzeros_to_json if values.is_mostly_zero(array) else values.to_json)(array, writer)
-        for name, array in arrays.items()
-    }
+    saved = {name: values.thinned_to_json(array, writer) for name, array in arrays.items()}
     return {"kind": KIND, "whole": whole, "by": values.to_json(by, writer), "arrays": saved}
 
 

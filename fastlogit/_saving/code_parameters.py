@@ -50,7 +50,9 @@ class NotSaved:
     split = get_n_splits = __call__
 
 
-def code_to_json(parameter: str, value: Any, writer: Writer) -> Any:
+def parameter_to_json(parameter: str, value: Any, writer: Writer) -> Any:
+    if parameter not in CODE_PARAMETERS:
+        return to_json(value, writer)
     if isinstance(value, NotSaved):
         return {"not_saved": value.was}
     try:
@@ -75,10 +77,11 @@ def _scorer_name(value: Any) -> str | None:
     return None
 
 
-def code_from_json(parameter: str, item: Any, reader: Reader) -> Any:
-    if isinstance(item, dict) and "not_saved" in item:
+def parameter_from_json(parameter: str, item: Any, reader: Reader) -> Any:
+    tags = item if parameter in CODE_PARAMETERS and isinstance(item, dict) else ()
+    if "not_saved" in tags:
         return NotSaved(parameter, str(item["not_saved"]))
-    if isinstance(item, dict) and "splitter" in item:
+    if "splitter" in tags:
         if (name := item["splitter"]["name"]) not in _SPLITTERS:
             raise newer(f"the splitter {name!r:.80}")
         splitter, arguments = _SPLITTERS[name]

@@ -9,13 +9,9 @@ import functools
 import inspect
 from typing import Any
 
-from fastlogit._frames import Encoding
-from fastlogit._frames.column import Column
 from fastlogit._model import FittedModel
 from fastlogit._saving.code_parameters import CODE_PARAMETERS, NotSaved
-from fastlogit._saving.means import means_from_state, means_to_state
-from fastlogit._saving.memory import memory_from_state, memory_to_state
-from fastlogit._saving.models import schema_from_state, schema_to_state
+from fastlogit._saving.fits import UNCHANGED, fit_from_state, fit_to_state
 
 FIT = "_fit_in_format_1"  # the key of these fields in an estimator's state
 _STAND_INS = "_not_saved"
@@ -52,34 +48,10 @@ def completed(cls: type, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def model_to_state(model: FittedModel) -> dict[str, Any]:
-    table = None
-    if encoding := model.schema.encoding:
-        table = {"names": encoding.column_names, "columns": [each.to_state(_as_it_is) for each in encoding._columns]}
-    return {
-        "n_columns": model.schema.n_columns,
-        "table": table,
-        "one_versus_rest": model.one_versus_rest,
-        "offset": model.has_offset,
-        "multilabel": model.is_multilabel,
-        "online": model.memory and memory_to_state(model.memory, _as_it_is),
-        **schema_to_state(model.schema, _as_it_is, _as_it_is),
-        **means_to_state(model.means, _as_it_is),
-    }
+    return {"n_columns": model.schema.n_columns} | fit_to_state(model, UNCHANGED)
 
 
 def model_from_state(state: dict[str, Any]) -> FittedModel:
-    encoding = None
-    if table := state["table"]:
-        encoding = Encoding(table["names"], tuple(Column.from_state(each, _as_it_is) for each in table["columns"]))
-    schema, memory = schema_from_state(state["n_columns"], encoding, state, _as_it_is, _as_it_is), None
-    if online := state["online"]:
-        n_classes = len((online["seen"] or online.get("listed") or {}).get("class_weights", ()))
-        memory = memory_from_state(online, _as_it_is, schema.n_columns, n_classes if n_classes > 2 else 1)
-    is_multilabel, means = state.get("multilabel", False), means_from_state(state, _as_it_is, schema.n_columns)
-    return FittedModel(
-        schema, state["one_versus_rest"], state["offset"], memory, is_multilabel=is_multilabel, means=means
-    )
-
-
-def _as_it_is(value: Any) -> Any:
-    return value
+    online = state["online"] or {}
+    n_classes = len((online.get("seen") or online.get("listed") or {}).get("class_weights", ()))
+    return fit_from_state(state, UNCHANGED, state["n_columns"], n_classes if n_classes > 2 else 1)

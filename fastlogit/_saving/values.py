@@ -80,14 +80,11 @@ def to_json(value: Any, writer: Writer) -> Any:
     return to_json(_plain_equal(value), writer)
 
 
-def is_mostly_zero(value: Any) -> bool:
-    """Whether it is an array of floats that `nonzeros_to_json` would make much smaller."""
-    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < LEAST_THINNED:
-        return False
-    return 4 * int(np.count_nonzero(value)) < value.size
-
-
-def nonzeros_to_json(array: np.ndarray, writer: Writer) -> dict[str, Any]:
+def thinned_to_json(array: Any, writer: Writer) -> Any:
+    """As `to_json`, but a large array of floats that are mostly zero is written without those."""
+    is_large = type(array) is np.ndarray and array.dtype == np.float64 and array.size >= LEAST_THINNED
+    if not (is_large and 4 * int(np.count_nonzero(array)) < array.size):
+        return to_json(array, writer)
     positions = np.flatnonzero(array)
     content = {"positions": writer.add(positions.astype(np.int64)), "values": writer.add(array.flat[positions])}
     return {"nonzeros": {"shape": list(array.shape), **content}}

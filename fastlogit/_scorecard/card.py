@@ -38,7 +38,6 @@ from fastlogit._inputs.pairing import check_row_order
 from fastlogit._inputs.schema import Schema
 from fastlogit._model import FittedModel
 from fastlogit._saving import pickles
-from fastlogit._saving.scorecard import characteristic_from_state, characteristic_to_state
 from fastlogit._scorecard.table import CardTable
 from fastlogit._types import Floats, Mask
 
@@ -129,7 +128,9 @@ class Scorecard(ClassifierMixin, BaseEstimator):
             A weight of k counts as k copies of the row.
         """
         self._check_parameters()
-        discretizer = _default_discretizer() if self.discretizer is None else clone(self.discretizer)
+        discretizer = (
+            Discretizer(strategy="optimal", monotone="auto") if self.discretizer is None else clone(self.discretizer)
+        )
         estimator = LogisticRegression() if self.estimator is None else clone(self.estimator)
         frame = open_table(X, self)
         weights = read_weights(sample_weight, frame.n_rows)
@@ -264,13 +265,13 @@ class Scorecard(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
         if "_characteristics" in state:
-            state[pickles.FIT] = list(map(characteristic_to_state, state.pop("_characteristics")))
+            state[pickles.FIT] = list(map(Characteristic.to_state, state.pop("_characteristics")))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = pickles.completed(type(self), state)
         if pickles.FIT in state:
-            state["_characteristics"] = list(map(characteristic_from_state, state.pop(pickles.FIT)))
+            state["_characteristics"] = list(map(Characteristic.from_state, state.pop(pickles.FIT)))
         super().__setstate__(state)
 
     def _check_parameters(self) -> None:
@@ -363,10 +364,6 @@ def _event_position(event: Any, classes: np.ndarray) -> int:
     if np.ndim(event) or not (found := [at for at, label in enumerate(labels) if label == event]):
         raise ParameterError(f"event must be one of y's labels, {labels!r:.160}. Got {event!r:.80}.")
     return found[0]
-
-
-def _default_discretizer() -> Discretizer:
-    return Discretizer(strategy="optimal", monotone="auto")
 
 
 def _learn_bins(
