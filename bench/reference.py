@@ -21,12 +21,15 @@ MOST_DOUBT = 1e-3  # for a lasso or a huge C, the bound errs by up to the square
 
 
 def optimum(problem: Problem) -> dict[str, float]:
-    """The `objective` of a very tight fit without fastlogit, and a `lower_bound` on any. Slow once, then cached."""
+    """As `certified`, and cached. Where that bound is loose, a slow fit without fastlogit joins in."""
 
     def compute() -> dict[str, float]:
         print(f"finding the reference optimum of {problem}", flush=True)
-        answer = solve(problem)
-        return {"objective": problem.objective(answer), "lower_bound": problem.lower_bound(answer)}
+        objective, bound = certified(problem).values()
+        if relative_gap(objective, bound) > GAP / 10:
+            answer = solve(problem)
+            objective, bound = min(objective, problem.objective(answer)), max(bound, problem.lower_bound(answer))
+        return {"objective": objective, "lower_bound": bound}
 
     found = cached_json(f"optimum-{fingerprint(problem)}", compute)
     if (doubt := 1 - found["lower_bound"] / found["objective"]) > MOST_DOUBT:
@@ -35,7 +38,7 @@ def optimum(problem: Problem) -> dict[str, float]:
 
 
 def certified(problem: Problem) -> dict[str, float]:
-    """As `optimum`, but quick. A tight fit by fastlogit only proposes the point: the bound holds for any."""
+    """The `objective` of a tight fit, and a `lower_bound` on any. fastlogit only proposes the point for both."""
     options = {"solver": "liblinear"} if problem.penalised_intercept else {}
     answer = answer_of(fastlogit_model(problem, tol=1e-7, max_iter=1000, **options))
     objective, bound = problem.objective(answer), problem.lower_bound(answer)

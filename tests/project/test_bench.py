@@ -75,7 +75,7 @@ def test_intercept_is_penalised_only_on_request():
 def test_reference_meets_its_lower_bound(classes, l1_ratio, density, penalised_intercept):
     problem = small_problem(classes, density, C=0.5, l1_ratio=l1_ratio, penalised_intercept=penalised_intercept)
     optimum = reference.optimum(problem)
-    assert optimum["lower_bound"] == pytest.approx(optimum["objective"], rel=GAP)
+    assert optimum["lower_bound"] == pytest.approx(problem.objective(reference.solve(problem)), rel=GAP)
     rng = np.random.default_rng(0)
     wrong = rng.normal(size=(problem.n_margins, 8)), rng.normal(size=problem.n_margins)
     assert problem.lower_bound(wrong) < optimum["objective"] < problem.objective(wrong)
@@ -84,18 +84,21 @@ def test_reference_meets_its_lower_bound(classes, l1_ratio, density, penalised_i
 @pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1), (3, 0), (3, 1)])
 def test_the_quick_bound_is_tight_whatever_is_proposed(classes, l1_ratio, monkeypatch):
     problem = small_problem(classes, C=0.5, l1_ratio=l1_ratio)
-    least, fit = reference.optimum(problem)["objective"], reference.fastlogit_model
+    least, fit = problem.objective(reference.solve(problem)), reference.fastlogit_model
     assert reference.certified(problem) == pytest.approx({"objective": least, "lower_bound": least}, rel=GAP / 10)
     monkeypatch.setattr(reference, "fastlogit_model", lambda problem, **_: fit(replace(problem, C=0.51)))
     found = reference.certified(problem)
     assert found["objective"] > least * (1 + GAP)
     assert least * (1 - GAP / 10) < found["lower_bound"] < least * (1 + 1e-12)
+    assert reference.optimum(problem)["objective"] == pytest.approx(least, rel=1e-12)
 
 
 def test_reference_of_float32_is_found_in_float64():
     problem = small_problem()
-    optimum = reference.optimum(replace(problem, X=problem.X.astype(np.float32)))
-    assert optimum["lower_bound"] == pytest.approx(optimum["objective"], rel=1e-12)
+    single = replace(problem, X=problem.X.astype(np.float32))
+    assert single.lower_bound(reference.solve(single)) == pytest.approx(
+        reference.optimum(single)["objective"], rel=1e-12
+    )
 
 
 def test_gap_rejects_a_near_miss_and_nan():
