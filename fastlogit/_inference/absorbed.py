@@ -44,18 +44,24 @@ def informative_rows(design: LocalDesign, groupings: list[Grouping]) -> tuple[Ma
     send just the edges between strong components to their outcomes, which include all of a level that never varies.
     """
     kept, components = rows.weights_of(design) > 0, {}
-    factors = [(each.codes.astype(np.intc), len(each.labels)) for each in groupings]
-    factors += [(np.zeros(design.n_rows, np.intc), 1)] * (len(factors) == 1)
+    factors = [(each.codes, len(each.labels)) for each in groupings]
+    factors += [(np.zeros(design.n_rows, np.intp), 1)] * (len(factors) == 1)
+    ups, downs = design.y > 0, design.y < 1
     waiting = (pairs := list(combinations(range(len(factors)), 2))).copy()
     while waiting:
         pair = waiting.pop(0)
         (first, size), (second, other_size) = factors[pair[0]], factors[pair[1]]
-        parts = _strong_components(
-            first, second + size, kept & (design.y > 0), kept & (design.y < 1), size + other_size
-        )
+        parts, open_rows = np.arange(size + other_size), np.arange(design.n_rows)
+        # Where levels are few, most edges lie within the components that a sample of them makes, and count for nothing.
+        for stride in sorted({design.n_rows // (8 * len(parts)) or 1, 1}, reverse=True):
+            own = open_rows[::stride][kept[open_rows[::stride]]]
+            parts = _strong_components(parts[first[own]], parts[size + second[own]], ups[own], downs[own], len(parts))[
+                parts
+            ]
+            open_rows = np.flatnonzero(kept & (parts[first] != parts[size:][second]))
         components[pair] = parts[:size], parts[size:]
-        if (is_between := kept & (parts[first] != parts[size:][second])).any():
-            kept, waiting = kept & ~is_between, [each for each in pairs if each != pair]
+        if len(open_rows):
+            kept[open_rows], waiting = False, [each for each in pairs if each != pair]
     if not kept.any():
         names = listed([each.name for each in groupings])
         raise ValueError(f"The effects of {names} alone predict every row, as when no level has both outcomes.")
@@ -63,10 +69,10 @@ def informative_rows(design: LocalDesign, groupings: list[Grouping]) -> tuple[Ma
 
 
 def _strong_components(first: Indices, second: Indices, forth: Mask, back: Mask, size: int) -> np.ndarray:
-    tails, heads = np.where(forth, first, second), np.where(forth, second, np.where(back, first, second))
+    tails, heads = np.where(forth, first, second), np.where(forth, second, first)
     if len(both := np.flatnonzero(forth & back)):
         tails, heads = np.append(tails, second[both]), np.append(heads, first[both])
-    order = counting_order(heads)  # which spares SciPy a sort of each node's edges
+    order = counting_order(heads) if len(heads) else heads  # which spares SciPy a sort of each node's edges
     graph = sp.csr_array((np.ones(len(order)), (tails[order], heads[order])), (size, size))
     return connected_components(graph, connection="strong")[1]
 

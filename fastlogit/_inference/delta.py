@@ -57,7 +57,7 @@ class Uncertainty:
 
     def errors(self, are_blind: Mask | None = None) -> Floats:
         is_void = self.are_lost() | (self.are_blind() if are_blind is None else are_blind)
-        lengths = _lengths(self.root)
+        lengths: Any = _lengths(self.root)
         if self.overlap is not None:  # where less it nothing is left, the sum of both ways errs on the safe side
             left = lengths**2 - _lengths(self.overlap) ** 2
             lengths = np.sqrt(np.where(left > 0, left, lengths**2))

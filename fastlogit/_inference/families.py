@@ -19,6 +19,7 @@ from fastlogit._inference.conditional_model import ConditionalModel
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.groupings import Grouping
 from fastlogit._inference.layout import Layout
+from fastlogit._inference.likelihood import Estimate
 from fastlogit._inference.model import Model
 from fastlogit._inference.ordinal_model import OrdinalModel
 from fastlogit._inference.profile import Likelihood
@@ -48,7 +49,7 @@ class Problem(NamedTuple):
     def likelihood(self) -> Likelihood:
         return Likelihood(self.design, self.layout)
 
-    def maximise(self) -> likelihood.Estimate:
+    def maximise(self) -> Estimate:
         return likelihood.maximise(self.design, self.layout)
 
     def least_loss(self) -> float:

@@ -32,6 +32,8 @@ class Grouping:
 
     @classmethod
     def of(cls, name: str, values: Any) -> Grouping:
+        labels: Any
+        codes: Any
         column, dtype = open_column(values), getattr(values, "dtype", None)
         if column and not (isinstance(dtype, np.dtype) and dtype.kind in "iuO"):
             codes, labels = column.coded(0)
@@ -81,7 +83,7 @@ def _as_vector(name: str, values: Any) -> np.ndarray:
     if (array := vectors.as_array(name, values)).ndim != 1:
         raise ValueError(f"{name} must have one label for each row; got shape {array.shape}.")
     if np.ma.is_masked(values):
-        return np.where(values.mask, None, array.astype(object))
+        return np.where(values.mask, np.array(None), array.astype(object))
     return np.array(values, object) if array.dtype.kind in "Uf" and isinstance(values, Sequence) else array
 
 

@@ -74,14 +74,14 @@ def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Est
 def _stepped(design: Design, layout: Layout, start: Floats) -> tuple[Estimate, Point]:
     estimate, point = standing_at(design, layout, start)
     step = -estimate.inverse.root @ (whitened := layout.pick(point.gradient) @ estimate.inverse.root)
-    return replace(estimate, parameters=start + step, loss=point.loss - whitened @ whitened / 2), point
+    return replace(estimate, parameters=start + step, loss=point.loss - float(whitened @ whitened) / 2), point
 
 
 def _descent(
     design: Design, layout: Layout, progress: Any, start: Floats, ray: Floats | None = None
 ) -> tuple[Solution, Any]:
     """By the exact information, whose last inverse comes back too."""
-    target, inverses = Adapted(design), [None]
+    target, inverses = Adapted(design), list[Whitening | None]([None])
     target.announced = plan_of(design, layout) if design.takes_announcements else None
 
     def invert() -> Callable[[Floats], Floats]:

@@ -227,7 +227,8 @@ class Mixed(Family):
             shifts.append(near.system.solve(None, pulls, 0)[0])
         facts: dict[str, Any] = {"lookups": self.factors.lookups(), "factor_order": np.argsort(order).tolist()}
         facts |= {"covariance": design.loss.determinant.inverse(near.weights, near.ridge), "effects": modes}
-        return replace(model, **facts | {"shifts": np.vstack(shifts).T})
+        facts["shifts"] = np.vstack(shifts).T
+        return replace(model, **facts)
 
     def sensitivity(self, model: Model, design: Any, covariance: Any) -> Sensitivity:
         population, source, weights = model.averaged(), design.source, rows.weights_of(design.source)

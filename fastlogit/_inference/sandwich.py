@@ -54,19 +54,18 @@ class Covariance:
         self = cls(kind, observations.count, observations.trials, weight_type == "sampling")
         if not groups:
             return observations, self
-        design: Any = observations.data.design
-        first, *others = (self._clustered(codes, design) for codes in groups)
+        first, *others = (self._clustered(codes, observations.data.design) for codes in groups)
         return observations, replace(first, second=others[0]) if others else first
 
-    def _clustered(self, codes: Indices, design: LocalDesign) -> Covariance:
+    def _clustered(self, codes: Indices, design: Any) -> Covariance:
         clusters = renumbered(codes)[1]
         if (count := int(np.count_nonzero(np.bincount(clusters, design.weights)))) < 2:
             raise ValueError("A cluster-robust covariance needs at least 2 groups.")
         return replace(self, clusters=clusters, n_clusters=count)
 
     def in_rows(self, rows: Indices) -> Covariance:
-        trials, clusters = (None if each is None else each[rows] for each in (self.trials, self.clusters))
-        return replace(self, trials=trials, clusters=clusters, second=self.second and self.second.in_rows(rows))
+        own: Any = {name: each[rows] for name in ("trials", "clusters") if (each := getattr(self, name)) is not None}
+        return replace(self, **own, second=self.second and self.second.in_rows(rows))
 
     @property
     def ways(self) -> list[Indices]:

@@ -34,7 +34,7 @@ class Conditional(JointLoss):
     def terms(self, margins: Floats, directions: Floats) -> tuple[Floats, Floats, Floats]:
         """Without weights: each stratum's loss, each row's residual, and the second derivative times the directions."""
         found = np.empty(len(self.sizes)), np.empty(len(margins)), np.empty(directions.shape)
-        given = margins, self.y, self.starts, self.n_cases, np.ascontiguousarray(directions), *found
+        given: Any = margins, self.y, self.starts, self.n_cases, np.ascontiguousarray(directions), *found
         _threads.run(lambda part: _native.conditional_terms(*self.parts[part : part + 2], *given), len(self.parts) - 1)
         return found
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
@@ -60,7 +62,8 @@ class Determinant:
 
     def at(self, weights: Floats, ridge: Floats) -> tuple[float, Floats]:
         """Its logarithm, and the inverse's entries, for `places` and `diagonal` to pick from."""
-        values = np.bincount(self.places.ravel(), np.tile(weights, len(self.places)), len(self.keys) + self.n_dense**2)
+        size = len(self.keys) + self.n_dense**2
+        values: Any = np.bincount(self.places.ravel(), np.tile(weights, len(self.places)), size)
         values[self.diagonal] += ridge
         logarithm = self.pattern.eliminate(values)
         if self.n_dense:

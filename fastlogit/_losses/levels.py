@@ -27,8 +27,11 @@ class Levels:
         self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
         self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
         self.matrix = _native.Coded(np.empty((len(y), 0)), codes.T - firsts[:-1].astype(np.intc), np.diff(firsts))
-        totals = sum(np.bincount(own, weights, self.size + 1) for own in codes) * 1.0
-        totals[-1] = totals[: firsts[1]].sum()
+        totals, lengths = np.zeros(self.size + 1), np.diff(self.starts)
+        totals[: firsts[1]] = lengths if weights is None else np.add.reduceat(weights, self.starts[:-1])
+        totals[-1] = totals.sum()
+        for own in codes[1:]:
+            totals += np.bincount(own, weights, self.size + 1)
         self.moments = totals[:, None].repeat(3, axis=1)
 
     def split(self, n_parts: int) -> Indices:

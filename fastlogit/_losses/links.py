@@ -181,8 +181,8 @@ class Integrated(Response):
             sums[0] += weight * tails[0]
             for at, order in [(1, self.link.slope), (3, self.link.bend)][: 1 + (direction is not None)]:
                 sums[at : at + 2] += np.multiply.outer([weight, weight * node], order(moved, *tails))
-        bends = None if direction is None else np.stack(sums[3:] * direction[..., :1], -1)
-        return Derivatives(sums[0], np.stack(sums[1:3], -1), bends)
+        bends = None if direction is None else np.moveaxis(sums[3:] * direction[..., :1], 0, -1)
+        return Derivatives(sums[0], np.moveaxis(sums[1:3], 0, -1), bends)
 
 
 @dataclass(frozen=True)

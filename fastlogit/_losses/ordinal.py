@@ -80,7 +80,7 @@ class _Ordinal(Expansion):
         self.residuals, self.diagonal = self.firsts.sum(axis=0), self.seconds.sum(axis=0)
         self.own_gradient = -self._sums(self.firsts) - (between * self.odds) @ loss.gaps
 
-    def _sums(self, values: Floats) -> Floats:
+    def _sums(self, values: Floats) -> np.ndarray:
         return np.bincount(self.loss.cuts.ravel(), values.ravel())[1:-1]
 
     def own_curvature(self) -> tuple[Any, Floats]:

@@ -1,7 +1,7 @@
 # Each cluster's likelihood, integrated over its intercept sigma * u by adaptive Gauss-Hermite quadrature.
 #
-# With h(u) its loss plus u² / 2, integration by parts gives E[h'] = 0 and E[(u - mode) h'] = 1 under the posterior. These
-# are a rule's errors' derivatives by its centre and its width, so a cluster takes larger rules until both hold.
+# With h(u) its loss plus u² / 2, integration by parts gives E[h'] = 0 and E[(u - mode) h'] = 1 under the posterior.
+# These are a rule's errors' derivatives by its centre and its width, so a cluster takes larger rules until both hold.
 
 cdef double QUADRATURE_ERROR = 1e-10
 cdef double FARTHEST_NODE = 8.5  # from the mode: h rises at least as u² / 2 does
@@ -39,7 +39,8 @@ cdef class Quadrature(Job):
 
     cdef inline Derivatives weighted(self, Index i, const double* u) noexcept nogil:
         cdef Derivatives row = self.loss.at(splat(self.z[i]) + splat(self.sigma) * load(u), splat(self.targets.y[i]))
-        row.value, row.first = row.value * splat(weight_of(self.targets, i)), row.first * splat(weight_of(self.targets, i))
+        cdef vd weight = splat(weight_of(self.targets, i))
+        row.value, row.first = row.value * weight, row.first * weight
         return row
 
     cdef bint apply(self, Index level, Cluster cluster, Index rule, double* u) noexcept nogil:
@@ -84,12 +85,16 @@ cdef class Quadrature(Job):
         for i in range(cluster.start, cluster.stop):
             residual = splat(0)
             for k in range(n_vectors):
-                value = load(kept + ((i - cluster.start) * n_vectors + k) * VD) if keeps else self.weighted(i, u + k * VD).first
+                if keeps:
+                    value = load(kept + ((i - cluster.start) * n_vectors + k) * VD)
+                else:
+                    value = self.weighted(i, u + k * VD).first
                 residual += load(shares + k * VD) * value
             self.residuals[i] = lane_sum(residual) / total
         # The derivative by sigma is both E[u Σ residuals] and (1 - E[u²]) / sigma. A large cluster needs the second.
         slope = (moment + (cluster.precision - 1) / self.sigma * (total - squares)) / (total * cluster.precision)
-        self.found[0, level], self.found[1, level], self.found[2, level] = least - log(total * width), slope, mean / total
+        self.found[0, level] = least - log(total * width)
+        self.found[1, level], self.found[2, level] = slope, mean / total
         return True
 
     cdef void run(self, Index part, Index thread) noexcept nogil:

@@ -151,15 +151,17 @@ def test_a_long_chain_of_levels_is_solved_exactly():
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 10_000))
-def test_just_the_rows_that_the_effects_separate_are_dropped(seed):
+@given(st.integers(0, 10_000), st.sampled_from([1, 8]))
+def test_just_the_rows_that_the_effects_separate_are_dropped(seed, copies):
     rng = np.random.default_rng(seed)
     keys, y = rng.integers(14, size=(70, 2)), rng.random(70) < 0.4
     signed = np.hstack([np.eye(14)[each] for each in keys.T]) * (2 * y - 1)[:, None]
     bounds = [(None, None)] * 28 + [(0, 1)] * 70
     gains = linprog(np.r_[np.zeros(28), -np.ones(70)], np.c_[-signed, np.eye(70)], np.zeros(70), bounds=bounds).x[28:]
+    rows = rng.permutation(70 * copies) % 70
     with warnings.catch_warnings(action="ignore", category=SeparationWarning):
-        assert infer(rng.normal(size=(70, 1)), y, absorb=keys).rows.tolist() == np.flatnonzero(gains < 0.5).tolist()
+        result = infer(rng.normal(size=(len(rows), 1)), y[rows], absorb=keys[rows])
+    assert result.rows.tolist() == np.flatnonzero(gains[rows] < 0.5).tolist()
 
 
 def test_a_separating_column_loses_only_its_own_estimate():
