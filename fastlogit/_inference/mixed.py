@@ -41,7 +41,20 @@ LAPLACE_IS_POOR = "Most levels of a factor have only one outcome, where Laplace'
 
 
 class MarginalLikelihood(Likelihood):
-    stale, farthest = 2.0, math.inf
+    farthest = math.inf
+    last: tuple[Trial, Floats] | None = None
+
+    def model_root(self) -> Floats:
+        """The expansion's second derivatives are only a model, which BFGS's updates correct while the steps are short."""
+        trial, (before, root) = self.trial, self.last or (None, None)
+        if before is None or root is None or not abs(before.value - trial.value) < 2:
+            root = trial.inverse.root
+        else:
+            step, change = trial.parameters - before.parameters, self.layout.pick(trial.gradient - before.gradient)
+            if (curvature := step @ change) > 1e-12:
+                root = np.column_stack([root - np.outer(step, change @ root) / curvature, step / curvature**0.5])
+        self.last = trial, root
+        return root
 
     def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
         """A descent ends once a deviation is past the `farthest`."""

@@ -40,9 +40,6 @@ class Trial:
 class Likelihood(Adapted):
     """The loss, with the inverse of the information at each point."""
 
-    stale = 0.0  # the change of the loss after which the information is taken again
-    modelled: Trial | None = None
-
     def __init__(self, design: Design, layout: Layout) -> None:
         super().__init__(design)
         self.layout, self.is_coupled = layout, False  # the baseline class stays at zero
@@ -63,15 +60,17 @@ class Likelihood(Adapted):
         layout, start = self.layout, self.layout.to_coef(parameters)
 
         def invert() -> Callable[[Floats], Floats]:
-            if self.modelled is None or not abs(self.modelled.value - self.trial.value) < self.stale:
-                self.modelled = self.trial
-            root = _free_root(self.modelled.inverse.root, fixed)
+            root = _free_root(self.model_root(), fixed)
             return lambda gradient: layout.to_coef(root @ (layout.pick(gradient) @ root))
 
         progress = Progress(tol / np.sqrt(2 * self.at(start).value), MOST_STEPS, wants_proof=False)
         solution = descend(self, progress, start, layout.fit_intercept, invert, False)
         left = progress.history()["gap"][-1:].sum() * solution.value
         return self.trial, solution.status is Status.CONVERGED or left < 1e-9
+
+    def model_root(self) -> Floats:
+        """Of the inverse Hessian, or a model of it, at the last trial."""
+        return self.trial.inverse.root
 
     def lower_minimum(self, at: Trial, fixed: Floats | None) -> Trial | None:
         """Another local minimum that is better, if one can be found. A convex loss has none."""
