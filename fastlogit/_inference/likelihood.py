@@ -48,7 +48,9 @@ def maximise(design: Design, layout: Layout) -> Estimate:
             solution = _descent(design, layout, Progress(JOINT_TOL, wants_proof=False, leaps=True), design.start())[0]
     else:
         penalty = Penalty.none(design.n_columns, layout.fit_intercept)
-        solution = solve(Problem(design, penalty), Progress(TOL, wants_proof=False, leaps=True))
+        # Where its cheap steps crawl, as after a separated level, Newton's take over.
+        most_steps = 12 + int(2 * design.hessian_cost() / design.pass_cost)
+        solution = solve(Problem(design, penalty), Progress(TOL, most_steps, wants_proof=False, leaps=True))
     start = layout.from_coef(solution.coef)
     if solution.status is Status.SEPARATED:
         return replace(standing_at(design, layout, start)[0], status=solution.status, ray=solution.ray)
