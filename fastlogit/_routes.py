@@ -28,6 +28,7 @@ LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
 MOST_SPAN_HEIGHT = 5  # rows for each column
 SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
 LEAST_SINGLE_COLUMNS, LEAST_SINGLE_HESSIAN = 48, 4  # the second in passes: with less, float32's copy is not repaid
+MOST_SINGLE_HEIGHT = 50  # rows for each column: a taller binary fit takes too few passes to be worth the memory
 MOST_SHARED_GRAM = 5000  # columns, or rows
 LEAST_LABELS_WIDTH = 1.5  # columns for each row, from which on labels are solved in the span of the rows
 
@@ -180,6 +181,8 @@ def start_for(problem: Problem, progress: _native.Progress, solve: _starts.Solve
 def _wants_single(design: Design, is_smooth: bool) -> bool:
     """Whether passes in float32 should serve until the end is near."""
     if design.is_sparse or design.n_columns < LEAST_SINGLE_COLUMNS or not is_smooth:
+        return False
+    if design.n_margins == 1 and design.n_rows > MOST_SINGLE_HEIGHT * design.n_columns:
         return False
     return design.hessian_cost() > max(LEAST_SINGLE_HESSIAN * design.pass_cost, SMALL_COST)
 

@@ -1,4 +1,4 @@
-"""Independent answers in plain NumPy: the objective, its optimality conditions, and a fit's true gap."""
+"""Independent answers in plain NumPy: the objective, its optimality conditions, and a fit's duality gap."""
 
 import functools
 import warnings
@@ -6,11 +6,12 @@ import warnings
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.special import softmax
+from scipy.special import softmax, xlog1py
 
 from fastlogit import LogisticRegression
 
 PROMISED_GAP = 1e-6
+ROUNDING = 1e-13  # of a gradient, over the sum of its terms' sizes
 
 
 def make_data(n_rows=200, n_columns=5, n_classes=2, seed=0, density=None, signal=1.5):
@@ -99,15 +100,25 @@ class Problem:
         losses = functools.reduce(np.logaddexp, margins.T - margins[np.arange(len(margins)), self.y])
         return self.weights @ losses + np.sum(self.l2 / 2 * coef * coef + self.l1 * np.abs(coef))
 
-    def _slopes(self, coef):
-        """The smallest subgradient, which is zero at the optimum, and the probabilities."""
+    def _residuals(self, coef):
         chances = softmax(self._margins(coef), axis=1)
         own = self.y[:, None] == np.arange(chances.shape[1])
-        residuals = np.where(own, -np.sum(chances * ~own, axis=1, keepdims=True), chances)
-        gradient = self.X.T @ (self.weights[:, None] * residuals[:, -coef.shape[1] :]) + self.l2 * coef
+        return np.where(own, -np.sum(chances * ~own, axis=1, keepdims=True), chances), chances
+
+    def _gradient(self, residuals):
+        return self.X.T @ (self.weights[:, None] * residuals[:, -self.lower.shape[1] :])
+
+    def _slopes(self, coef):
+        """The smallest subgradient, which is zero at the optimum, and the probabilities."""
+        residuals, chances = self._residuals(coef)
+        gradient = self._gradient(residuals) + self.l2 * coef
         rightward = np.where(coef < self.upper, gradient + np.where(coef < 0, -self.l1, self.l1), 0)
         leftward = np.where(coef > self.lower, gradient + np.where(coef > 0, self.l1, -self.l1), 0)
         return np.minimum(rightward, 0) + np.maximum(leftward, 0), chances
+
+    def _diagonal(self, chances):
+        variances = self.weights[:, None] * chances * np.maximum(1 - chances, 1e-16)
+        return self.squares.T @ variances[:, -self.lower.shape[1] :] + self.l2 + 1e-300
 
     def objective(self, coef):
         return self._value(self._shifted(coef))
@@ -118,12 +129,56 @@ class Problem:
         sizes = abs(self.X).T @ self.weights
         return np.max(np.abs(self._slopes(self._shifted(coef))[0]) / np.where(sizes > 0, sizes, 1)[:, None])
 
-    def gap(self, coef, rivals=()):
-        """(objective - optimum) / objective, with the optimum sought from the best of `coef` and `rivals`."""
+    def gap(self, coef):
+        """At least (objective - optimum) / objective, by duality. Descending only finds a tighter dual point."""
         assert ((self.lower <= coef) & (coef <= self.upper)).all(), "the coefficients leave their bounds"
+        value, coef = self.objective(coef), self._shifted(coef)
+        with np.errstate(all="ignore"):
+            bound = self._lower_bound(coef)
+            if not bound > value * (1 - 0.1 * PROMISED_GAP):
+                bound = max(bound, self._lower_bound(self._descend(coef)))
+        return 1 - bound / value
+
+    def shortfall(self, coef, rivals=()):
+        """At most that gap: what descending from the best of `coef` and `rivals` gains."""
         with np.errstate(all="ignore"):
             best = self._descend(self._shifted(min((coef, *rivals), key=self.objective)))
-        return 1 - best / self.objective(coef)
+        return 1 - self._value(best) / self.objective(coef)
+
+    def _lower_bound(self, coef):
+        """The best dual objective of the probabilities at `coef`, as Newton's steps move them linearly."""
+        residuals, chances = self._residuals(coef)
+        value, gap, moved, changes = self._value(coef), np.inf, coef, 0 * chances
+        face = (self.lower < coef) & (coef < self.upper) & ((coef != 0) | (self.l1 == 0))
+        for _ in range(6):
+            gradient = self._gradient(residuals + changes)
+            error = ROUNDING * (abs(self.X).T @ (self.weights[:, None] * abs(residuals[:, -coef.shape[1] :])))
+            beyond = np.where(face & (self.l1 > 0) | (coef == 0), (self.l1 + error) / abs(gradient), 1)
+            for scale in {1, min(beyond.min(where=(self.l1 > 0) & (beyond > 0.5), initial=1), 1)}:
+                scaled = scale * (residuals + changes) - residuals if scale < 1 else changes
+                growth = np.maximum(scaled / np.maximum(chances, 1e-300), -1)
+                divergence = self.weights @ np.sum(xlog1py(np.maximum(chances + scaled, 0), growth) - scaled, axis=1)
+                gap = min(gap, divergence + self._fenchel_gap(coef, scale * gradient, error))
+            if gap < 0.01 * PROMISED_GAP * value:
+                break
+            slopes = (gradient + self.l2 * moved + self.l1 * np.sign(coef)) * face
+            step = self._newton_step(chances, slopes, self._diagonal(chances), face)
+            moves = self.X @ step if coef.shape[1] > 1 else self.X @ step * [0, 1]
+            moves -= np.take_along_axis(moves, chances.argmax(axis=1)[:, None], 1)
+            moved, changes = moved + step, changes + chances * (moves - np.sum(chances * moves, axis=1, keepdims=True))
+            changes /= np.max(-changes / np.maximum(chances, 1e-300), axis=1, keepdims=True, initial=1)
+        return value - gap
+
+    def _fenchel_gap(self, coef, gradient, error):
+        """The most that other coefficients could gain if the loss were linear, with slopes known to within `error`."""
+        gains = []
+        for side in (-1, 1):
+            slope, bound = gradient + side * error, self.upper if side > 0 else self.lower
+            pull = -np.sign(slope) * np.maximum(abs(slope) - self.l1, 0)
+            best = np.clip(np.where(pull == 0, 0, pull / self.l2), *np.sort([coef, bound], axis=0))
+            gain = (coef - best) * (slope + self.l2 * (coef + best) / 2) + self.l1 * (abs(coef) - abs(best))
+            gains.append(np.where(np.isinf(best), np.inf, gain))
+        return np.maximum(np.maximum(*gains), 0).sum()
 
     def _descend(self, coef):
         """Projected Newton steps within an orthant, until neither they nor gradient steps gain anything."""
@@ -138,9 +193,7 @@ class Problem:
             low = np.where((self.l1 > 0) & (signs >= 0), np.maximum(self.lower, 0), self.lower)
             high = np.where((self.l1 > 0) & (signs <= 0), np.minimum(self.upper, 0), self.upper)
             inside = (low < coef) & (coef < high)
-            variances = self.weights[:, None] * chances * np.maximum(1 - chances, 1e-16)
-            diagonal = self.squares.T @ variances[:, -coef.shape[1] :] + self.l2 + 1e-300
-            before = value
+            diagonal, before = self._diagonal(chances), value
             for face in (inside | (slopes != 0), inside, None):
                 step = -slopes / diagonal if face is None else self._newton_step(chances, slopes, diagonal, face)
                 for length in 0.25 ** np.arange(20 if np.vdot(step, slopes) < -1e-12 * value else 0):
@@ -152,7 +205,7 @@ class Problem:
                     break
             if not value < before * (1 - 1e-11):
                 break
-        return value
+        return coef
 
     def _newton_step(self, chances, slopes, diagonal, face):
         rows, margins = np.nonzero(face)
@@ -192,9 +245,9 @@ def fit_quietly(X, y, sample_weight=None, offset=None, **parameters):
     return model
 
 
-def fit_optimally(X, y, sample_weight=None, offset=None, rivals=(), **parameters):
+def fit_optimally(X, y, sample_weight=None, offset=None, **parameters):
     """A fit that must also keep the promise about its gap."""
     model = fit_quietly(X, y, sample_weight, offset, **parameters)
-    gap = Problem(X, y, sample_weight, offset, **parameters).gap(stacked(model), rivals)
-    assert gap < PROMISED_GAP, f"the true gap is {gap:.1e}"
+    gap = Problem(X, y, sample_weight, offset, **parameters).gap(stacked(model))
+    assert gap < PROMISED_GAP, f"the duality gap is {gap:.1e}"
     return model

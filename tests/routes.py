@@ -12,6 +12,17 @@ def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):
     return X, draw_labels(X[:, 1:], n_classes, rng)
 
 
+def near_duplicates():
+    """Each row occurs twice, with labels of its own."""
+    X = sp.vstack(2 * [make_data(600, 4000, density=0.005)[0]], format="csr")
+    return X, draw_labels(X, 3, np.random.default_rng(0), signal=5)
+
+
+def with_timestamps():
+    X, y = one_hot(5000, (700, 600, 12), 3)
+    return sp.hstack([X, sp.csr_array(1.8e9 + 1e4 * np.arange(5000)[:, None])], format="csr"), y
+
+
 def word_counts(n_rows=12_000, n_columns=3000, row_length=30):
     """By Zipf's law."""
     rng = np.random.default_rng(0)
@@ -20,40 +31,34 @@ def word_counts(n_rows=12_000, n_columns=3000, row_length=30):
     return X, draw_labels(X, 2, rng)
 
 
-SPARSE = {"density": 0.002}
+SPARSE, LASSO, WEAK_LASSO = {"density": 0.002}, {"l1_ratio": 1}, {"l1_ratio": 1, "C": 30}
+DUAL, ROWS, SWEEPS = "dual coordinate ascent", "the rows of most curvature", "proximal Newton by coordinate descent"
 
-# For each route: its data, its parameters, a method that it names, and about how many passes and Hessians it takes.
+# For each route: its data, its parameters, a method that it names, and how many passes, Hessians and sweeps it takes.
 ROUTES = {
-    "compiled": (make_data, {}, "compiled Newton", 7, 5),
-    "compiled classes": (lambda: make_data(500, 3, 3), {}, "compiled Newton", 9, 5),
-    "compiled lasso": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, "compiled Newton", 8, 5),
-    "exact": (lambda: make_data(3000, 60), {}, "Newton", 8, 5),
-    "sampled": (lambda: make_data(9000, 300), {}, "L-BFGS on a sampled Hessian", 12, 2),
-    "sample start": (lambda: make_data(250_000, 15), {}, "a sample's fit", 3, 1),
-    "one-hot": (one_hot, {}, "Newton", 8, 5),
-    "dual": (lambda: make_data(3000, 9000, **SPARSE), {}, "dual coordinate ascent", 8, 0),
-    "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, "dual coordinate ascent", 8, 0),
-    "dual under a strong ridge": (lambda: make_data(3000, 9000, **SPARSE), {"C": 1e-4}, "dual coordinate ascent", 6, 0),
-    "frequent words": (word_counts, {}, "L-BFGS on a diagonal", 30, 0),
-    "row space": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 2, 0),
-    "row space of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 2, 0),
-    "secants": (lambda: make_data(1000, 1200), {"C": 0.01}, "L-BFGS on a diagonal", 16, 0),
-    "truncated": (lambda: make_data(3000, 2000, density=0.004), {"C": 1e4}, "Newton-CG on a diagonal", 300, 0),
-    "class blocks": (lambda: make_data(2000, 30, 45), {}, "L-BFGS on class blocks", 13, 1),
-    "principal": (lambda: make_data(3000, 200, 20), {}, "L-BFGS on principal components", 34, 2),
-    "sampled lasso": (lambda: make_data(8000, 300), {"l1_ratio": 1}, "proximal Newton on a sampled Hessian", 64, 28),
-    "sparse lasso": (
-        lambda: make_data(4000, 6000, **SPARSE),
-        {"l1_ratio": 1, "C": 3},
-        "block coordinate descent",
-        8,
-        0,
-    ),
-    "lasso of classes": (
-        lambda: make_data(900, 150, 20),
-        {"l1_ratio": 0.5},
-        "proximal Newton by coordinate descent",
-        43,
-        10,
-    ),
+    "exact": (make_data, {}, "a Hessian", 7, 5, 0),
+    "exact classes": (lambda: make_data(500, 3, 3), {}, "a Hessian", 8, 5, 0),
+    "sampled": (lambda: make_data(9000, 60), {}, "a sampled Hessian", 11, 3, 0),
+    "sample start": (lambda: make_data(60_000, 15), {}, "a sample's fit", 4, 3, 0),
+    "one-hot": (lambda: one_hot(8000, (7, 600, 12)), {}, "a Hessian", 9, 1, 0),
+    "dual": (lambda: make_data(1500, 5000, **SPARSE), {}, DUAL, 7, 0, 0),
+    "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, DUAL, 8, 0, 0),
+    "dual under a strong ridge": (lambda: make_data(1500, 5000, **SPARSE), {"C": 1e-4}, DUAL, 6, 0, 0),
+    "dual under a weak ridge": (near_duplicates, {"C": 10}, DUAL, 46, 0, 0),
+    "frequent words": (lambda: word_counts(6000, 1200), {}, "a diagonal", 24, 0, 0),
+    "stiff column": (with_timestamps, {}, "a diagonal", 27, 1, 0),
+    "span": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 4, 0, 0),
+    "span of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 5, 0, 0),
+    "rows of most curvature": (lambda: make_data(400, 300, signal=5), {"C": 10}, ROWS, 42, 1, 0),
+    "float32": (lambda: make_data(500, 600), {"C": 0.01}, "float32 passes", 14, 0, 0),
+    "truncated": (lambda: make_data(3000, 2000, density=0.004), {"C": 1e4, "penalty_factor": np.arange(2000) > 0}, "conjugate gradients", 222, 1, 0),
+    "class blocks": (lambda: make_data(1500, 20, 20), {}, "class blocks", 10, 2, 0),
+    "principal": (lambda: make_data(1200, 160, 5, signal=5), {"C": 10}, "principal components", 56, 3, 0),
+    "proximal": (lambda: make_data(300, 20), LASSO, "proximal Newton", 7, 4, 0),
+    "sampled lasso": (lambda: make_data(8000, 50), LASSO, "proximal Newton on a sampled Hessian", 12, 6, 0),
+    "lasso by products": (lambda: make_data(400, 50, 10), {"l1_ratio": 0.5}, "proximal Newton-CG", 104, 3, 0),
+    "working sets": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, "working sets", 14, 3, 7),
+    "dense sweeps": (lambda: make_data(300, 200, 4), {"l1_ratio": 0.5}, SWEEPS, 34, 4, 69),
+    "sparse sweeps": (lambda: make_data(2000, 3000, **SPARSE), {"l1_ratio": 1, "C": 3}, SWEEPS, 37, 0, 88),
+    "weak sparse sweeps": (lambda: make_data(1000, 2500, 3, **SPARSE), WEAK_LASSO, SWEEPS, 63, 1, 700),
 }

@@ -114,13 +114,6 @@ PRIMITIVE vd magnitude(vd v) { return from_bits(bits_of(v) & 0x7fffffffffffffffu
 PRIMITIVE vd with_sign_of(vd size, vd sign) { return from_bits(bits_of(size) | (bits_of(sign) & 0x8000000000000000u)); }
 PRIMITIVE vd larger(vd a, vd b) { return if_less(a, b, b, a); } /* NaN in `a` comes through */
 
-PRIMITIVE vd square_root(vd v) {
-    double x[VD];
-    store(x, v);
-    for (int i = 0; i < VD; i++) x[i] = sqrt(x[i]);
-    return load_doubles(x);
-}
-
 /* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2. */
 PRIMITIVE vd exp_nonpositive(vd x) {
     const double rounder = 0x1.8p52; /* adding it leaves the nearest integer in the low bits */

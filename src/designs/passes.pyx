@@ -127,6 +127,15 @@ cdef void visit_dual(Rows design, Matrix matrix, Block block, Scratch scratch, d
         store_block(block, design.moved, design.n_rows)
 
 
+cdef double total_size(Block block) noexcept nogil:
+    cdef Index i, k
+    cdef double total = 0
+    for k in range(block.n_classes):
+        for i in range(block.n_rows):
+            total += fabs(block.z[k * block.stride + i])
+    return total
+
+
 cdef void visit_divergence(Rows design, Matrix matrix, Block block, Scratch scratch, double* total) noexcept nogil:
     cdef Index i, k
     find_margins(design, matrix, block, design.offset, scratch)
@@ -135,7 +144,10 @@ cdef void visit_divergence(Rows design, Matrix matrix, Block block, Scratch scra
         for i in range(block.n_rows):
             block.z[k * block.stride + i] *= -1
     add_to_block(block, 1, design.given, design.n_rows)
+    cdef double wanted = total_size(block)
     confine(design, block, total)
+    if total_size(block) < (1 - 1e-12) * wanted - 1e-14 * block.n_rows * design.total_weight / design.n_rows:
+        total[0] = INFINITY  # a probability has underflowed, and its divergence is not known
 
 
 cdef void visit_magnitudes(Rows design, Matrix matrix, Block block, Scratch scratch, double* total) noexcept nogil:

@@ -309,7 +309,6 @@ cdef class DualAscent(Job):
         self.lower_bound = self.value - self.penalty.gap(
             self.coef, self.gradient, Tolerance(NULL, 1e-12 * self.loss, False), self.loss, move.divergence if move.largest_drop <= 1 + 1e-9 else INFINITY
         )
-        #D "proved value %g loss %g bound %g drop %g\n", self.value, self.loss, self.lower_bound, move.largest_drop
         return 1 - self.lower_bound / self.value
 
     cdef int ascend(self, const double* intercepts) except -1 nogil:
@@ -326,7 +325,6 @@ cdef class DualAscent(Job):
         for epoch in range(1, MOST_EPOCHS + 1):
             gaps[epoch] = self.sweep(order, count, gains)
             self.progress.n_passes += 1
-            #D "epoch %ld gap %g value %g\n", epoch, gaps[epoch], value
             if not gaps[epoch] < INFINITY:
                 return False
             if epoch > 1:

@@ -161,7 +161,6 @@ cdef class Newton(Method):
                 self.direction.may_expand and not status, self.direction.flatness, self.proof.gradient
             )
             self.show_step()
-            #D "step est %.1e length %.2g value %.10g passes %ld soft %g drift %.2g\n", self.estimates[0], length, self.objective.value, self.objective.progress.n_passes, self.direction.softness, self.direction.drift()
             n_retries = (n_retries + 1) % (MOST_RETRIES + 1) if length < 0.5 and n_iter > 1 else 0
             n_stuck = (n_stuck + 1) * (length < 1e-3 and self.objective.value > (1 - ROUNDING_GAP) * before)
             if status := status or self.check_move(length, n_stuck):

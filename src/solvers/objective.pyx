@@ -1,6 +1,7 @@
 # A design's loss plus a penalty, the point at which a fit stands, and the search along a line from there.
 
 cdef double GRADIENT_ERROR = 1e-14  # of the sum of its terms' sizes
+cdef double RIDGE_GRADIENT_ERROR = 1e-15  # under a ridge, whose gap grows only with its square
 cdef double MARGIN_ERROR = 4e-16  # likewise
 cdef double ROUGH_ERROR = 3e-7  # of an objective from passes in float32
 cdef double BACKWARD_SHARE = 0.01  # of a step, over which the term's slope is taken

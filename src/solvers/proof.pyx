@@ -94,13 +94,15 @@ cdef class Proof:
     cdef int measure_errors(self) except -1 nogil:
         """The gradient's rounding error takes a pass, and matters only under a weak penalty."""
         cdef Index at
+        cdef double ridge
         self.objective.count_pass()
         self.objective.design.magnitudes(self.objective.coef, self.errors)
         self.objective.noise = 0
         for at in range(self.objective.size):
             self.errors[at] *= self.objective.design.roughness
             self.objective.noise += MARGIN_ERROR * self.errors[at] * fabs(self.objective.coef[at])
-            self.errors[at] *= GRADIENT_ERROR
+            ridge = self.objective.penalty.ridge[at // self.objective.n_margins]
+            self.errors[at] *= RIDGE_GRADIENT_ERROR if ridge else GRADIENT_ERROR
         return 0
 
     cdef int make_free(self) except -1 with gil:
@@ -170,7 +172,6 @@ cdef class Proof:
             self.objective.design.move_dual(self.step, self.gradient, &move)
             self.objective.vectors.update(self.gradient, 1, 1, self.objective.gradient)
             self.gap, self.largest_drop = self.gap_of(tolerance, move.divergence), move.largest_drop
-            #D "  proof direct %d step %d gap %g lenient %g divergence %g drop %g\n", is_direct, takes_step, self.gap / goal, self.gap_of(direction.tolerance, move.divergence) / goal, move.divergence / goal, move.largest_drop
             if self.gap <= goal or not move.divergence < goal:
                 break
             lenient = self.gap_of(direction.tolerance, move.divergence)

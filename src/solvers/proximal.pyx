@@ -156,8 +156,8 @@ cdef class Proximal(Direction):
         if self.held is not None:
             self.make_plan(self.extent, 1 + 3 * (self.estimate(0) < 1e-2))
             plan = self.plan
-        if self.is_doubted or self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
-            swept_cost *= 4
+        if self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
+            swept_cost *= 1.5 if self.is_doubted else 4
         self.is_direct = self.has_cheap_steps = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
         self.linearise()
         spent = self.objective.progress.spent
@@ -173,9 +173,9 @@ cdef class Proximal(Direction):
         self.has_model, self.age, self.flatness = True, 0, 0.3
         self.cost, self.built_at = plan.cost, self.objective.value
         decrease = self.solve()
-        #D "  prox %s members %ld waiting %ld plan %g %g single %d cost %g swept %g\n", (<Quadratic>self.model).name, self.n_members, n_waiting, plan.n_sampled, plan.cost / self.objective.design.pass_cost, plan.single, (self.objective.progress.spent - spent) / self.objective.design.pass_cost, self.swept_cost / self.objective.design.pass_cost
         if not self.is_direct:
-            self.swept_cost = max(self.objective.progress.spent - spent, 0.5 * self.swept_cost)
+            spent = self.objective.progress.spent - spent
+            self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
         self.softness, self.precision = max(10 * self.softness, FIRST_SOFTNESS), 2 * self.precision
@@ -185,6 +185,12 @@ cdef class Proximal(Direction):
         return Direction.is_sincere(self) and (self.is_complete or not self.has_newcomers())
 
     cdef int refine(self, double* step, double* gradient, double goal, bint is_first) except -1 nogil:
+        cdef double spent = self.objective.progress.spent
+        self.improve(step, gradient, goal, is_first)
+        self.swept_cost += 0 if self.is_direct else self.objective.progress.spent - spent
+        return 0
+
+    cdef int improve(self, double* step, double* gradient, double goal, bint is_first) except -1 nogil:
         cdef Index place, at
         cdef const double* ridge = (<Quadratic>self.model).ridge
         cdef bint has_faces = (<Quadratic>self.model).has_faces
@@ -199,7 +205,6 @@ cdef class Proximal(Direction):
         self.subproblem.tolerance = self.tolerance
         if not has_faces:
             self.subproblem.minimise(0, 0.3 * goal, goal / (1 + self.is_doubted + (self.precision > 4)))
-            self.swept_cost += self.swept.outcome.n_sweeps * self.swept.sweep_cost
         elif not (is_first and self.is_direct):
             self.subproblem.minimise(0, 0, goal)
         self.subproblem.write_step(step)

@@ -9,6 +9,7 @@ cdef double FIRST_BUDGET = 10  # passes: a cheaper model is not worth trying bef
 cdef double SPENT_SHARE = 1, LEFT_SHARE = 0.4  # of the work so far and of that to come, which a model may cost
 cdef double MODEL_SOLVES = 10  # that count in its price
 cdef double RENEWAL_SHARE = 0.7  # of its cost: what a model's steps cost before it is renewed
+cdef double TINY_HESSIAN = 1e5  # up to this cost, the last step takes a fresh one, which doubles the correct digits
 cdef double SECANT_COST = 2  # for each coefficient and step remembered
 cdef double SECANT_PASSES = 150  # on an easy problem, L-BFGS takes about half the passes of conjugate gradients
 
@@ -106,6 +107,8 @@ cdef class Smooth(Direction):
         if self.length < (BADLY_CUT if self.is_direct else 1e-3) or not self.suits_secants():
             return -2
         decrease, self.may_expand = self.secant_step(), not self.age
+        if self.age and self.is_direct and self.cost < TINY_HESSIAN and decrease <= self.target * self.objective.value:
+            return -2
         if self.age and spent > RENEWAL_SHARE * self.cost:
             left = self.cost_left(decrease / self.objective.value, min(self.age, <Index>4))
             if left > self.cost + 2 * self.objective.design.pass_cost:
@@ -133,7 +136,6 @@ cdef class Smooth(Direction):
             if not (<Model>self.model).build(self):
                 return INFINITY
             self.objective.progress.spent += self.cost
-            #D "  model %s rank %ld cost %g passes, sampled %g single %d\n", (<Model>self.model).name, rank, self.cost / self.objective.design.pass_cost, self.plan.n_sampled, self.plan.single
             self.has_model, self.built_at, self.renewed_at = True, self.objective.value, self.objective.progress.spent
         self.is_direct, self.age, self.may_expand = (<Model>self.model).is_direct, 0, True
         self.has_cheap_steps = self.uses_secants = self.suits_secants()

@@ -252,7 +252,6 @@ cdef class Subproblem(LinearSystem):
         (<Quadratic>self.model).most_slack, (<Quadratic>self.model).most_error = most_slack, most_error
         (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy)
         self.objective.progress.n_sweeps += (<Quadratic>self.model).outcome.n_sweeps
-        #D "    sweeps %ld%s\n", (<Quadratic>self.model).outcome.n_sweeps, <char*>b"r" if most_error < INFINITY else <char*>b"p" if most_slack < INFINITY else <char*>b""
         return self.move_toward((<Quadratic>self.model).aim)
 
     cdef int repair(self, double* step, double* gradient, double goal) except -1 nogil:

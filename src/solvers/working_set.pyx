@@ -137,7 +137,6 @@ cdef class WorkingSet(Method):
             if is_last and n_waiting > 10 and self.count < n_columns and not (was_last or self.inner.direction.is_direct):
                 own.target, own.proof = max(goal.target, 10 * PROMISED_GAP), INFINITY  # a proof by sweeps is dear
                 is_last, was_last = False, True
-            #D "SET %ld used %ld waiting %ld missing %g last %d\n", self.count, n_used, n_waiting, missing, is_last
             status = self.solve_set(own)
             if status == SEPARATED or status == OVERFLOWED or self.count == n_columns:
                 break

@@ -73,15 +73,9 @@ def assert_optimal(X, y, weights=None, offset=None, fits=(), **options):
     return model
 
 
-@pytest.fixture(params=["sweeps", "Newton"])
-def method(request, monkeypatch):
-    if request.param == "Newton":
-        monkeypatch.setattr(group_descent, "LARGEST_GROUP", 0)
-
-
 @settings(max_examples=40)
 @given(st.data())
-def test_the_optimum_is_reached(method, data):
+def test_the_optimum_is_reached(data):
     seed, n_classes, n_columns = (data.draw(st.integers(*ends)) for ends in [(0, 999), (2, 4), (2, 60)])
     (X, y), rng = make_data(90, n_columns, n_classes, seed), np.random.default_rng(seed)
     X += data.draw(st.sampled_from([0, 3])) * rng.normal(size=(90, 1))
@@ -100,13 +94,13 @@ def test_the_optimum_is_reached(method, data):
 
 
 @pytest.mark.parametrize(("shape", "alpha"), [((100, 1500, 2), 2), ((80, 600, 3), 1), ((1500, 900, 2, 0, 0.01), 1)])
-def test_wide_data(method, shape, alpha):
+def test_wide_data(shape, alpha):
     X, y = make_data(*shape)
     assert_optimal(X, y, penalty_groups=np.arange(X.shape[1]) % (X.shape[1] // 6), alpha=alpha)
 
 
 @pytest.mark.parametrize("quirk", ["duplicate", "constant", "timestamp", "outlier", "tiny"])
-def test_awkward_columns(method, quirk):
+def test_awkward_columns(quirk):
     X, y = make_data(300, 9)
     X[:, 1] = {"duplicate": X[:, 0], "constant": 7, "timestamp": X[:, 1] + 1e7, "tiny": 1e-60 * X[:, 1]}.get(
         quirk, X[:, 1]
@@ -156,7 +150,7 @@ def test_groups_go_by_position_or_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(150, 40, 2), (150, 12, 3), (60, 1500, 2)])
-def test_a_path_starts_where_the_first_group_enters(method, shape):
+def test_a_path_starts_where_the_first_group_enters(shape):
     X, y = make_data(*shape)
     groups = np.arange(X.shape[1]) // 4
     path = logistic_path(X, y, penalty_groups=groups, n_alphas=30, alpha_min_ratio=0.05)

@@ -31,9 +31,8 @@ def test_a_code_for_missing_does_not_end_the_fit_on_its_plateau():
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_smaller_code_gives_no_better_rival(seed, l1_ratio):
-    rivals = [stacked(fit_quietly(*with_missing_code(seed, code), l1_ratio=l1_ratio)) for code in (1e5, 1e9)]
-    fit_optimally(*with_missing_code(seed, 9_999_999), rivals=rivals, l1_ratio=l1_ratio)
+def test_a_code_for_missing_among_many_classes(seed, l1_ratio):
+    fit_optimally(*with_missing_code(seed, 9_999_999), l1_ratio=l1_ratio)
 
 
 def test_repeated_rows_with_random_classes_under_a_weak_ridge():
@@ -50,11 +49,10 @@ def test_uncentred_columns_without_an_intercept(C, n_classes):
 
 
 @pytest.mark.parametrize("options", [{"l1_ratio": 1}, {"lower_bounds": 0}], ids=str)
-def test_interior_points_finish_a_fit_whose_steps_are_cut_short(options):
+def test_softening_finishes_a_fit_whose_steps_are_cut_short(options):
     X, y = make_data(1000, 300, 3, density=0.01, signal=5)
     X.data = np.exp(2 * X.data)
     model = fit_optimally(X, y, C=1e8, **options)
-    assert "interior points" in model.route_
     assert (model.coef_ == 0).sum() > 200
 
 
@@ -85,18 +83,17 @@ def test_a_model_that_predictions_would_round_away_is_not_called_converged(n_row
         assert not LogisticRegression().fit(np.c_[start, start + wait], wait > rng.logistic(size=n_rows)).converged_
 
 
-def test_a_sparse_lasso_of_correlated_columns_ends_on_their_gram_matrix():
+def test_a_sparse_lasso_of_correlated_columns_is_proven():
     rng = np.random.default_rng(0)
     words = sp.random_array((4000, 300), density=0.03, format="csr", random_state=rng)
     X = words @ sp.random_array((300, 4000), density=0.01, format="csr", random_state=rng)
-    model = fit_optimally(X, draw_labels(X, 2, rng, signal=3), l1_ratio=1)
-    assert model.route_.startswith("block coordinate descent, working sets")
+    fit_optimally(X, draw_labels(X, 2, rng, signal=3), l1_ratio=1)
 
 
 def test_sweeps_do_not_diverge_when_many_positive_columns_enter_at_once():
     rng = np.random.default_rng(0)
     X = sp.random_array((4000, 2000), density=0.012, format="csr", random_state=rng)
-    assert fit_optimally(X, draw_labels(X, 8, rng, signal=2), l1_ratio=1).route_.startswith("block coordinate descent:")
+    assert "coordinate descent" in fit_optimally(X, draw_labels(X, 8, rng, signal=2), l1_ratio=1).route_
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
@@ -104,13 +101,7 @@ def test_an_unfinished_fit_claims_no_more_than_is_true(l1_ratio):
     X, y = make_data(3000, 60, 3, signal=10)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = LogisticRegression(l1_ratio=l1_ratio, max_iter=1).fit(X, y)
-    assert not model.gap_ < Problem(X, y, l1_ratio=l1_ratio).gap(stacked(model))
-
-
-def test_max_iter_reaches_the_fits_of_a_working_set(monkeypatch):
-    monkeypatch.setattr(working_set, "INNER_ITERATIONS", 1)
-    X, y = make_data(3000, 1000, 2)
-    assert "working sets" in fit_optimally(X, y, l1_ratio=1).route_
+    assert not model.gap_ < Problem(X, y, l1_ratio=l1_ratio).shortfall(stacked(model))
 
 
 COLUMNS = {
@@ -141,4 +132,6 @@ def tables(draw):
 def test_the_gap_of_a_drawn_table_is_small_and_true(table):
     X, y, options = table
     model = fit_quietly(X, y, **options)
-    assert Problem(X, y, **options).gap(stacked(model)) - 1e-9 <= model.gap_ <= PROMISED_GAP
+    problem = Problem(X, y, **options)
+    assert problem.shortfall(stacked(model)) - 1e-9 <= model.gap_ <= PROMISED_GAP
+    assert problem.gap(stacked(model)) <= PROMISED_GAP

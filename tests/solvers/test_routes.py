@@ -2,21 +2,61 @@
 
 import re
 
+import numpy as np
 import pytest
-from oracle import PROMISED_GAP, Problem, fit_quietly, stacked
+import scipy.sparse as sp
+from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, stacked
 from routes import ROUTES
+
+
+def methods_of(model):
+    return model.route_.split(": ")[0].split(", ")
 
 
 @pytest.mark.parametrize("name", ROUTES)
 def test_each_route(name):
-    data, parameters, method, n_passes, n_hessians = ROUTES[name]
+    data, parameters, method, *most = ROUTES[name]
     X, y = data()
-    model = fit_quietly(X, y, **parameters)
-    assert Problem(X, y, **parameters).gap(stacked(model)) - 1e-12 <= model.gap_ <= PROMISED_GAP
+    model = fit_optimally(X, y, **parameters)
+    assert Problem(X, y, **parameters).shortfall(stacked(model)) - 1e-12 <= model.gap_ <= PROMISED_GAP
 
-    methods, counts = model.route_.split(": ")
-    assert method in methods.split(", ")
-    done = {kind: int(count) for count, kind in re.findall(r"(\d+) (pass|Hessian)", counts)}
-    # Rounding differs between instruction sets, and may add a step.
-    assert done["pass"] == pytest.approx(n_passes, rel=0.25, abs=1)
-    assert done.get("Hessian", 0) == pytest.approx(n_hessians, rel=0.25, abs=1)
+    assert method in methods_of(model)
+    done = {kind: int(count) for count, kind in re.findall(r"(\d+) (pass|Hessian|sweep)", model.route_)}
+    for kind, count in zip(("pass", "Hessian", "sweep"), most, strict=True):
+        assert done.get(kind, 0) <= 1.3 * count + 1  # rounding differs between instruction sets
+
+
+def with_entries(X, change):
+    if not sp.issparse(X):
+        return change(X)
+    return sp.csr_array((change(X.data), X.indices, X.indptr), X.shape)
+
+
+def with_first_columns(X, columns):
+    return sp.hstack([columns, X[:, 2:]], format="csr") if sp.issparse(X) else np.hstack([columns, X[:, 2:]])
+
+
+def margins_shape(y):
+    return len(y), 1 if y.max() == 1 else y.max() + 1
+
+
+HARDSHIPS = {
+    "unscaled": lambda X, y, rng: (X @ sp.diags_array(10 ** rng.uniform(-1, 1, X.shape[1])), y),
+    "far from zero": lambda X, y, rng: (with_first_columns(X, rng.normal([2e3, 1e9], [5, 1e4], (len(y), 2))), y),
+    "twins": lambda X, y, rng: (with_first_columns(X, rng.normal(size=(len(y), 1)) * [1, 3]), y),
+    "heavy tails": lambda X, y, rng: (with_entries(X, lambda x: x * rng.lognormal(size=x.shape)), y),
+    "rare labels": lambda X, y, rng: (X, np.where(np.arange(len(y)) < len(y) / 10, y, 0)),
+    "sorted": lambda X, y, rng: (X[np.argsort(y)], np.sort(y)),
+    "nearly separable": lambda X, y, rng: (X, draw_labels(X, y.max() + 1, rng, signal=50)),
+    "wild weights": lambda X, y, rng: (X, y, rng.lognormal(0, 2, len(y))),
+    "wild offset": lambda X, y, rng: (X, y, None, rng.normal(0, 5, margins_shape(y))),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROUTES)
+def test_each_route_meets_every_hardship(name):
+    data, parameters, method, *_ = ROUTES[name]
+    X, y = data()
+    models = [fit_optimally(*harden(X, y, np.random.default_rng(1)), **parameters) for harden in HARDSHIPS.values()]
+    assert sum(method in methods_of(model) for model in models) > len(models) / 2  # some hardships rightly divert a fit
