@@ -110,16 +110,19 @@ def _proximal(problem: Problem, kernel: _native.Design) -> _native.Method:
     return _native.Newton(kernel, _native.Proximal(_native.HeldQuadratic(), swept))
 
 
+def set_method(kernel: _native.Rows, is_sparse: bool) -> tuple[_native.Subset, _native.Newton]:
+    """A design that copies some of the kernel's columns, and its method."""
+    subset = _native.Subset(kernel, _native.SparseCopy() if is_sparse else _native.DenseCopy())
+    swept = (_native.SparseQuadratic if is_sparse else _native.ColumnQuadratic)(subset)
+    return subset, _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), swept))
+
+
 def _working_set(problem: Problem, kernel: _native.Design) -> _native.Method:
-    subset: _native.Design
     if isinstance(kernel, _native.Rows):
-        subset = _native.Subset(kernel, _native.SparseCopy() if problem.design.is_sparse else _native.DenseCopy())
-        swept: _native.Quadratic = (_native.SparseQuadratic if problem.design.is_sparse else _native.ColumnQuadratic)(
-            subset
-        )
+        inner = set_method(kernel, problem.design.is_sparse)[1]
     else:
-        subset, swept = _native.Adapter(AdaptedSubset(problem.design)), _native.Quadratic()
-    inner = _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), swept))
+        subset = _native.Adapter(AdaptedSubset(problem.design))
+        inner = _native.Newton(subset, _native.Proximal(_native.HeldQuadratic(), _native.Quadratic()))
     return _native.WorkingSet(kernel, inner, problem.penalty.kind.__new__(problem.penalty.kind))
 
 

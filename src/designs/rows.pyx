@@ -431,3 +431,14 @@ cdef class Subset(Rows):
 
     cdef int widen(self, bint of_dual, double* out) except -1 nogil:
         return self.source.transpose(self.kept if of_dual else self.residuals, out)
+
+    def take_columns(self, columns):
+        cdef const Index* listed = indices_of(columns)
+        cdef Index count = len(columns)
+        with nogil:
+            self.source.survey()
+            self.select(listed, count)
+
+    def residuals_at(self, bint of_dual):
+        """Margins x rows: those that `widen` would take."""
+        return new_array(self.n_margins, self.n_rows, self.kept if of_dual else self.residuals)

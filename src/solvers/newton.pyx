@@ -28,7 +28,7 @@ cdef class Method:
     cdef Arena arena
     cdef double* ray  # under separation, a direction in which the loss falls for ever
     cdef double lower_bound  # proven, for the objective anywhere
-    cdef bint has_ray, is_outer, is_sized
+    cdef bint has_ray, has_spare_step, is_outer, is_sized
 
     def __cinit__(self, Design design, *_):
         self.objective, self.arena, self.is_outer = Objective(design), Arena.__new__(Arena), True
@@ -89,7 +89,7 @@ cdef class Method:
         if not self.is_sized:
             self.resize()
         self.take(penalty, progress)
-        self.lower_bound, self.has_ray = lower_bound, ray is not None
+        self.lower_bound, self.has_ray, self.has_spare_step = lower_bound, ray is not None, False
         if self.has_ray:
             copy(self.ray, doubles_of(ray), self.objective.size)
         with nogil:
@@ -99,9 +99,18 @@ cdef class Method:
             self.objective.value, self.lower_bound, new_array(width, n_margins, self.ray) if self.has_ray else None,
         )
 
-    def expect(self, double n_fits):
+    def expect(self, double n_fits, double outlook=1):
         """A model of the Hessian that will serve so many fits may cost more."""
-        self.objective.n_fits = n_fits
+        self.objective.n_fits, self.objective.outlook = n_fits, outlook
+
+    def start_afresh(self):
+        """Once the design holds other columns."""
+        self.is_sized = False
+
+    def spare_step(self):
+        """The step that the last fit found too small to be worth a pass, if there was one."""
+        width = self.objective.design.n_columns + 1
+        return new_array(width, self.objective.n_margins, self.objective.step) if self.has_spare_step else None
 
     cdef int take(self, Penalty penalty, Progress progress) except -1:
         self.objective.penalty, self.objective.progress = penalty, progress
@@ -155,6 +164,7 @@ cdef class Newton(Method):
                 self.objective.vectors.update(self.objective.coef, 1, 1, self.objective.step)
                 break
             if status and not (self.takes_last_step or self.objective.design.pass_cost < LAST_STEP_COST):
+                self.has_spare_step = True
                 break
             before = self.objective.value
             length = self.objective.search(

@@ -26,11 +26,12 @@ cdef class Objective:
     cdef double noise  # the value's rounding error, where that is known to be unusual
     cdef double least_loss  # that a search need go on from
     cdef double n_fits  # that are likely to share a model of the Hessian
+    cdef double outlook  # the last one's strength over this one's
     cdef bint is_rough  # whether the point was evaluated in float32
     cdef Index size, n_margins
 
     def __cinit__(self, Design design):
-        self.design, self.arena, self.n_fits = design, Arena.__new__(Arena), 1
+        self.design, self.arena, self.n_fits, self.outlook = design, Arena.__new__(Arena), 1, 1
         self.vectors, self.line = Vectors.__new__(Vectors), LineSearch.__new__(LineSearch)
 
     cdef int resize(self) except -1 nogil:

@@ -139,25 +139,32 @@ cdef class Proximal(Direction):
         cdef Extent extent = Extent(count, min(count, self.objective.design.n_columns + 1), self.objective.n_margins, -1)
         return self.objective.design.hessian_cost(extent, False) + factor_cost(count) < 0.2 * self.objective.design.pass_cost
 
+    cdef double least_rank(self, Index count) noexcept nogil:
+        """Of so many, ranked anew by the whole term: else small columns that nearly enter could bar one that must."""
+        rank_waiting(self.objective, 1, self.ranks)
+        copy(self.objective.spare, self.ranks, self.objective.size)
+        return nth_largest(self.objective.spare, self.objective.size, count)
+
     cdef double renew(self) except? -1 nogil:
         cdef Index at, n_used = 0, n_waiting = 0, n_new
         cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
         cdef Plan plan = Plan(INFINITY, INFINITY, False)
-        rank_waiting(self.objective, NEARLY, self.ranks)
+        rank_waiting(self.objective, NEARLY * self.objective.outlook, self.ranks)
         for at in range(self.objective.size):
             n_used += self.ranks[at] == INFINITY
-            self.objective.spare[n_waiting] = self.ranks[at]
             n_waiting += 0 < self.ranks[at] < INFINITY
-        n_new = max(n_used, <Index>LEAST_NEWCOMERS)
+        n_new = max(n_used, <Index>(LEAST_NEWCOMERS * self.objective.n_fits))
         while n_new < n_waiting and self.costs_little(n_used + 2 * n_new):
             n_new *= 2
         self.is_complete = n_waiting <= n_new
-        self.choose(TINY if self.is_complete else nth_largest(self.objective.spare, n_waiting, n_new), False)
+        self.choose(TINY if self.is_complete else self.least_rank(n_used + n_new), False)
         if self.held is not None:
             self.make_plan(self.extent, 1 + 3 * (self.estimate(0) < 1e-2))
             plan = self.plan
         if self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
             swept_cost *= 1.5 if self.is_doubted else 4
+        if self.objective.penalty.groups == NULL or 3 * factor_cost(self.n_members) < swept_cost:  # groups bend a face
+            swept_cost *= self.objective.n_fits
         self.is_direct = self.has_cheap_steps = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
         self.linearise()
         spent = self.objective.progress.spent
@@ -165,6 +172,8 @@ cdef class Proximal(Direction):
             self.model, self.inflation = <void*>self.held, self.objective.design.thin(plan.n_sampled, ALL_MARGINS)
         else:
             self.model, self.is_complete = <void*>self.swept, True
+            if self.objective.outlook < 1 or n_waiting > n_new:
+                rank_waiting(self.objective, NEARLY, self.ranks)
             self.choose(TINY, True)
             self.swept.budget = min(plan.cost + factor_cost(self.n_members), MOST_SWEPT_PASSES * self.objective.design.pass_cost)
             self.swept.budget *= self.swept.has_sweeps

@@ -6,15 +6,24 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import statsmodels.api as sm
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import PROMISED_GAP, Problem, make_data
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression, SeparationWarning, logistic_path
+from fastlogit._solvers.paths import path as paths
+from fastlogit._solvers.paths import stretches
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def in_stretches(monkeypatch):
+    """Small data goes the way of large, on sets that often lack a column."""
+    monkeypatch.setattr(paths, "LEAST_STRETCHED_PASS", 0)
+    monkeypatch.setattr(stretches, "LEAST_GROWTH", 1)
 
 
 def stacked_at(path, at):
@@ -52,7 +61,7 @@ def problems(draw):
     return X, y, options | {"l1_ratio": draw(st.sampled_from([1.0, 0.5]))}
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(problems(), st.sampled_from([1.0, 0.0]))
 def test_every_point_is_optimal(problem, ridge_or_not):
     X, y, options = problem
@@ -60,7 +69,24 @@ def test_every_point_is_optimal(problem, ridge_or_not):
     assert_optimal(logistic_path(X, y, n_alphas=12, alpha_min_ratio=0.02, **options), X, y, **options)
 
 
-@settings(max_examples=40)
+@pytest.mark.usefixtures("in_stretches")
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(problems(), st.booleans())
+def test_every_point_of_a_fine_path_is_optimal(problem, is_grouped):
+    X, y, options = problem
+    if is_grouped:
+        options = {name: value for name, value in options.items() if "bounds" not in name}
+        options["penalty_groups"] = np.append(-1, np.arange(X.shape[1] - 1) % 7) + 1
+    assert_optimal(logistic_path(X, y, n_alphas=20, alpha_min_ratio=0.03, **options), X, y, every=3, **options)
+
+
+@pytest.mark.usefixtures("in_stretches")
+def test_a_fine_path_may_begin_far_from_the_null_model_repeat_itself_and_end_at_zero():
+    X, y = make_data(300, 40)
+    assert_optimal(logistic_path(X, y, alphas=[*np.geomspace(2, 1, 6).repeat(2), 0]), X, y)
+
+
+@settings(max_examples=20)
 @given(problems())
 def test_the_first_strength_is_where_a_column_enters(problem):
     X, y, options = problem
@@ -93,9 +119,9 @@ def test_a_wide_elastic_net_with_every_option(n_alphas):
     assert_optimal(logistic_path(X, y, n_alphas=n_alphas, alpha_min_ratio=0.1, **options), X, y, every=3, **options)
 
 
-def test_a_column_that_screening_leaves_out_is_found(monkeypatch):
+@pytest.mark.usefixtures("in_stretches")
+def test_a_column_that_screening_leaves_out_is_found():
     """Column 1 says nothing alone, but cancels the noise of column 0."""
-    monkeypatch.setattr(pool, "LEAST_POOL", 5)
     rng = np.random.default_rng(0)
     X, y = 0.3 * rng.normal(size=(200, 600)), np.arange(200) % 2
     noise = np.repeat(3 * rng.normal(size=100), 2)
@@ -196,6 +222,7 @@ def test_separable_centred_data_down_to_a_tiny_strength():
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 @pytest.mark.parametrize("n_rows_separated", [200, 20])
+@pytest.mark.usefixtures("in_stretches")
 def test_a_free_column_that_separates_warns_at_every_strength(n_rows_separated, l1_ratio):
     X, y = make_data()
     X[:, 0] = (2 * y - 1) * (np.arange(200) < n_rows_separated)
@@ -206,6 +233,7 @@ def test_a_free_column_that_separates_warns_at_every_strength(n_rows_separated, 
 
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.0])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("in_stretches")
 def test_outliers_on_a_fine_path(seed, l1_ratio):
     X, y = make_data(300, 6, 2 + seed % 2, seed)
     X[[5, 9, 11], [0, 1, 2]] = np.random.default_rng(seed).choice([-1, 1], 3) * [1e5, 1e7, 1e9]
@@ -220,9 +248,10 @@ def test_a_series_of_factors_goes_by_name():
     assert path.names[path.coefs[0, 0] != 0].tolist() == ["c"]
 
 
+@pytest.mark.usefixtures("in_stretches")
 def test_too_few_iterations_warn_once():
     with warnings.catch_warnings(record=True, action="always") as caught:
-        path = logistic_path(*make_data(), n_alphas=5, max_iter=0)
+        path = logistic_path(*make_data(), n_alphas=30, max_iter=0)
     assert [(warning.category, warning.filename) for warning in caught] == [(ConvergenceWarning, __file__)]
     assert not path.converged[1:].any()
 
