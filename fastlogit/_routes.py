@@ -174,7 +174,7 @@ def joined(problem: Problem) -> Problem:
 
 
 def start_for(problem: Problem, progress: _native.Progress, solve: _starts.Solve) -> Solution | None:
-    """A start gets near the optimum by a method that suits one kind of problem. One that proves its gap ends the fit."""
+    """A start nears the optimum by a method that suits one kind of problem. One that proves its gap ends the fit."""
     if problem.design.hessian_cost() < SMALL_COST:
         return None
     route = next((route for route in STARTS if route.suits(problem)), None)

@@ -45,7 +45,7 @@ class MarginalLikelihood(Likelihood):
     last: tuple[Trial, Floats] | None = None
 
     def model_root(self) -> Floats:
-        """The expansion's second derivatives are only a model, which BFGS's updates correct while the steps are short."""
+        """The expansion's second derivatives are only a model, which BFGS's updates correct over short steps."""
         trial, (before, root) = self.trial, self.last or (None, None)
         if before is None or root is None or not abs(before.value - trial.value) < 2:
             root = trial.inverse.root

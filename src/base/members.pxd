@@ -1,4 +1,4 @@
-# Coefficients form a flat array with a row for each column of X, a last for the intercepts, and a value for each margin.
+# Coefficients are a flat array with a row for each column of X, a last for the intercepts, and a value for each margin.
 
 from .simd cimport Index
 

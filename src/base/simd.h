@@ -79,32 +79,53 @@ PRIMITIVE void store_floats(float *to, vf v) { memcpy(to, &v, sizeof v); }
 #if VECTOR_BYTES == 64
 #define FIRST(count) ((__mmask8)((1u << (count)) - 1))
 PRIMITIVE vd load_widened(const float *from) { return _mm512_cvtps_pd(_mm256_loadu_ps(from)); }
-PRIMITIVE vd load_first_doubles(const double *from, ptrdiff_t count) { return _mm512_maskz_loadu_pd(FIRST(count), from); }
+PRIMITIVE vd load_first_doubles(const double *from, ptrdiff_t count) {
+    return _mm512_maskz_loadu_pd(FIRST(count), from);
+}
 PRIMITIVE vd load_first_widened(const float *from, ptrdiff_t count) {
     return _mm512_cvtps_pd(_mm256_maskz_loadu_ps(FIRST(count), from));
 }
 PRIMITIVE void store_first(double *to, vd v, ptrdiff_t count) { _mm512_mask_storeu_pd(to, FIRST(count), v); }
 PRIMITIVE double lane_sum(vd v) { return _mm512_reduce_add_pd(v); }
-PRIMITIVE vd if_less(vd a, vd b, vd yes, vd no) { return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes); }
+PRIMITIVE vd if_less(vd a, vd b, vd yes, vd no) {
+    return _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes);
+}
 #elif VECTOR_BYTES == 32
 #define FIRST(count) _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3))
 PRIMITIVE vd load_widened(const float *from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
 PRIMITIVE vd load_first_doubles(const double *from, ptrdiff_t count) { return _mm256_maskload_pd(from, FIRST(count)); }
 PRIMITIVE vd load_first_widened(const float *from, ptrdiff_t count) {
-    return _mm256_cvtps_pd(_mm_maskload_ps(from, _mm_cmpgt_epi32(_mm_set1_epi32((int)count), _mm_setr_epi32(0, 1, 2, 3))));
+    __m128i first = _mm_cmpgt_epi32(_mm_set1_epi32((int)count), _mm_setr_epi32(0, 1, 2, 3));
+    return _mm256_cvtps_pd(_mm_maskload_ps(from, first));
 }
 PRIMITIVE void store_first(double *to, vd v, ptrdiff_t count) {
     if (count == VD) store(to, v); /* masked stores are slow on AMD */
     else for (int i = 0; i < VD - 1; i++) if (i < count) to[i] = v[i];
 }
-PRIMITIVE double lane_sum(vd v) { __m128d s = _mm256_castpd256_pd128(v) + _mm256_extractf128_pd(v, 1); return s[0] + s[1]; }
+PRIMITIVE double lane_sum(vd v) {
+    __m128d s = _mm256_castpd256_pd128(v) + _mm256_extractf128_pd(v, 1);
+    return s[0] + s[1];
+}
 PRIMITIVE vd if_less(vd a, vd b, vd yes, vd no) { return _mm256_blendv_pd(no, yes, _mm256_cmp_pd(a, b, _CMP_LT_OQ)); }
 #else
 PRIMITIVE vd load_widened(const float *from) { vf_half v; memcpy(&v, from, sizeof v); return WIDEN(v); }
-PRIMITIVE vd load_first_doubles(const double *from, ptrdiff_t count) { vd one = {from[0]}; return count == VD ? load_doubles(from) : one; }
-PRIMITIVE vd load_first_widened(const float *from, ptrdiff_t count) { vd one = {from[0]}; return count == VD ? load_widened(from) : one; }
-PRIMITIVE void store_first(double *to, vd v, ptrdiff_t count) { if (count == VD) store(to, v); else memcpy(to, &v, sizeof *to); }
-PRIMITIVE double lane_sum(vd v) { double lanes[VD]; store(lanes, v); return VD == 1 ? lanes[0] : lanes[0] + lanes[VD - 1]; }
+PRIMITIVE vd load_first_doubles(const double *from, ptrdiff_t count) {
+    vd one = {from[0]};
+    return count == VD ? load_doubles(from) : one;
+}
+PRIMITIVE vd load_first_widened(const float *from, ptrdiff_t count) {
+    vd one = {from[0]};
+    return count == VD ? load_widened(from) : one;
+}
+PRIMITIVE void store_first(double *to, vd v, ptrdiff_t count) {
+    if (count == VD) store(to, v);
+    else memcpy(to, &v, sizeof *to);
+}
+PRIMITIVE double lane_sum(vd v) {
+    double lanes[VD];
+    store(lanes, v);
+    return VD == 1 ? lanes[0] : lanes[0] + lanes[VD - 1];
+}
 PRIMITIVE vd if_less(vd a, vd b, vd yes, vd no) { return BLEND(a < b, yes, no); }
 #endif
 
@@ -151,7 +172,12 @@ PRIMITIVE vf larger_floats(vf a, vf b) {
     for (int i = 0; i < VF; i++) x[i] = x[i] > y[i] ? x[i] : y[i];
     return load_floats(x);
 }
-PRIMITIVE float floats_sum(vf v) { float x[VF]; store_floats(x, v); for (int i = 1; i < VF; i++) x[0] += x[i]; return x[0]; }
+PRIMITIVE float floats_sum(vf v) {
+    float x[VF];
+    store_floats(x, v);
+    for (int i = 1; i < VF; i++) x[0] += x[i];
+    return x[0];
+}
 PRIMITIVE float floats_largest(vf v) {
     float x[VF];
     store_floats(x, v);

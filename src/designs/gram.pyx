@@ -38,7 +38,9 @@ cdef inline double blocks_products(double n_members, Index n_margins) noexcept n
 
 
 cdef double dense_cost(Matrix matrix, Extent extent, bint single) noexcept nogil:
-    cdef double products = min(pairs_products(extent.n_rows, extent.n_margins), blocks_products(extent.count, extent.n_margins))
+    cdef double products = min(
+        pairs_products(extent.n_rows, extent.n_margins), blocks_products(extent.count, extent.n_margins)
+    )
     cdef double packing = extent.n_rows * (0.5 if matrix.columns == NULL else 0.3 * single)
     packing += matrix.is_sparse * (8 + 1.5 * matrix.n_entries / max(matrix.n_rows, 1))
     return matrix.n_rows * (packing + products * (0.03 if single else 0.06))
@@ -98,7 +100,9 @@ cdef class Gram(Summation):
         """The longest first."""
         cdef Index at, height = whole.n_left if self.is_sparse else BAND_LINES
         cdef Band band = whole
-        for at in range((whole.n_left + height - 1) // height - 1 if whole.n_left and whole.n_right else -1, -1, -1):
+        if not (whole.n_left and whole.n_right):
+            return
+        for at in range((whole.n_left + height - 1) // height - 1, -1, -1):
             band.left, band.n_left = whole.left + at * height, min(height, whole.n_left - at * height)
             band.out = whole.out + at * height * self.stride
             if whole.is_lower:
@@ -115,18 +119,19 @@ cdef class Gram(Summation):
         if self.n_margins == 1:
             self.n_pairs = 1
             self.add_bands(Band(margin, margin, 0, size, 0, size, 0, True))
-        for k in range(n_margins if self.n_margins > 1 else 0):
-            for other in range(k + (not self.is_by_pairs)):
-                if self.is_by_pairs:
-                    self.add_bands(Band(k, other, 0, size, 0, size, self.n_pairs * size * size, True))
-                else:
-                    self.add_bands(
-                        Band(
-                            k, other, starts[k], starts[k + 1] - starts[k], starts[other],
-                            starts[other + 1] - starts[other], starts[k] * self.stride + starts[other], k == other,
+        if self.n_margins > 1:
+            for k in range(n_margins):
+                for other in range(k + (not self.is_by_pairs)):
+                    if self.is_by_pairs:
+                        self.add_bands(Band(k, other, 0, size, 0, size, self.n_pairs * size * size, True))
+                    else:
+                        self.add_bands(
+                            Band(
+                                k, other, starts[k], starts[k + 1] - starts[k], starts[other],
+                                starts[other + 1] - starts[other], starts[k] * self.stride + starts[other], k == other,
+                            )
                         )
-                    )
-                self.n_pairs += 1
+                    self.n_pairs += 1
         return 0
 
     cdef int standardise(self, Index n_columns, Index n_margins) except -1 nogil:
@@ -154,13 +159,18 @@ cdef class Gram(Summation):
         tile.rows, tile.out = rows, bench.tile + first * item_size
         if not self.is_direct and (<Matrix>self.matrix).n_columns:
             (<Matrix>self.matrix).gather(tile, self.rooms[thread].scratch)
-        for line in range(self.n_lines if padded > rows.count and not self.is_direct else 0):
-            memset(<char*>tile.out + (line * tile.stride + rows.count) * item_size, 0, (padded - rows.count) * item_size)
-        for at in range(padded if self.ones >= 0 else 0):
-            if item_size == 4:
-                (<float*>tile.out)[self.ones * tile.stride + at] = 1
-            else:
-                (<double*>tile.out)[self.ones * tile.stride * (not self.is_direct) + at] = 1
+        if padded > rows.count and not self.is_direct:
+            for line in range(self.n_lines):
+                memset(
+                    <char*>tile.out + (line * tile.stride + rows.count) * item_size,
+                    0, (padded - rows.count) * item_size,
+                )
+        if self.ones >= 0:
+            for at in range(padded):
+                if item_size == 4:
+                    (<float*>tile.out)[self.ones * tile.stride + at] = 1
+                else:
+                    (<double*>tile.out)[self.ones * tile.stride * (not self.is_direct) + at] = 1
 
     cdef void point(self, Bench bench, Choice rows) noexcept nogil:
         cdef Index at, line
@@ -253,7 +263,9 @@ cdef class Gram(Summation):
                 self.benches[thread].tile = <char*>self.arena.doubles(matrix.longest_row + 2)
                 self.benches[thread].places = self.arena.indices(2 * matrix.longest_row + 4)
             elif is_by_rows or thread == 0:
-                self.benches[thread].tile = <char*>self.arena.take(1 if self.is_direct else self.n_lines, CHUNK_BYTES + 64)
+                self.benches[thread].tile = <char*>self.arena.take(
+                    1 if self.is_direct else self.n_lines, CHUNK_BYTES + 64
+                )
                 self.benches[thread].lines = <const void**>self.arena.take(self.n_ordered, sizeof(void*))
             self.benches[thread].couplings = self.arena.doubles(self.depth * (self.chunk_rows + 1))
         if is_by_rows:
@@ -328,11 +340,16 @@ cdef class Gram(Summation):
         self.find_lines(matrix, loss.n_margins)
         cdef Index n_margins = loss.n_margins if self.n_margins > 1 else 1
         cdef Extent extent = Extent(count, self.n_lines, n_margins, -1 if self.moments == NULL else 0)
-        for line in range(0 if self.moments == NULL else self.n_lines):
-            extent.row_size += self.moments[self.tile.columns.listed[line]].nonzero / self.moments[matrix.n_columns].sum
+        if self.moments != NULL:
+            for line in range(self.n_lines):
+                extent.row_size += (
+                    self.moments[self.tile.columns.listed[line]].nonzero / self.moments[matrix.n_columns].sum
+                )
         cdef double cost = dense_cost(matrix, extent, single)
         self.is_sparse = n_diagonal or sparse_cost(matrix, extent) < cost
-        self.is_by_pairs = self.is_sparse or pairs_products(self.n_lines, n_margins) <= blocks_products(count, n_margins)
+        self.is_by_pairs = self.is_sparse or (
+            pairs_products(self.n_lines, n_margins) <= blocks_products(count, n_margins)
+        )
         self.n_ordered = self.n_lines if self.is_by_pairs else count
         self.stride, single = self.n_ordered - n_diagonal + (n_diagonal > 0), single and not self.is_sparse
         self.find_bands(loss.n_margins)

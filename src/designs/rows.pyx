@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.buffers cimport doubles_of, indices_of, new_array
 from ..base.members cimport Member
-from ..base.simd cimport TINY, advanced, clear, clipped, copy, square, uniform, vector_sum
+from ..base.simd cimport TINY, advanced, clipped, copy, square, uniform, vector_sum
 from ..linalg.blas cimport blas
 from ..losses.loss cimport Advantage, weight_of
 from ..matrices.matrix cimport Row, add_gradient, column_at, row_add, row_dot, start_margins, take_rooms
@@ -56,8 +56,9 @@ cdef class Rows(Design):
         cdef Index i, n_margins = self.n_margins
         self.n_rows, self.n_columns = self.matrix.n_rows, self.matrix.n_columns
         self.size, self.least_weight = (self.n_columns + 1) * n_margins, 1 if self.now.weights == NULL else INFINITY
-        for i in range(0 if self.now.weights == NULL else self.n_rows):
-            self.least_weight = min(self.least_weight, self.now.weights[i] or INFINITY)
+        if self.now.weights != NULL:
+            for i in range(self.n_rows):
+                self.least_weight = min(self.least_weight, self.now.weights[i] or INFINITY)
         self.pass_cost = self.matrix.n_entries * (
             1.2 + 0.6 * n_margins if self.matrix.is_sparse else 0.2 + 0.13 * n_margins
         )
@@ -69,7 +70,7 @@ cdef class Rows(Design):
         return 0
 
     cdef double* run(self, Visit work, Matrix matrix, const double* coef, double* out, Index n_more) except NULL nogil:
-        """One pass, which writes any `out`, and returns so many more sums. `coef` and `out` are in the solvers' order."""
+        """One pass, which writes any `out`, and returns so many more sums. Vectors are in the solvers' order."""
         cdef Index j, k, thread, n_margins = self.n_margins, width = self.n_columns + 1, last = self.size - n_margins
         cdef Index down = 1 if matrix.class_major else n_margins, across = width if matrix.class_major else 1
         cdef bint is_plain = matrix.centre == NULL and (n_margins == 1 or not matrix.class_major)
@@ -77,16 +78,19 @@ cdef class Rows(Design):
         self.n_results, self.has_slopes = self.size * (out != NULL), False
         cdef double* sums = self.passing.doubles(self.n_results + n_more)
         cdef double* own = self.passing.doubles(self.size * (coef != NULL and not is_plain))
-        for j in range(0 if coef == NULL else last):
-            if coef[j] != 0:
-                self.has_slopes = True
-                break
+        if coef != NULL:
+            for j in range(last):
+                if coef[j] != 0:
+                    self.has_slopes = True
+                    break
         self.coef = coef if is_plain or coef == NULL else own
-        for k in range(n_margins if self.coef == own else 0):
-            for j in range(width):
-                own[j * down + k * across] = coef[j * n_margins + k]
-            for j in range(0 if matrix.centre == NULL else width - 1):
-                own[(width - 1) * down + k * across] += matrix.centre[j] * coef[j * n_margins + k]
+        if self.coef == own:
+            for k in range(n_margins):
+                for j in range(width):
+                    own[j * down + k * across] = coef[j * n_margins + k]
+                if matrix.centre != NULL:
+                    for j in range(width - 1):
+                        own[(width - 1) * down + k * across] += matrix.centre[j] * coef[j * n_margins + k]
         self.job.work = work
         self.job.over(matrix, n_margins, self.n_results + n_more)
         self.job.extremes = self.passing.zeros(8 * self.job.n_threads)
@@ -97,11 +101,13 @@ cdef class Rows(Design):
         self.job.n_extremes = 0
         if out != NULL and is_plain:
             copy(out, sums, self.size)
-        for k in range(n_margins if out != NULL and not is_plain else 0):
-            for j in range(width):
-                out[j * n_margins + k] = sums[j * down + k * across]
-            for j in range(0 if matrix.centre == NULL else width - 1):
-                out[j * n_margins + k] += matrix.centre[j] * out[last + k]
+        if out != NULL and not is_plain:
+            for k in range(n_margins):
+                for j in range(width):
+                    out[j * n_margins + k] = sums[j * down + k * across]
+                if matrix.centre != NULL:
+                    for j in range(width - 1):
+                        out[j * n_margins + k] += matrix.centre[j] * out[last + k]
         return sums + self.n_results
 
     cdef int take_moments(self, const double* sums) except -1 nogil:
@@ -216,11 +222,13 @@ cdef class Rows(Design):
                 factors[i] = self.total_weight / total if total > 1e-200 else 0
             self.find_norms(factors, self.norms)
         self.loss.couple(self.model, max(margin, 0), max(margin, 0), self.sample, influence)
-        for k in range(1, self.n_margins if margin == ALL_MARGINS else 0):
-            self.loss.couple(self.model, k, k, self.sample, <double*>rows)
-            blas.add_scaled(influence, 1, <double*>rows, n_rows)
-        for i in range(0 if self.norms == NULL else n_rows):
-            influence[i] *= self.norms[i]
+        if margin == ALL_MARGINS:
+            for k in range(1, self.n_margins):
+                self.loss.couple(self.model, k, k, self.sample, <double*>rows)
+                blas.add_scaled(influence, 1, <double*>rows, n_rows)
+        if self.norms != NULL:
+            for i in range(n_rows):
+                influence[i] *= self.norms[i]
         total = vector_sum(influence, n_rows) + TINY
         rate = n_sampled / total
         for i in range(n_rows):

@@ -4,7 +4,9 @@ from ..base.pool cimport Job
 from ..base.simd cimport Index
 from .blas cimport Grid
 
-cdef void substitute(const double* upper, Grid grid, Index size, double* rows, Index stride, Index n_columns) noexcept nogil
+cdef void substitute(
+    const double* upper, Grid grid, Index size, double* rows, Index stride, Index n_columns
+) noexcept nogil
 
 
 @cython.final

@@ -53,7 +53,9 @@ cdef class Cholesky(Job):
         cdef Index i
         self.capacity, self.stride = capacity, round_up(capacity, 16) + 8
         self.arena.rewind()
-        self.upper = self.arena.doubles((capacity + 1) * self.stride + capacity * FACTOR_BAND * (capacity > FACTOR_BAND))
+        self.upper = self.arena.doubles(
+            (capacity + 1) * self.stride + capacity * FACTOR_BAND * (capacity > FACTOR_BAND)
+        )
         self.diagonal, self.band = self.upper + capacity * self.stride, self.upper + (capacity + 1) * self.stride
         self.members = self.arena.indices(capacity)
         for i in range(capacity):

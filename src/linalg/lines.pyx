@@ -144,4 +144,3 @@ cdef void line_product(
         scalars.values += tile * scalars.class_stride
         n_classes -= tile
         tiles_left -= 1
-

@@ -21,7 +21,8 @@ cdef class BinomialAscent(DualAscent):
             even += entries[2 * entry].value * table[entries[2 * entry].column]
             odd += entries[2 * entry + 1].value * table[entries[2 * entry + 1].column]
         even += entries[row.size - 1].value * table[entries[row.size - 1].column] * (row.size % 2)
-        cdef double z = even + odd - row.alone * row.residual + (0 if self.design.offset == NULL else self.design.offset[i])
+        cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
+        cdef double z = even + odd - row.alone * row.residual + offset
         cdef double chance = self.design.now.y[i] + row.residual, excess = scalar_sigmoid(z) - chance
         cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
         cdef double change = excess / (1 + row.reach * variance)
@@ -70,8 +71,9 @@ cdef class MultinomialAscent(DualAscent):
         z[own] += row.alone
         for k in range(self.design.n_margins, width):
             z[k] = -1e30
-        for k in range(0 if self.design.offset == NULL else self.design.n_margins):
-            z[k] += <float>self.design.offset[k * self.design.n_rows + i]
+        if self.design.offset != NULL:
+            for k in range(self.design.n_margins):
+                z[k] += <float>self.design.offset[k * self.design.n_rows + i]
         for k in range(width // VF):
             largest = larger_floats(largest, load_floats(z + k * VF))
         largest, total = splat_floats(floats_largest(largest)), splat_floats(0)
@@ -152,11 +154,13 @@ cdef class LabelAscent(DualAscent):
         cdef const unsigned char* flags = self.flags + i * self.design.n_margins
         cdef Index k, entry, width = self.width
         cdef float* line
-        cdef vf z, sign, factor, wrong, odds, excess, mean, variance, change, gap = splat_floats(0), total = splat_floats(0)
+        cdef vf z, sign, factor, wrong, odds, excess, mean, variance, change
+        cdef vf gap = splat_floats(0), total = splat_floats(0)
         for k in range(self.design.n_margins):
             signs[k] = 1 - 2 * flags[k]
-        for k in range(0 if self.design.offset == NULL else self.design.n_margins):
-            offsets[k] = <float>self.design.offset[k * self.design.n_rows + i]
+        if self.design.offset != NULL:
+            for k in range(self.design.n_margins):
+                offsets[k] = <float>self.design.offset[k * self.design.n_rows + i]
         k = 0
         while k < width:
             z, sign, wrong = load_floats(offsets + k), load_floats(signs + k), load_floats(self.chances + i * width + k)

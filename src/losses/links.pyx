@@ -52,7 +52,9 @@ cdef class Linked(Binomial):
     cdef void curve(self, Block block, Targets targets) noexcept nogil:
         cdef Index i = 0
         while i < block.n_rows:
-            store(block.z + i, self.curvature(targets, block.start + i, lanes_left(i, block.n_rows)) * load(block.z + i))
+            store(
+                block.z + i, self.curvature(targets, block.start + i, lanes_left(i, block.n_rows)) * load(block.z + i)
+            )
             i += VD
 
     cdef void couple(self, Targets targets, Index k, Index other, Choice rows, double* out) noexcept nogil:
@@ -83,7 +85,8 @@ cdef class Linked(Binomial):
             count = lanes_left(i, block.n_rows)
             y = load_first(targets.y + block.start + i, count)
             self.outcomes(load_first(targets.state + block.start + i, count), &no, &yes)
-            curvature = load_weights(targets.weights, block.start + i, count) * (y * yes.second + (splat(1) - y) * no.second)
+            curvature = y * yes.second + (splat(1) - y) * no.second
+            curvature = load_weights(targets.weights, block.start + i, count) * curvature
             change = if_less(splat(LEAST_CHANCE), curvature, load(block.z + i) / curvature, splat(0))
             rate = if_less(
                 change, splat(0), if_less(y, splat(1), no.second / no.first, splat(0)),
@@ -91,7 +94,9 @@ cdef class Linked(Binomial):
             )
             used = larger(splat(1), rate) * magnitude(change)
             drop, change = larger(drop, used), change / larger(used, splat(1))
-            divergence += splat(0.5) * curvature * change * change * (splat(1) + if_less(used, splat(1), used, splat(1)))
+            divergence += splat(0.5) * curvature * change * change * (
+                splat(1) + if_less(used, splat(1), used, splat(1))
+            )
             store(block.z + i, curvature * change)
             i += VD
         move.divergence += lane_sum(divergence)

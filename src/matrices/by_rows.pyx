@@ -25,7 +25,9 @@ cdef inline void expect_columns(
         expect_coefficients(matrix.row(i, scratch), coef, width)
 
 
-cdef inline void dots_tile(Row row, const double* coef, Index stride, Index count, double* out, Width* width) noexcept nogil:
+cdef inline void dots_tile(
+    Row row, const double* coef, Index stride, Index count, double* out, Width* width
+) noexcept nogil:
     """The last vector has `count` classes."""
     cdef vd totals[3]
     cdef vd value

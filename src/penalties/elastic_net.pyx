@@ -59,9 +59,10 @@ cdef class ElasticNet(Penalty):
         cdef Index place
         cdef double total = 0
         cdef Member member = Member(0, 0)
-        for place in range(0 if self.scales == NULL else members.count):
-            member = member_at(members, place, member, self.n_margins)
-            total += self.scales[member.row] * (fabs(end[place]) - (0 if start == NULL else fabs(start[place])))
+        if self.scales != NULL:
+            for place in range(members.count):
+                member = member_at(members, place, member, self.n_margins)
+                total += self.scales[member.row] * (fabs(end[place]) - (0 if start == NULL else fabs(start[place])))
         return total
 
     cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:

@@ -52,14 +52,16 @@ cdef class Penalty:
         cdef Index* numbers = <Index*>self.arena.zeros(source.n_groups)
         self.n_columns, self.n_margins, self.fit_intercept = count, n_margins, source.fit_intercept
         self.ridge, self.scales = values, NULL if source.scales == NULL else values + count + 1
-        self.lower, self.upper = NULL if source.lower == NULL else values + 2 * (count + 1), values + 2 * (count + 1) + size
+        self.lower = NULL if source.lower == NULL else values + 2 * (count + 1)
+        self.upper = values + 2 * (count + 1) + size
         self.groups = NULL if source.groups == NULL else groups
         for j in range(count + 1):
             row = columns[j] if j < count else source.n_columns
             values[j], values[count + 1 + j] = source.ridge[row], 0 if source.scales == NULL else source.scales[row]
-            for k in range(0 if source.lower == NULL else n_margins):
-                (<double*>self.lower)[j * n_margins + k] = source.lower[row * n_margins + k]
-                (<double*>self.upper)[j * n_margins + k] = source.upper[row * n_margins + k]
+            if source.lower != NULL:
+                for k in range(n_margins):
+                    (<double*>self.lower)[j * n_margins + k] = source.lower[row * n_margins + k]
+                    (<double*>self.upper)[j * n_margins + k] = source.upper[row * n_margins + k]
             if source.groups != NULL:
                 if not numbers[source.groups[row]]:
                     numbers[source.groups[row]] = n_groups = n_groups + 1
@@ -79,8 +81,9 @@ cdef class Penalty:
     cdef void confine(self, double* x) noexcept nogil:
         """Move to the nearest coefficients that are allowed."""
         cdef Index at
-        for at in range(0 if self.lower == NULL else self.size):
-            x[at] = clipped(x[at], self.lower[at], self.upper[at])
+        if self.lower != NULL:
+            for at in range(self.size):
+                x[at] = clipped(x[at], self.lower[at], self.upper[at])
         for at in range(self.size - self.n_margins * (not self.fit_intercept), self.size):
             x[at] = 0
 

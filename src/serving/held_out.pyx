@@ -40,9 +40,10 @@ cdef class HeldOutLoss(RowPass):
 
     cdef void visit(self, Matrix matrix, Block block, Index thread, double* total) noexcept nogil:
         cdef Index model
-        for model in range(self.size if vector_sum(self.weights + block.start, block.n_rows) else 0):
-            compute_margins(matrix, block, self.coefs[model], self.offset, self.rooms[thread].scratch)
-            total[model] += self.loss_of(block)
+        if vector_sum(self.weights + block.start, block.n_rows):
+            for model in range(self.size):
+                compute_margins(matrix, block, self.coefs[model], self.offset, self.rooms[thread].scratch)
+                total[model] += self.loss_of(block)
 
     def totals(self, coefs):
         """The weighted loss of each."""

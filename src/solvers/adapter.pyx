@@ -12,7 +12,8 @@ cdef class Adapter(Design):
     cdef int describe(self) except -1:
         target = self.target
         self.n_rows, self.n_columns, self.n_margins = target.n_rows, target.n_columns, target.n_margins
-        self.size, self.pass_cost, self.roughness = (self.n_columns + 1) * self.n_margins, target.pass_cost, target.roughness
+        self.size, self.pass_cost = (self.n_columns + 1) * self.n_margins, target.pass_cost
+        self.roughness = target.roughness
         self.least_weight, self.is_coupled, self.is_rough = target.least_weight, target.is_coupled, target.is_rough
         self.arena.rewind()
         self.moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))

@@ -1,7 +1,7 @@
 # The quadratic of a working set in memory, whose sweeps read its columns.
 #
 # A row's second derivative is diag(roots²) for one margin. Among several, that between two is minus the product of
-# their roots and their `ties`. During a turn the other margins stand still, so its own needs only one value for each row.
+# their roots and their `ties`. In a turn the other margins stand still, so its own needs one value for each row.
 #
 # Threads share the rows, in pieces.
 
@@ -65,7 +65,9 @@ cdef class ColumnQuadratic(Quadratic):
 
     cdef inline const double* column(self, Index place) noexcept nogil:
         cdef Index j = self.members.listed[place].row
-        return self.design.matrix.columns + j * self.design.matrix.column_stride if j < self.design.n_columns else self.shared + self.n_rows
+        if j == self.design.n_columns:
+            return self.shared + self.n_rows
+        return self.design.matrix.columns + j * self.design.matrix.column_stride
 
     cdef void measure_piece(self, Index piece, Index thread) noexcept nogil:
         cdef Range rows = self.rows_of(piece)
@@ -78,7 +80,8 @@ cdef class ColumnQuadratic(Quadratic):
             roots = self.roots + self.members.listed[place].margin * self.n_rows + rows.first
             clear(weighted, size)
             blas.add_weighted(weighted, 1, roots, self.column(place) + rows.first, size)
-            self.part(piece, 0)[place], self.part(piece, 1)[place] = blas.dot(weighted, roots, size), blas.dot(weighted, weighted, size)
+            self.part(piece, 0)[place] = blas.dot(weighted, roots, size)
+            self.part(piece, 1)[place] = blas.dot(weighted, weighted, size)
 
     cdef void exchange(self, Range rows, double* values, Index k, bint is_opening) noexcept nogil:
         """Take a margin's slopes over its roots; or else replace those by what the turn has added to them."""
@@ -103,7 +106,9 @@ cdef class ColumnQuadratic(Quadratic):
                 )
         for place in range(self.batch.first, self.batch.stop):
             at = self.members.listed[place].margin * self.n_rows + rows.first
-            self.part(piece, 0)[place] = blas.dot(self.column(place) + rows.first, self.pulls + at, rows.stop - rows.first)
+            self.part(piece, 0)[place] = blas.dot(
+                self.column(place) + rows.first, self.pulls + at, rows.stop - rows.first
+            )
 
     cdef void transpose_piece(self, Index piece, Index thread) noexcept nogil:
         pass
@@ -112,13 +117,16 @@ cdef class ColumnQuadratic(Quadratic):
         cdef Index k, i, at
         for k in range(self.design.n_margins):
             at = k * self.n_rows
-            self.design.loss.couple(self.design.model, k, k, Choice(NULL, rows.first, rows.stop - rows.first), self.squares + at + rows.first)
+            self.design.loss.couple(
+                self.design.model, k, k, Choice(NULL, rows.first, rows.stop - rows.first), self.squares + at + rows.first
+            )
             for i in range(at + rows.first, at + rows.stop):
                 self.squares[i] = max(self.squares[i] * (self.inflation / self.weight), 1e-24)
                 self.roots[i] = sqrt(self.squares[i])
             if self.design.is_coupled:
                 for i in range(rows.first, rows.stop):
-                    self.ties[at + i] = self.design.model.state[at + i] * sqrt(weight_of(self.design.model, i) / self.weight)
+                    self.ties[at + i] = sqrt(weight_of(self.design.model, i) / self.weight)
+                    self.ties[at + i] *= self.design.model.state[at + i]
                     self.ties[at + i] = min(self.ties[at + i] / self.roots[at + i], 1e6)
 
     cdef void extrapolate(self, Range rows) noexcept nogil:
@@ -132,9 +140,12 @@ cdef class ColumnQuadratic(Quadratic):
                 clear(self.earlier + at + rows.first, rows.stop - rows.first)
                 continue
             for i in range(at + rows.first, at + rows.stop):
-                self.moved[i], self.earlier[i] = self.moved[i] + momentum * (self.moved[i] - self.earlier[i]), self.moved[i]
+                self.moved[i], self.earlier[i] = (
+                    self.moved[i] + momentum * (self.moved[i] - self.earlier[i]), self.moved[i]
+                )
             if self.design.is_coupled:
-                blas.add_weighted(self.shared + rows.first, 1, self.ties + at + rows.first, self.moved + at + rows.first, rows.stop - rows.first)
+                at += rows.first
+                blas.add_weighted(self.shared + rows.first, 1, self.ties + at, self.moved + at, rows.stop - rows.first)
 
     cdef void open_or_close(self, Index piece, Index k) noexcept nogil:
         cdef double values[256]
@@ -150,7 +161,9 @@ cdef class ColumnQuadratic(Quadratic):
             size, i, shared = run.stop - run.first, k * self.n_rows + run.first, self.shared + run.first
             moved, ties, roots = self.moved + i, self.ties + i, self.roots + i
             for i in range(size):
-                values[i] = own * moved[i] - ties[i] * (shared[i] - ties[i] * moved[i]) if self.design.is_coupled else moved[i]
+                values[i] = (
+                    own * moved[i] - ties[i] * (shared[i] - ties[i] * moved[i]) if self.design.is_coupled else moved[i]
+                )
             self.exchange(run, values, k, self.task == OPENING)
             if self.task == OPENING:
                 level += blas.dot(values, roots, size)
@@ -191,7 +204,8 @@ cdef class ColumnQuadratic(Quadratic):
         self.n_rows, self.weight = self.design.n_rows, self.design.total_weight / self.design.n_rows
         self.inflation = SHARED_CURVATURE if self.design.is_coupled and self.n_turns == 1 else 1
         self.roots, self.ties = self.arena.doubles(size), self.arena.doubles(size * self.design.is_coupled)
-        self.moved, self.earlier, self.squares = self.arena.doubles(size), self.arena.doubles(size), self.arena.doubles(size)
+        self.moved, self.earlier = self.arena.doubles(size), self.arena.doubles(size)
+        self.squares = self.arena.doubles(size)
         self.shared, self.sums = self.arena.doubles(2 * self.n_rows), self.arena.doubles(self.members.count + n_margins)
         self.opened = self.sums + self.members.count
         self.prepare()

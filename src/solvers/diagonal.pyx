@@ -57,7 +57,9 @@ cdef class Diagonal(Model):
         objective.progress.n_passes += 1
         objective.design.diagonal(self.centre, self.inverse)
         for k in range(last, size):
-            self.centre[k] = objective.penalty.fit_intercept / (self.centre[k] + objective.penalty.ridge[self.n_columns] + TINY)
+            self.centre[k] = objective.penalty.fit_intercept / (
+                self.centre[k] + objective.penalty.ridge[self.n_columns] + TINY
+            )
         for j in range(self.n_columns):
             for k in range(n_margins):
                 at = j * n_margins + k
@@ -68,7 +70,8 @@ cdef class Diagonal(Model):
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
         cdef Index j, k, at, n_margins = self.n_margins
-        cdef Index start = share(self.n_columns, part, self.n_parts), stop = share(self.n_columns, part + 1, self.n_parts)
+        cdef Index start = share(self.n_columns, part, self.n_parts)
+        cdef Index stop = share(self.n_columns, part + 1, self.n_parts)
         cdef const double* last = self.gradient + self.n_columns * n_margins
         cdef double* sums = self.sums + part * round_up(n_margins, 8)
         if n_margins == 1:

@@ -1,7 +1,7 @@
 # The interface between the loop and a way to find steps, with what all of those share: when to renew a model of the
 # Hessian, from how many rows, and how far to soften it.
 #
-# Under a weak penalty most rows lose their curvature. Newton's model then overlooks them, and they cut each of its steps
+# Under a weak penalty most rows lose their curvature. Newton's model then overlooks them, and they cut its steps
 # short. Softening gives them the curvature that the barrier of an interior-point method would.
 
 cdef double BADLY_CUT = 0.3  # of a step
@@ -115,9 +115,12 @@ cdef class Direction(LinearSystem):
         """All rows in float64 where that costs little, and else a sample of them."""
         cdef double exact = self.objective.design.hessian_cost(extent, False)
         cdef double rough = self.objective.design.hessian_cost(extent, self.precision == 1)
-        cdef double budget = self.objective.n_fits * self.objective.design.sample_passes * self.objective.design.pass_cost
+        cdef double n_passes = self.objective.n_fits * self.objective.design.sample_passes
+        cdef double budget = n_passes * self.objective.design.pass_cost
         cdef double total = self.objective.design.n_rows, most = 0.5 * LEAST_THINNING * self.objective.n_fits
-        cdef double n_sampled = self.precision * max(total * min(budget / rough, most), care * ROWS_PER_MEMBER * extent.count, LEAST_SAMPLE)
+        cdef double n_sampled = self.precision * max(
+            total * min(budget / rough, most), care * ROWS_PER_MEMBER * extent.count, LEAST_SAMPLE
+        )
         if n_sampled > LEAST_THINNING * total:  # then leave out only rows that hardly count
             n_sampled = max(n_sampled, 3 * care * self.precision * total)
         if exact <= max(budget, CHEAP_HESSIAN):

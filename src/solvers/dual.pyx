@@ -74,7 +74,9 @@ cdef class DualAscent(Job):
                 self.n_shared += 1
             self.uses[j].factor = <float>sqrt(factor / ridge[j])
         # More margins make Newton's passes slower, while a visit takes them all in a few vectors.
-        if not leverage >= min(LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)):
+        if not leverage >= min(
+            LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)
+        ):
             return False
         squares = self.design.total_weight / ridge[last] if self.penalty.fit_intercept else 0
         if self.penalty.has_free_intercept:
@@ -87,12 +89,14 @@ cdef class DualAscent(Job):
         cdef Index i, n_rows = self.design.n_rows, n_parts = count_parts(n_rows, 8.0 * self.design.matrix.n_entries)
         cdef Entry* entries = <Entry*>self.arena.take(self.design.matrix.n_entries + n_rows, sizeof(Entry))
         self.hire(max(n_parts, self.n_shards))
-        self.rooms, self.rows = take_rooms(self.arena, self.design.matrix, 1, self.n_threads), <DualRow*>self.arena.take(n_rows, sizeof(DualRow))
+        self.rooms = take_rooms(self.arena, self.design.matrix, 1, self.n_threads)
+        self.rows = <DualRow*>self.arena.take(n_rows, sizeof(DualRow))
         for i in range(n_rows):
             self.rows[i].entries, entries = entries, entries + self.design.matrix.row_size(i) + 1
         self.table_size = round_up((self.n_shared + 1) * self.width, 32)
         self.tables = <float*>self.arena.zeros(self.table_size * (self.n_shards + (self.n_shards > 1)) // 2)
-        self.anchor, self.room = <float*>self.arena.zeros(self.width), <float*>self.arena.zeros((self.width + 16) * self.n_shards)
+        self.anchor = <float*>self.arena.zeros(self.width)
+        self.room = <float*>self.arena.zeros((self.width + 16) * self.n_shards)
         self.chances = self.arena.floats(n_rows * self.width * (self.width > 1))
         self.residuals = self.arena.doubles(n_rows * self.design.n_margins)
         self.gradient, self.stage = self.arena.doubles(self.design.size), COPYING
@@ -142,7 +146,8 @@ cdef class DualAscent(Job):
             own.entries[size] = Entry(use.place, value)
             squares, alone = squares + value * value, alone + value * value * (use.place < 0)
             size += use.place >= 0
-        own.entries[size], own.weight = Entry(<int32_t>self.n_shared, <float>self.height), <float>weight_of(self.design.now, i)
+        own.entries[size] = Entry(<int32_t>self.n_shared, <float>self.height)
+        own.weight = <float>weight_of(self.design.now, i)
         own.size, own.reach, own.alone, own.residual = <int32_t>size + 1, own.weight * squares, own.weight * alone, 0
         self.start_row(i)
 
@@ -160,9 +165,10 @@ cdef class DualAscent(Job):
             if width == 1:
                 for at in range(size):
                     table[at] += change[at] * self.shares[start + at]
-            for at in range(0 if width == 1 else (size + width - 1) // width):
-                for k in range(at * width, min(at * width + width, size)):
-                    table[k] += change[k] * self.shares[start // width + at]
+            if width != 1:
+                for at in range((size + width - 1) // width):
+                    for k in range(at * width, min(at * width + width, size)):
+                        table[k] += change[k] * self.shares[start // width + at]
             for shard in range(1, self.n_shards + 1):
                 memcpy(table + shard * self.table_size, table, size * sizeof(float))
             start += size
@@ -174,22 +180,28 @@ cdef class DualAscent(Job):
         start, stop = share(size, part, self.n_parts), share(size, part + 1, self.n_parts)
         if self.stage == VISITING:
             self.visit_rows(
-                start, stop, self.tables + (part + (self.n_shards > 1)) * self.table_size, self.room + 2 * part * (self.width + 16)
+                start, stop, self.tables + (part + (self.n_shards > 1)) * self.table_size,
+                self.room + 2 * part * (self.width + 16),
             )
         elif self.stage == MERGING:
             self.merge(start, stop)
-        for i in range(start, stop if self.stage == COPYING else 0):
-            self.copy_row(i, thread)
-        for i in range(start, stop if self.stage == EXPORTING else 0):
-            self.export(i)
+        elif self.stage == COPYING:
+            for i in range(start, stop):
+                self.copy_row(i, thread)
+        elif self.stage == EXPORTING:
+            for i in range(start, stop):
+                self.export(i)
 
     cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil:
         """Visit these rows in a new order, and return the sum of their `gains`."""
-        cdef Index turn, first, n_rounds = min(count, (self.n_rounds * count + self.design.n_rows - 1) // self.design.n_rows)
+        cdef Index turn, first, n_rounds = min(
+            count, (self.n_rounds * count + self.design.n_rows - 1) // self.design.n_rows
+        )
         shuffle_runs(order, count, 1, count + self.progress.n_passes)
         for turn in range(n_rounds):
             first = share(count, turn, n_rounds)
-            self.order, self.gains, self.n_visits = order + first, gains + first, share(count, turn + 1, n_rounds) - first
+            self.order, self.gains = order + first, gains + first
+            self.n_visits = share(count, turn + 1, n_rounds) - first
             self.stage = VISITING
             self.launch(self.n_shards)
             if self.n_shards > 1:
@@ -256,16 +268,17 @@ cdef class DualAscent(Job):
         cdef const double* y = self.design.now.y
         cdef double above, below
         cdef double* own
-        for k in range(0 if self.design.is_coupled else size):
-            own, above, below = self.residuals + k * n_rows, TINY, TINY
-            for i in range(n_rows):
-                above, below = above + max(own[i], 0.0), below - min(own[i], 0.0)
-            above, below = min(below / above, 1.0), min(above / below, 1.0)
-            for i in range(n_rows):
-                own[i] *= above if own[i] > 0 else below
+        if not self.design.is_coupled:
+            for k in range(size):
+                own, above, below = self.residuals + k * n_rows, TINY, TINY
+                for i in range(n_rows):
+                    above, below = above + max(own[i], 0.0), below - min(own[i], 0.0)
+                above, below = min(below / above, 1.0), min(above / below, 1.0)
+                for i in range(n_rows):
+                    own[i] *= above if own[i] > 0 else below
         if not self.design.is_coupled:
             return 0
-        # The factors are the stationary law of the flows between classes, by Grassmann, Taksar and Heyman's elimination.
+        # The factors are the stationary law of the flows between classes (Grassmann, Taksar and Heyman, 1985).
         cdef double* flows = self.arena.zeros(size * (size + 1))
         cdef double* factors = flows + size * size
         for k in range(size):
@@ -307,7 +320,8 @@ cdef class DualAscent(Job):
         self.loss = self.design.diverge(self.coef, self.residuals, &move)
         self.value, self.progress.n_passes = self.loss + self.penalty.value(self.coef), self.progress.n_passes + 1
         self.lower_bound = self.value - self.penalty.gap(
-            self.coef, self.gradient, Tolerance(NULL, 1e-12 * self.loss, False), self.loss, move.divergence if move.largest_drop <= 1 + 1e-9 else INFINITY
+            self.coef, self.gradient, Tolerance(NULL, 1e-12 * self.loss, False), self.loss,
+            move.divergence if move.largest_drop <= 1 + 1e-9 else INFINITY,
         )
         return 1 - self.lower_bound / self.value
 

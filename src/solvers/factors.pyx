@@ -61,7 +61,9 @@ cdef class Factor(Job):
         for at in range(self.n_rest):
             self.extra[at] += 1e-13 * self.hessian[at * (self.stride + 1)]
         for at in range(self.n_rest, self.members.count):
-            self.extra[at] = 1 / max((self.extra[at] + self.hessian[at * self.stride + self.n_rest]) * (1 + 1e-13), TINY)
+            self.extra[at] = 1 / max(
+                (self.extra[at] + self.hessian[at * self.stride + self.n_rest]) * (1 + 1e-13), TINY
+            )
         copy(self.reduced, self.hessian, self.n_rest * self.stride)
         self.launch((self.n_rest + 23) // 24)
         return self.cholesky.factor(self.reduced, self.stride, self.extra, self.n_rest)
@@ -116,7 +118,7 @@ cdef class Factors(Model):
 
     cdef int make_blocks(self) except -1 with gil:
         cdef Index at
-        self.held = [Factor() for at in range(self.n_blocks)]
+        self.held = [Factor() for _ in range(self.n_blocks)]
         self.blocks = <void**>self.arena.take(self.n_blocks, sizeof(void*))
         for at in range(self.n_blocks):
             self.blocks[at] = <void*>self.held[at]
@@ -175,15 +177,18 @@ cdef class Factors(Model):
         if not self.is_sized:
             self.resize(direction.objective)
         for block in range(self.n_blocks):
-            direction.inflation = direction.objective.design.thin(plan.n_sampled, ALL_MARGINS if self.is_direct else block)
+            direction.inflation = direction.objective.design.thin(
+                plan.n_sampled, ALL_MARGINS if self.is_direct else block
+            )
             (<Factor>self.blocks[block]).compute(direction.objective.design, plan.single)
         self.name = "a Hessian" if plan.n_sampled == INFINITY else "a sampled Hessian"
         if not self.is_direct:
             self.name, direction.inflation = "class blocks", direction.objective.design.thin(INFINITY, ALL_MARGINS)
         direction.objective.progress.n_hessians += 1
         is_sound = self.take_ridge(direction)
-        for block in range(self.n_blocks if plan.single and is_sound else 0):
-            is_sound &= not (<Factor>self.blocks[block]).shows_rounding(direction.objective.design.n_columns)
+        if plan.single and is_sound:
+            for block in range(self.n_blocks):
+                is_sound &= not (<Factor>self.blocks[block]).shows_rounding(direction.objective.design.n_columns)
         if plan.single and not is_sound:
             direction.precision = 1.5
             return self.build(direction)

@@ -26,7 +26,8 @@ cdef class HeldQuadratic(Quadratic):
         self.name = "proximal Newton" if plan.n_sampled == INFINITY else "proximal Newton on a sampled Hessian"
         for place in range(count):
             ones = max(self.intercepts[self.members.listed[place].margin], 0)
-            self.curvature[place], self.means[place] = self.hessian[place * (count + 1)], self.hessian[place * count + ones]
+            self.curvature[place] = self.hessian[place * (count + 1)]
+            self.means[place] = self.hessian[place * count + ones]
         self.has_factor, self.sweep_cost = False, count * (15 + 0.2 * count)
         return 0
 
@@ -122,8 +123,9 @@ cdef class HeldQuadratic(Quadratic):
 
     cdef bint release(self, Index place) noexcept nogil:
         cdef Index at
-        for at in range(self.factor.size if self.has_factor else 0):
-            if self.factor.members[at] == place:
-                self.factor.release(at)
-                return True
+        if self.has_factor:
+            for at in range(self.factor.size):
+                if self.factor.members[at] == place:
+                    self.factor.release(at)
+                    return True
         return False

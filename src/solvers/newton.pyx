@@ -224,7 +224,8 @@ cdef class Newton(Method):
         if not (self.n_failures or is_rounding):
             if not (is_direct and self.direction.inflation * estimate < 0.7 * self.goal.proof):
                 takes_step = not (forecast := self.proof.forecast() / goal) <= 0.7
-                forecast = min(forecast, self.direction.inflation * estimate / self.goal.proof) if is_direct else forecast
+                if is_direct:
+                    forecast = min(forecast, self.direction.inflation * estimate / self.goal.proof)
             if takes_step and forecast < WITHIN_REACH and self.direction.has_cheap_steps and self.n_waits < MOST_WAITS:
                 self.n_waits += 1
                 return RUNNING

@@ -75,15 +75,16 @@ cdef class Objective:
         cdef Index j, at, n_margins = self.n_margins
         cdef double mean
         cdef bint is_open
-        for j in range(self.design.n_columns + 1 if self.design.is_coupled else 0):
-            mean, is_open = 0, self.penalty.is_smooth or self.penalty.is_free(j)
-            for at in range(j * n_margins, (j + 1) * n_margins):
-                mean += step[at]
-                if self.penalty.lower != NULL:
-                    is_open &= self.penalty.lower[at] == -INFINITY and self.penalty.upper[at] == INFINITY
-            mean *= <double>is_open / n_margins
-            for at in range(j * n_margins, (j + 1) * n_margins):
-                step[at] -= mean
+        if self.design.is_coupled:
+            for j in range(self.design.n_columns + 1):
+                mean, is_open = 0, self.penalty.is_smooth or self.penalty.is_free(j)
+                for at in range(j * n_margins, (j + 1) * n_margins):
+                    mean += step[at]
+                    if self.penalty.lower != NULL:
+                        is_open &= self.penalty.lower[at] == -INFINITY and self.penalty.upper[at] == INFINITY
+                mean *= <double>is_open / n_margins
+                for at in range(j * n_margins, (j + 1) * n_margins):
+                    step[at] -= mean
 
     cdef inline Tolerance least_tolerance(self, bint is_lenient) noexcept nogil:
         """No residual is over twice its row's loss."""
@@ -93,10 +94,12 @@ cdef class Objective:
         """Along the step, where the fit stands. The term's is taken between two points `length` apart."""
         cdef Index at
         self.add_ridge(self.gradient, self.coef, self.spare)
-        for at in range(self.size if self.penalty.lower != NULL and ahead == self.coef else 0):
-            self.spare[at] *= behind[at] != ahead[at]  # a bound has stopped it
+        if self.penalty.lower != NULL and ahead == self.coef:
+            for at in range(self.size):
+                self.spare[at] *= behind[at] != ahead[at]  # a bound has stopped it
         return (
-            self.vectors.dot(self.spare, self.step) + self.penalty.growth(Members(NULL, self.size), behind, ahead) / length
+            self.vectors.dot(self.spare, self.step)
+            + self.penalty.growth(Members(NULL, self.size), behind, ahead) / length
         )
 
     cdef void walk(self, double length, double* out) noexcept nogil:
@@ -112,7 +115,8 @@ cdef class Objective:
         self.walk(1, room)
         self.line.begin(self.value, self.slope(self.start, room, 1), may_expand, flatness)
         self.line.noise = max(
-            self.line.noise, self.noise, self.value * max(MARGIN_ERROR * self.design.roughness, ROUGH_ERROR * self.is_rough)
+            self.line.noise, self.noise,
+            self.value * max(MARGIN_ERROR * self.design.roughness, ROUGH_ERROR * self.is_rough),
         )
         while not self.line.is_over:
             length = self.line.length

@@ -46,12 +46,13 @@ cdef class Proof:
         cdef double least = LEAST_STIFFNESS
         cdef double* stiffness = self.gradient
         self.n_stiff = 0
-        for j in range(self.objective.design.n_columns if self.objective.penalty.is_smooth else 0):
-            stiffness[j] = self.objective.design.moments[j].squares
-            if self.objective.penalty.has_free_intercept:
-                stiffness[j] = self.objective.design.spread(j)
-            stiffness[j] /= self.objective.penalty.ridge[j] or INFINITY
-            self.step[count], count = stiffness[j], count + (stiffness[j] > LEAST_STIFFNESS)
+        if self.objective.penalty.is_smooth:
+            for j in range(self.objective.design.n_columns):
+                stiffness[j] = self.objective.design.moments[j].squares
+                if self.objective.penalty.has_free_intercept:
+                    stiffness[j] = self.objective.design.spread(j)
+                stiffness[j] /= self.objective.penalty.ridge[j] or INFINITY
+                self.step[count], count = stiffness[j], count + (stiffness[j] > LEAST_STIFFNESS)
         if not count:
             return
         if count > most:
@@ -89,7 +90,9 @@ cdef class Proof:
         return self.gap_of(self.leniently(self.objective.least_tolerance(True)), 0)
 
     cdef inline double gap_of(self, Tolerance tolerance, double divergence) noexcept nogil:
-        return self.objective.penalty.gap(self.objective.coef, self.gradient, tolerance, self.objective.loss, divergence)
+        return self.objective.penalty.gap(
+            self.objective.coef, self.gradient, tolerance, self.objective.loss, divergence
+        )
 
     cdef int measure_errors(self) except -1 nogil:
         """The gradient's rounding error takes a pass, and matters only under a weak penalty."""
@@ -113,15 +116,20 @@ cdef class Proof:
         """The exact Hessian of the free coefficients that no bound holds. Returns False if it costs too much."""
         cdef Index j, k, at, count = 0, n_margins = self.objective.n_margins
         cdef Index n_rows = self.objective.penalty.n_free_columns + max(self.n_stiff, 0) + 1
-        cdef double x, cost = self.objective.design.hessian_cost(Extent(n_rows * n_margins, n_rows, n_margins, -1), False)
+        cdef double x, cost = self.objective.design.hessian_cost(
+            Extent(n_rows * n_margins, n_rows, n_margins, -1), False
+        )
         cost += factor_cost(n_rows * n_margins)
-        if self.objective.penalty.n_free_columns and cost > max(FREE_PASSES * self.objective.design.pass_cost, FREE_COST):
+        if self.objective.penalty.n_free_columns and cost > max(
+            FREE_PASSES * self.objective.design.pass_cost, FREE_COST
+        ):
             return False
         if self.free is None:
             self.make_free()
         cdef Member* members = self.free.reserve(n_rows * n_margins, 0)
+        cdef Index first = 0 if n_rows > 1 else self.objective.design.n_columns
         for k in range(n_margins):
-            for j in range(0 if n_rows > 1 else self.objective.design.n_columns, self.objective.design.n_columns + 1):
+            for j in range(first, self.objective.design.n_columns + 1):
                 at = j * n_margins + k
                 x = self.objective.coef[at] + self.step[at]
                 if self.n_stiff > 0 and self.allowed[at] == INFINITY or self.objective.penalty.is_free(j) and (
@@ -164,7 +172,9 @@ cdef class Proof:
             direction.refine(self.step, self.gradient, goal, True)
         else:
             self.objective.design.linearise(self.objective.coef, 0)
-        if not (is_direct or self.objective.penalty.n_free_columns) and (self.objective.penalty.has_free_intercept or self.n_stiff):
+        if not (is_direct or self.objective.penalty.n_free_columns) and (
+            self.objective.penalty.has_free_intercept or self.n_stiff
+        ):
             if has_free := self.factor_free():
                 self.correct_free()
         for attempt in range(MOST_REFINEMENTS):

@@ -16,8 +16,9 @@ cdef void rank_waiting(Objective objective, double share, double* out) noexcept 
     cdef double* most = objective.penalty.sums
     cdef double factor
     objective.penalty.violations(objective.coef, objective.gradient, share, out)
-    for j in range(0 if groups == NULL else objective.penalty.n_groups):
-        most[j] = -INFINITY
+    if groups != NULL:
+        for j in range(objective.penalty.n_groups):
+            most[j] = -INFINITY
     for j in range(width):
         factor = objective.design.moments[j].squares
         if objective.penalty.has_free_intercept:
@@ -27,9 +28,10 @@ cdef void rank_waiting(Objective objective, double share, double* out) noexcept 
             out[at] *= factor
         if groups != NULL:
             most[groups[j]] = max(most[groups[j]], out[j * n_margins])
-    for j in range(0 if groups == NULL else width):
-        for at in range(j * n_margins, (j + 1) * n_margins):
-            out[at] = most[groups[j]]
+    if groups != NULL:
+        for j in range(width):
+            for at in range(j * n_margins, (j + 1) * n_margins):
+                out[at] = most[groups[j]]
     for at in range(objective.size - n_margins * (not objective.penalty.fit_intercept), objective.size):
         out[at] = -INFINITY
 
@@ -75,14 +77,16 @@ cdef class Proximal(Direction):
 
     cdef void choose(self, double least, bint is_mixed) noexcept nogil:
         """The members are those of at least this rank. Mixing parts the neighbouring columns, which are often alike."""
-        cdef Index a, b, j, k, first, step = 61 if is_mixed else 1, n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
+        cdef Index a, b, j, k, first, step = 61 if is_mixed else 1
+        cdef Index n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
         cdef bint is_grouped = self.objective.penalty.groups != NULL
+        cdef Index n_outer = width if is_grouped else n_margins
         cdef double* is_used = self.objective.spare
         self.n_members = 0
         clear(is_used, width)
-        for a in range(width if is_grouped else n_margins):
+        for a in range(n_outer):
             first = j = 0
-            for b in range(n_margins if is_grouped else width):
+            for b in range(width * n_margins // n_outer):
                 if is_grouped:
                     j, k = self.objective.penalty.order[a], b
                 else:
@@ -94,11 +98,13 @@ cdef class Proximal(Direction):
                     self.n_members += 1
         self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, 0)
         for j in range(width):
-            self.extent.row_size += is_used[j] * self.objective.design.moments[j].nonzero / self.objective.design.total_weight
+            if is_used[j]:
+                self.extent.row_size += self.objective.design.moments[j].nonzero / self.objective.design.total_weight
 
     cdef bint has_newcomers(self) noexcept nogil:
         """Whether a coefficient that is no member has left zero, or wants to."""
-        cdef Index at, last = self.objective.size - self.objective.n_margins * (not self.objective.penalty.fit_intercept)
+        cdef Index at, n_held = self.objective.n_margins * (not self.objective.penalty.fit_intercept)
+        cdef Index last = self.objective.size - n_held
         self.objective.penalty.violations(self.objective.coef, self.objective.gradient, 1, self.ranks)
         for at in range(self.n_members):
             self.ranks[index_of(self.members[at], self.objective.n_margins)] = 0
@@ -108,7 +114,8 @@ cdef class Proximal(Direction):
         return False
 
     cdef double solve(self) except? -1 nogil:
-        cdef double share = clipped(sqrt(self.estimate(0)), 0.03, 0.1), enough = 0.1 * self.target * self.objective.value
+        cdef double share = clipped(sqrt(self.estimate(0)), 0.03, 0.1)
+        cdef double enough = 0.1 * self.target * self.objective.value
         if self.is_direct:
             share, enough = 0.01 * (self.estimate(0) > 1e-4), 0
         self.subproblem.begin(<Quadratic>self.model)
@@ -136,8 +143,11 @@ cdef class Proximal(Direction):
 
     cdef int costs_little(self, Index count) except -1 nogil:
         """Whether a Hessian of so many members does beside a pass, as where passes read a stream."""
-        cdef Extent extent = Extent(count, min(count, self.objective.design.n_columns + 1), self.objective.n_margins, -1)
-        return self.objective.design.hessian_cost(extent, False) + factor_cost(count) < 0.2 * self.objective.design.pass_cost
+        cdef Extent extent = Extent(
+            count, min(count, self.objective.design.n_columns + 1), self.objective.n_margins, -1
+        )
+        cdef double cost = self.objective.design.hessian_cost(extent, False) + factor_cost(count)
+        return cost < 0.2 * self.objective.design.pass_cost
 
     cdef double least_rank(self, Index count) noexcept nogil:
         """Of so many, ranked anew by the whole term: else small columns that nearly enter could bar one that must."""
@@ -165,7 +175,8 @@ cdef class Proximal(Direction):
             swept_cost *= 1.5 if self.is_doubted else 4
         if self.objective.penalty.groups == NULL or 3 * factor_cost(self.n_members) < swept_cost:  # groups bend a face
             swept_cost *= self.objective.n_fits
-        self.is_direct = self.has_cheap_steps = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
+        self.is_direct = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
+        self.has_cheap_steps = self.is_direct
         self.linearise()
         spent = self.objective.progress.spent
         if self.is_direct:
@@ -175,7 +186,9 @@ cdef class Proximal(Direction):
             if self.objective.outlook < 1 or n_waiting > n_new:
                 rank_waiting(self.objective, NEARLY, self.ranks)
             self.choose(TINY, True)
-            self.swept.budget = min(plan.cost + factor_cost(self.n_members), MOST_SWEPT_PASSES * self.objective.design.pass_cost)
+            self.swept.budget = min(
+                plan.cost + factor_cost(self.n_members), MOST_SWEPT_PASSES * self.objective.design.pass_cost
+            )
             self.swept.budget *= self.swept.has_sweeps
         (<Quadratic>self.model).build(Members(self.members, self.n_members), plan)
         self.objective.progress.name((<Quadratic>self.model).name)
@@ -205,12 +218,13 @@ cdef class Proximal(Direction):
         cdef bint has_faces = (<Quadratic>self.model).has_faces
         if not (is_first or has_faces):
             return self.subproblem.repair(step, gradient, goal)
-        for place in range(0 if is_first else self.n_members):
-            at = index_of(self.members[place], self.objective.n_margins)
-            if self.subproblem.x[place] != 0:  # the proof may have corrected the free coefficients
-                self.subproblem.x[place] = self.subproblem.x[place] + (step[at] - self.subproblem.moved[place])
-            self.subproblem.moved[place] = step[at]
-            self.subproblem.gradient[place] = gradient[at] + ridge[place] * self.subproblem.x[place]
+        if not is_first:
+            for place in range(self.n_members):
+                at = index_of(self.members[place], self.objective.n_margins)
+                if self.subproblem.x[place] != 0:  # the proof may have corrected the free coefficients
+                    self.subproblem.x[place] = self.subproblem.x[place] + (step[at] - self.subproblem.moved[place])
+                self.subproblem.moved[place] = step[at]
+                self.subproblem.gradient[place] = gradient[at] + ridge[place] * self.subproblem.x[place]
         self.subproblem.tolerance = self.tolerance
         if not has_faces:
             self.subproblem.minimise(0, 0.3 * goal, goal / (1 + self.is_doubted + (self.precision > 4)))
@@ -225,4 +239,6 @@ cdef class Proximal(Direction):
         if has_faces:
             return 0
         self.subproblem.goal = goal
-        return self.subproblem.excess(self.subproblem.x, self.subproblem.gradient) > 1 and self.subproblem.repair(step, gradient, goal)
+        if self.subproblem.excess(self.subproblem.x, self.subproblem.gradient) > 1:
+            self.subproblem.repair(step, gradient, goal)
+        return 0

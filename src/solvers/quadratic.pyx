@@ -1,11 +1,11 @@
 # The quadratic model of proximal Newton, among some coefficients, and coordinate descent on it.
 #
-# The sweeps go in a random order, with Nesterov's momentum and O'Donoghue and Candès's restarts (2015). A free intercept
+# The sweeps go in a random order, with Nesterov's momentum and O'Donoghue and Candès's restarts. A free intercept
 # follows each move, as if the columns were centred. This class needs only the design's products, so its coordinates all
 # move at once, as in a proximal gradient step.
 
 cdef double OVERSHOOT = 1.3  # a batch that meets this much more curvature than its diagonal has takes shorter steps
-cdef double REACH = 3, OWN_REACH = 0.3  # how far a coefficient may move the margins, and what share of its own effect more
+cdef double REACH = 3, OWN_REACH = 0.3  # how far a coefficient may move the margins; what share of its own effect more
 cdef double MOST_DECREASE = 0.4  # of the objective: a quadratic that promises more is past belief
 
 cdef struct Range:
@@ -73,7 +73,7 @@ cdef class Quadratic(Job):
         return 0
 
     cdef int begin_turn(self, Range margins) except -1 nogil:
-        """Add the slopes of their free intercepts to `levels`. Like the next ones, these leave out that at no change."""
+        """Add the slopes of their free intercepts to `levels`. Like the next, these leave out that at no change."""
         return 0
 
     cdef int find_slopes(self, Range batch) except -1 nogil:
@@ -119,10 +119,12 @@ cdef class Quadratic(Job):
         for place in range(self.members.count):
             out[place] = (gradient[place] - self.means[place] * self.levels[members[place].margin]) * self.trial[place]
         while radial != NULL and first < self.members.count:
-            stop, along, rest = first + self.objective.penalty.block_size(members + first, self.members.count - first), 0, TINY
-            for place in range(first, stop if self.face.bend[first] else first):
-                along += radial[place] * out[place]
-                rest += square(radial[place]) / self.face.bend[place] * self.curvature[place] * self.trial[place]
+            stop = first + self.objective.penalty.block_size(members + first, self.members.count - first)
+            along, rest = 0, TINY
+            if self.face.bend[first]:
+                for place in range(first, stop):
+                    along += radial[place] * out[place]
+                    rest += square(radial[place]) / self.face.bend[place] * self.curvature[place] * self.trial[place]
             for place in range(first, stop):
                 out[place] += radial[place] * self.trial[place] * (along / rest)
             first = stop
@@ -164,14 +166,16 @@ cdef class Quadratic(Job):
             j, at = self.members.listed[place].row, index_of(self.members.listed[place], self.objective.n_margins)
             self.metric[place] = self.objective.design.moments[j].squares + self.ridge[place] + TINY
             pull = self.objective.gradient[at] + self.ridge[place] * self.objective.coef[at]
-            self.aim[place], self.trial[place] = self.objective.coef[at], self.objective.coef[at] - pull / self.metric[place]
+            self.aim[place] = self.objective.coef[at]
+            self.trial[place] = self.objective.coef[at] - pull / self.metric[place]
         self.objective.penalty.proximal(self.members, self.trial, self.metric)
         for place in range(self.members.count):
             j = self.members.listed[place].row
             size = sqrt(self.objective.design.spread(j) / (self.objective.design.moments[j].nonzero + TINY))
             pull = self.metric[place] * fabs(self.trial[place] - self.aim[place])
             self.stiffness[place] = max(
-                pull * size / (REACH + OWN_REACH * size * fabs(self.aim[place])) - self.curvature[place], self.ridge[place]
+                pull * size / (REACH + OWN_REACH * size * fabs(self.aim[place])) - self.curvature[place],
+                self.ridge[place],
             )
             self.curvature[place] = max(self.curvature[place] + self.stiffness[place], TINY)
 
@@ -180,7 +184,8 @@ cdef class Quadratic(Job):
         self.arena.rewind()
         self.members, self.ridge = members, self.arena.zeros(12 * count + n_margins)
         self.curvature, self.means, self.metric = self.ridge + count, self.ridge + 2 * count, self.ridge + 3 * count
-        self.stiffness, self.overlap, self.slopes = self.ridge + 4 * count, self.ridge + 5 * count, self.ridge + 6 * count
+        self.stiffness, self.overlap = self.ridge + 4 * count, self.ridge + 5 * count
+        self.slopes = self.ridge + 6 * count
         self.trial, self.aim, self.change = self.ridge + 7 * count, self.ridge + 8 * count, self.ridge + 9 * count
         self.levels, self.intercepts = self.ridge + 12 * count, self.arena.indices(n_margins)
         self.batches, self.turns = <Range*>self.arena.take(count, sizeof(Range)), self.arena.indices(3 * n_margins)
@@ -238,7 +243,9 @@ cdef class Quadratic(Job):
         for place in range(first, batch.stop):
             self.slopes[place] = self.centred_slope(place)
             self.trial[place] = self.aim[place] - self.slopes[place] / self.metric[place]
-        self.objective.penalty.proximal(Members(self.members.listed + first, size), self.trial + first, self.metric + first)
+        self.objective.penalty.proximal(
+            Members(self.members.listed + first, size), self.trial + first, self.metric + first
+        )
         for place in range(first, batch.stop):
             distance, self.aim[place] = self.trial[place] - self.aim[place], self.trial[place]
             self.trial[place], self.change[place] = distance, self.change[place] + distance
@@ -296,7 +303,9 @@ cdef class Quadratic(Job):
             momentum = age / (age + 3.0)
             self.outcome.gain = self.outcome.advance = self.outcome.slack = self.outcome.error = 0
             for at in range(2 * count):
-                self.aim[at], earlier[at] = self.aim[at] + momentum * (self.aim[at] - earlier[at]) if age else self.aim[at], self.aim[at]
+                self.aim[at], earlier[at] = (
+                    self.aim[at] + momentum * (self.aim[at] - earlier[at]) if age else self.aim[at], self.aim[at]
+                )
             self.begin_sweep(momentum if self.outcome.n_sweeps else NAN)
             shuffle_runs(self.turns, self.n_turns, 3, self.outcome.n_sweeps)
             for at in range(self.n_turns):
@@ -307,11 +316,15 @@ cdef class Quadratic(Job):
             allowed = max(accuracy.share * decrease, accuracy.enough)
             self.outcome.is_solved = self.has_sweeps and left <= allowed
             self.outcome.is_solved &= self.outcome.slack <= self.most_slack and self.outcome.error <= self.most_error
-            if self.outcome.is_solved or not (self.outcome.n_sweeps * self.sweep_cost < self.budget and left < INFINITY):
+            if self.outcome.is_solved or not (
+                self.outcome.n_sweeps * self.sweep_cost < self.budget and left < INFINITY
+            ):
                 break
             if not self.has_faces and decrease > MOST_DECREASE * self.objective.value:
                 break
-            if self.has_faces and self.outcome.n_sweeps > 2 and self.outcome.gain > 0.5 * last_gain and not left < 10 * allowed:
+            if self.has_faces and self.outcome.n_sweeps > 2 and (
+                self.outcome.gain > 0.5 * last_gain and not left < 10 * allowed
+            ):
                 break
             last_gain = self.outcome.gain
             heed_signals()

@@ -63,7 +63,8 @@ cdef class Span(Job):
                 self.rest += curvatures[i]
         self.total = vector_sum(curvatures, n_rows)
         self.hire(count_parts(most // BAND_LINES, 0.2 * n_entries * most))
-        self.rows, self.lines = <Row*>self.arena.take(most, sizeof(Row)), <const void**>self.arena.take(most, sizeof(void*))
+        self.rows = <Row*>self.arena.take(most, sizeof(Row))
+        self.lines = <const void**>self.arena.take(most, sizeof(void*))
         self.expanded = self.arena.zeros(self.n_threads * width * self.is_sparse)
         self.products = self.arena.doubles(most * most)
         self.rows[0] = Row(self.arena.doubles(n_entries), NULL, 0)
@@ -94,7 +95,8 @@ cdef class Span(Job):
         cdef Index a, b, entry, top = BAND_LINES * (self.n_parts - 1 - part), bottom = min(top + BAND_LINES, self.count)
         cdef double* expanded = self.expanded + thread * self.n_columns
         cdef Dots dots = Dots(
-            self.lines + top, self.lines, NULL, self.products + top * self.count, bottom - top, bottom, 0, 0, self.count,
+            self.lines + top, self.lines, NULL, self.products + top * self.count,
+            bottom - top, bottom, 0, 0, self.count,
             False, True,
         )
         clear(dots.out, dots.n_left * self.count)
@@ -102,12 +104,13 @@ cdef class Span(Job):
             dots.length = min(CHUNK_BYTES // 8, self.n_columns - dots.start)
             blas.add_dots(dots)
             dots.start += dots.length
-        for a in range(top, bottom if self.is_sparse else top):
-            row_add(self.rows[a], 1, expanded)
-            for b in range(a + 1):
-                self.products[a * self.count + b] = row_dot(self.rows[b], expanded)
-            for entry in range(self.rows[a].size):
-                expanded[self.rows[a].columns[entry]] = 0
+        if self.is_sparse:
+            for a in range(top, bottom):
+                row_add(self.rows[a], 1, expanded)
+                for b in range(a + 1):
+                    self.products[a * self.count + b] = row_dot(self.rows[b], expanded)
+                for entry in range(self.rows[a].size):
+                    expanded[self.rows[a].columns[entry]] = 0
 
     cdef int decompose(self, Rows design, Penalty penalty) except -1 nogil:
         """The other rows count as typical ones, which takes no pass. Returns False if it overflows."""
@@ -115,7 +118,8 @@ cdef class Span(Job):
         cdef double spread, length, value
         self.inverse_total = penalty.fit_intercept / (self.total + penalty.ridge[self.n_columns] + TINY)
         for j in range(self.n_columns):
-            spread = (design.spread(j) if penalty.has_free_intercept else design.moments[j].squares) / design.total_weight
+            spread = design.spread(j) if penalty.has_free_intercept else design.moments[j].squares
+            spread /= design.total_weight
             self.scales[j] = 1 / sqrt(max(metric(penalty.ridge[j], self.rest * spread), self.total * spread / SWAMPING))
             self.vector[j] = self.rest * design.moments[j].sum / design.total_weight * self.scales[j]
         self.copy_rows(design.matrix)
@@ -141,7 +145,8 @@ cdef class Span(Job):
         while a < self.count:
             if not self.is_sparse:
                 blas.line_product(
-                    self.rows[a].values, Lines(min(8, self.count - a), self.n_columns, self.stride, 0, 1), self.vector, 0,
+                    self.rows[a].values, Lines(min(8, self.count - a), self.n_columns, self.stride, 0, 1),
+                    self.vector, 0,
                     Scalars(self.shares + a, 1, 0), 1, is_transposed,
                 )
             elif is_transposed:
@@ -186,7 +191,7 @@ cdef class RowSpan(Model):
 
     cdef int make_spans(self) except -1 with gil:
         cdef Index k
-        self.held = [Span() for k in range(self.design.n_margins)]
+        self.held = [Span() for _ in range(self.design.n_margins)]
         self.spans = <void**>self.arena.take(self.design.n_margins, sizeof(void*))
         for k in range(self.design.n_margins):
             self.spans[k] = <void*>self.held[k]
@@ -210,8 +215,10 @@ cdef class RowSpan(Model):
         cdef bint is_sparse = self.design.matrix.is_sparse
         cdef double n_entries = <double>self.count * self.design.matrix.n_entries / self.design.n_rows
         cdef double own = n_entries * (8 + 0.5 * self.count if is_sparse else 2 + 0.03 * self.count)
-        own += factor_cost(self.count) + 2.0 * square_of(self.count) + 15.0 * (self.design.n_rows + self.design.n_columns)
-        self.solve_cost = n_entries * (2 if is_sparse else 0.4) + 0.4 * square_of(self.count) + 3.0 * self.design.n_columns
+        own += factor_cost(self.count) + 2.0 * square_of(self.count)
+        own += 15.0 * (self.design.n_rows + self.design.n_columns)
+        self.solve_cost = n_entries * (2 if is_sparse else 0.4) + 0.4 * square_of(self.count)
+        self.solve_cost += 3.0 * self.design.n_columns
         self.solve_cost *= self.design.n_margins
         return self.design.n_margins * own
 

@@ -44,7 +44,8 @@ cdef class Secants:
             curvature = self.vectors.dot(self.part(-1, 0), self.part(-1, 1))
             modelled = self.vectors.dot(self.part(-1, 1), self.part(-1, 2))
             if curvature > 0 and modelled > 0:
-                self.newest, self.n_kept, self.scale = self.slot(-1), min(self.n_kept + 1, self.memory), curvature / modelled
+                self.newest, self.n_kept = self.slot(-1), min(self.n_kept + 1, self.memory)
+                self.scale = curvature / modelled
                 self.curvatures[self.newest] = curvature
         for which in range(3):
             self.vectors.update(self.part(-1, which), 0, 1, here[which])

@@ -5,7 +5,8 @@ cdef double HARM = 1e-5  # a row may lose this share of its own terms, and of th
 
 cdef int find_ray(Objective objective, const double* direction, double* ray) except -1 nogil:
     """Returns whether a part of `direction` separates. `ray` gets that, with as few columns as may be."""
-    cdef Index j, at, level, n_kept, n_tried = 0, n_margins = objective.n_margins, width = objective.design.n_columns + 1
+    cdef Index j, at, level, n_kept, n_tried = 0
+    cdef Index n_margins = objective.n_margins, width = objective.design.n_columns + 1
     cdef double* moves = objective.spare
     cdef double largest = 0, least, low, high
     cdef Advantages found
@@ -16,7 +17,8 @@ cdef int find_ray(Objective objective, const double* direction, double* ray) exc
             for at in range(j * n_margins, (j + 1) * n_margins):
                 ray[at] = direction[at] * objective.penalty.is_free(j)
                 if objective.penalty.lower != NULL:
-                    ray[at] *= fabs(objective.penalty.upper[at] if ray[at] > 0 else objective.penalty.lower[at]) == INFINITY
+                    if fabs(objective.penalty.upper[at] if ray[at] > 0 else objective.penalty.lower[at]) < INFINITY:
+                        ray[at] = 0
                 low, high = min(low, ray[at]), max(high, ray[at])
             moves[j] = (high - low) * sqrt(objective.design.moments[j].squares / objective.design.total_weight)
             largest = max(largest, moves[j])

@@ -102,7 +102,7 @@ cdef class Smooth(Direction):
     cdef double reuse(self) except? -1 nogil:
         cdef double decrease, left, spent = self.objective.progress.spent - self.renewed_at
         self.objective.add_ridge(self.objective.gradient, self.objective.coef, self.gradient)
-        if not (self.has_model and self.uses_secants) or self.is_cheap() or not self.cost or self.best_rank() > self.rank:
+        if not (self.has_model and self.uses_secants and self.cost) or self.is_cheap() or self.best_rank() > self.rank:
             return -2
         if self.length < (BADLY_CUT if self.is_direct else 1e-3) or not self.suits_secants():
             return -2
@@ -121,7 +121,9 @@ cdef class Smooth(Direction):
 
     cdef inline bint suits_secants(self) noexcept nogil:
         cdef double n_passes = (self.objective.progress.spent - self.first_spent) / self.objective.design.pass_cost
-        return self.is_direct or self.secants.memory and n_passes < SECANT_PASSES and not (self.is_doubted or self.softness)
+        if self.is_direct or self.is_doubted or self.softness:
+            return self.is_direct
+        return self.secants.memory > 0 and n_passes < SECANT_PASSES
 
     cdef double renew(self) except? -1 nogil:
         cdef Index back, rank = self.best_rank()

@@ -1,4 +1,4 @@
-# The same for sparse columns, which each step copies with its own roots. The copy and the rows' slopes are in float32, so
+# The same for sparse columns, which each step copies with its own roots. The copy and the rows' slopes are float32, so
 # that they stay in cache. A loop runs on over a batch's columns, since each one's end would be guessed wrongly.
 
 cdef double BATCH_DENSITY = 0.25  # entries for each row: so that threads seldom meet, such columns move at once
@@ -57,7 +57,9 @@ cdef class SparseQuadratic(ColumnQuadratic):
 
     cdef int transpose(self) except -1 nogil:
         cdef Index i, j, piece, size, width = self.design.n_columns + 1
-        cdef double work = min(BATCH_DENSITY * self.n_rows / PIECE_ENTRIES, self.design.matrix.n_entries / (8.0 * width))
+        cdef double work = min(
+            BATCH_DENSITY * self.n_rows / PIECE_ENTRIES, self.design.matrix.n_entries / (8.0 * width)
+        )
         self.n_pieces, self.is_transposed = count_parts(self.n_rows, PART_WORK * work), True
         self.hire(self.n_pieces)
         self.kept.rewind()
@@ -88,7 +90,8 @@ cdef class SparseQuadratic(ColumnQuadratic):
                 j = self.members.listed[place].row
                 own.firsts[place + 1] = own.firsts[place] + max((own.starts[j + 1] - own.starts[j] + 1) // 2, 1)
                 self.own_units[place] = self.units[j]
-            own.pairs, own.owners = <Pair*>self.arena.take(own.firsts[count], sizeof(Pair)), self.arena.ints(own.firsts[count])
+            own.pairs = <Pair*>self.arena.take(own.firsts[count], sizeof(Pair))
+            own.owners = self.arena.ints(own.firsts[count])
             self.sweep_cost += 3.0 * own.firsts[count]
         return 0
 
@@ -128,7 +131,7 @@ cdef class SparseQuadratic(ColumnQuadratic):
         cdef Piece own = self.pieces[piece]
         cdef const float* scaled = self.scaled
         cdef Index at
-        cdef double total = 0
+        cdef double unit, total = 0
         cdef Pair pair
         for at in range(own.firsts[batch.first], own.firsts[batch.stop]):
             pair = own.pairs[at]
@@ -138,7 +141,8 @@ cdef class SparseQuadratic(ColumnQuadratic):
             out[own.owners[at]] = total
         total = 0
         for at in range(batch.first, batch.stop):
-            out[at], total = (out[at] - total) * (square(self.own_units[at]) if by_size else self.own_units[at]), out[at]
+            unit = square(self.own_units[at]) if by_size else self.own_units[at]
+            out[at], total = (out[at] - total) * unit, out[at]
 
     cdef void measure_piece(self, Index piece, Index thread) noexcept nogil:
         cdef Range batch, rows = self.rows_of(piece)

@@ -99,8 +99,9 @@ cdef class Subproblem(LinearSystem):
         while self.face.bend != NULL and first < self.members.count:
             stop = self.block_end(first)
             along = blas.dot(self.face.radial + first, self.trial + first, stop - first)
-            for place in range(first, stop if along < 0 else first):  # the block has passed zero
-                self.trial[place], self.change[place], is_stopped = 0, -self.x[place], True
+            if along < 0:  # the block has passed zero
+                for place in range(first, stop):
+                    self.trial[place], self.change[place], is_stopped = 0, -self.x[place], True
             first = stop
         return is_stopped
 
@@ -132,7 +133,8 @@ cdef class Subproblem(LinearSystem):
             for place in range(self.members.count):
                 linear += self.change[place] * (self.gradient[place] + self.face.slope[place])
         else:
-            linear = self.vectors.dot(self.change, self.gradient) + self.objective.penalty.growth(self.members, self.x, self.trial)
+            linear = self.vectors.dot(self.change, self.gradient)
+            linear += self.objective.penalty.growth(self.members, self.x, self.trial)
         return -linear - 0.5 * self.vectors.dot(self.change, self.response)
 
     cdef void accept(self, double gain) noexcept nogil:
@@ -172,15 +174,17 @@ cdef class Subproblem(LinearSystem):
         """Under a weak penalty, zero is only a slight kink. Returns whether a step across it gains enough."""
         cdef Index place, _attempt
         cdef double gain, length = 1, slope = self.vectors.dot(self.gradient, self.step)
-        for _attempt in range(3 if self.objective.penalty.lower == NULL else 0):
-            for place in range(self.members.count):
-                self.trial[place] = self.x[place] + length * self.step[place]
-                self.change[place] = self.trial[place] - self.x[place]
-            gain = -length * (slope + length * promise) - self.objective.penalty.growth(self.members, self.x, self.trial)
-            if gain > 0.7 * promise * length * (2 - length) and (gain := self.gain_of_trial(False)) > 0:
-                self.accept(gain)
-                return True
-            length *= 0.5
+        if self.objective.penalty.lower == NULL:
+            for _attempt in range(3):
+                for place in range(self.members.count):
+                    self.trial[place] = self.x[place] + length * self.step[place]
+                    self.change[place] = self.trial[place] - self.x[place]
+                gain = -length * (slope + length * promise)
+                gain -= self.objective.penalty.growth(self.members, self.x, self.trial)
+                if gain > 0.7 * promise * length * (2 - length) and (gain := self.gain_of_trial(False)) > 0:
+                    self.accept(gain)
+                    return True
+                length *= 0.5
         return False
 
     cdef int follow_edge(self) except -1 nogil:
@@ -195,7 +199,7 @@ cdef class Subproblem(LinearSystem):
                 self.trial[place] = clipped(self.trial[place], self.face.lower[place], self.face.upper[place])
                 self.slope[place] *= 1 - room
             if room < 1:
-                self.trial[blocking] = self.face.upper[blocking] if self.step[blocking] > 0 else self.face.lower[blocking]
+                self.trial[blocking] = (self.face.upper if self.step[blocking] > 0 else self.face.lower)[blocking]
                 if not (<Quadratic>self.model).release(blocking):
                     break
                 self.newton_step()
@@ -216,6 +220,7 @@ cdef class Subproblem(LinearSystem):
         cdef Index place, attempt, blocking
         cdef double promise, gain, room, length = 1
         cdef bint is_stopped, is_flat = self.face.bend == NULL
+        cdef Index n_attempts = 3 if is_flat else 12
         self.objective.penalty.face(self.members, self.x, self.face)
         if not (<Quadratic>self.model).enter(self.face):
             self.decrease = NAN
@@ -234,7 +239,7 @@ cdef class Subproblem(LinearSystem):
         room = self.find_room(&blocking) if is_flat else 0
         if is_flat and room < 0.3 and self.cross_zero(promise):
             return False
-        for attempt in range(3 if is_flat else 12):  # a projected step can pin many coefficients at once
+        for attempt in range(n_attempts):  # a projected step can pin many coefficients at once
             if length <= room < 1:
                 break
             is_stopped = self.project(length)
@@ -280,7 +285,8 @@ cdef class Subproblem(LinearSystem):
     cdef int minimise(self, double share, double enough, double goal) except -1 nogil:
         """Until what is left is under `share` of the decrease or under `enough`; with a goal, until that can be met."""
         cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, MOST_FACE_PRODUCTS)
-        cdef double before, limit = self.objective.progress.spent + MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
+        cdef double before, limit = MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
+        limit += self.objective.progress.spent
         cdef bint is_solved = False, is_direct = (<Quadratic>self.model).is_direct
         cdef Index _round
         cdef Outcome swept
@@ -303,7 +309,9 @@ cdef class Subproblem(LinearSystem):
             is_solved = self.solve_face(accuracy)
             if goal and self.excess(self.x, self.gradient) <= 1 or not self.decrease < INFINITY:
                 break
-            if not self.decrease > before and _round > 2 * (goal > 0) or self.objective.progress.spent > limit and not is_direct:
+            if not self.decrease > before and _round > 2 * (goal > 0):
+                break
+            if self.objective.progress.spent > limit and not is_direct:
                 break
             accuracy.enough = max(enough, 0.3 * share * self.decrease)
         return 0

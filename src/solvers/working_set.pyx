@@ -129,12 +129,16 @@ cdef class WorkingSet(Method):
             for at in range(self.count * is_last):  # so that the sets cannot cycle
                 n_used, self.ranks[self.columns[at]] = n_used + (self.ranks[self.columns[at]] < INFINITY), INFINITY
             size = <Index>max(GROWTH * n_used, LEAST_SHARE * n_columns, <double>FIRST_SET)
-            is_last = n_used + n_waiting <= size and (n_waiting <= 0.1 * n_used + 5 or missing < 100 * goal.target or is_last)
+            is_last = n_used + n_waiting <= size and (
+                n_waiting <= 0.1 * n_used + 5 or missing < 100 * goal.target or is_last
+            )
             self.choose(min(size, <Index>(1.2 * (n_used + n_waiting)) + 20))
             is_last |= self.count == n_columns
             own.target = goal.target if is_last else max(min(missing, 1.0) * self.inner_share(), goal.target)
             own.proof = goal.proof if is_last else INFINITY
-            if is_last and n_waiting > 10 and self.count < n_columns and not (was_last or self.inner.direction.is_direct):
+            if is_last and n_waiting > 10 and self.count < n_columns and not (
+                was_last or self.inner.direction.is_direct
+            ):
                 own.target, own.proof = max(goal.target, 10 * PROMISED_GAP), INFINITY  # a proof by sweeps is dear
                 is_last, was_last = False, True
             status = self.solve_set(own)

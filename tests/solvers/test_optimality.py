@@ -60,7 +60,8 @@ def test_each_route_takes_weights_offsets_and_other_options(route):
     weights, offset = rng.integers(0, 4, len(y)) / 1.5, rng.normal(size=(len(y), n_margins))
     fit_optimally(X.astype(np.float32), y, weights, offset, **parameters)
     X = X if sp.issparse(X) else np.asfortranarray(X)
-    fit_optimally(X, y, fit_intercept=False, penalty_factor=rng.uniform(0.5, 2, X.shape[1]), **parameters)
+    factors = parameters.get("penalty_factor", 1) * rng.uniform(0.5, 2, X.shape[1])
+    fit_optimally(X, y, fit_intercept=False, **parameters | {"penalty_factor": factors})
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
