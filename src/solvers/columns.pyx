@@ -118,7 +118,8 @@ cdef class ColumnQuadratic(Quadratic):
         for k in range(self.design.n_margins):
             at = k * self.n_rows
             self.design.loss.couple(
-                self.design.model, k, k, Choice(NULL, rows.first, rows.stop - rows.first), self.squares + at + rows.first
+                self.design.model, k, k, Choice(NULL, rows.first, rows.stop - rows.first),
+                self.squares + at + rows.first,
             )
             for i in range(at + rows.first, at + rows.stop):
                 self.squares[i] = max(self.squares[i] * (self.inflation / self.weight), 1e-24)
