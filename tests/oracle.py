@@ -150,7 +150,11 @@ class Problem:
         residuals, chances = self._residuals(coef)
         value, gap, moved, changes = self._value(coef), np.inf, coef, 0 * chances
         face = (self.lower < coef) & (coef < self.upper) & ((coef != 0) | (self.l1 == 0))
-        for _ in range(6):
+        if coef.shape[1] > 1:  # what all classes share changes nothing, so one of them is held still
+            shares = np.flatnonzero(face.all(axis=1) & (self.l1[:, 0] + self.l2[:, 0] == 0))
+            face[shares, self._diagonal(chances)[shares].argmax(axis=1)] = False
+        free = face & (self.l1 == 0) & (self.l2 == 0)  # whose slopes must vanish, so they get steps of their own
+        for moving in [face, face, free, free] * 3:
             gradient = self._gradient(residuals + changes)
             error = ROUNDING * (abs(self.X).T @ (self.weights[:, None] * abs(residuals[:, -coef.shape[1] :])))
             beyond = np.where(face & (self.l1 > 0) | (coef == 0), (self.l1 + error) / abs(gradient), 1)
@@ -161,8 +165,8 @@ class Problem:
                 gap = min(gap, divergence + self._fenchel_gap(coef, scale * gradient, error))
             if gap < 0.01 * PROMISED_GAP * value:
                 break
-            slopes = (gradient + self.l2 * moved + self.l1 * np.sign(coef)) * face
-            step = self._newton_step(chances, slopes, self._diagonal(chances), face)
+            slopes = (gradient + self.l2 * moved + self.l1 * np.sign(coef)) * moving
+            step = self._newton_step(chances, slopes, self._diagonal(chances), moving)
             moves = self.X @ step if coef.shape[1] > 1 else self.X @ step * [0, 1]
             moves -= np.take_along_axis(moves, chances.argmax(axis=1)[:, None], 1)
             moved, changes = moved + step, changes + chances * (moves - np.sum(chances * moves, axis=1, keepdims=True))

@@ -16,7 +16,7 @@ ARRAYS_PER_MARGIN = 10  # that a block's loss may hold at once
 
 def _divergence_bound(xp: Any, share: Array) -> Array:
     """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
-    return share * share * xp.where(share < 0, 0.5 * (1 - share), 1 / (1 + xp.sqrt(1 + xp.abs(share))))
+    return share * xp.where(share < 0, 0.5 * share * (1 - share), xp.log1p(0.5 * xp.abs(share)))
 
 
 def _kept(xp: Any, mask: Array, values: Array, other: float = 0.0) -> Array:

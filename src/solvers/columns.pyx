@@ -6,7 +6,7 @@
 # Threads share the rows, in pieces.
 
 cdef double PIECE_ENTRIES = 1500  # of a batch
-cdef double SHARED_CURVATURE = 1.5  # margins that move at once may both correct a row, so each counts it this much
+cdef double SHARED_CURVATURE = 2  # margins that move at once may both correct a row, so each counts it this much
 
 cdef enum Task:
     TRANSPOSING

@@ -85,6 +85,8 @@ cdef class Direction(LinearSystem):
         """Learn how far the last step went. Returns whether there is something else to try, had it failed."""
         cdef bint was_fresh = self.age == 1
         self.length = length
+        if was_fresh and self.plan.single and (self.is_doubted or length >= 2 and self.estimate(0) < 1e-4):
+            self.precision *= 2  # beside an outlier, float32 loses the other rows' curvature
         if length >= BADLY_CUT or not was_fresh:
             if length >= 1 and was_fresh:
                 self.softness *= 0.3 * (self.softness > LEAST_SOFTNESS)

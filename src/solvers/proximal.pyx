@@ -49,6 +49,7 @@ cdef class Proximal(Direction):
     cdef double swept_cost  # of its last step
     cdef Extent extent
     cdef Index n_members
+    cdef Index n_whole_steps  # in a row
     cdef bint is_complete  # whether every coefficient that wants to move is a member
 
     def __init__(self, HeldQuadratic held, Quadratic swept):
@@ -190,6 +191,8 @@ cdef class Proximal(Direction):
                 plan.cost + factor_cost(self.n_members), MOST_SWEPT_PASSES * self.objective.design.pass_cost
             )
             self.swept.budget *= self.swept.has_sweeps
+        self.n_whole_steps = (self.n_whole_steps + 1) * (self.length >= 1 and self.n_steps > 0)
+        (<Quadratic>self.model).trust = 4.0 ** clipped(self.n_whole_steps - 3, 0, 30)
         (<Quadratic>self.model).build(Members(self.members, self.n_members), plan)
         self.objective.progress.name((<Quadratic>self.model).name)
         self.has_model, self.age, self.flatness = True, 0, 0.3

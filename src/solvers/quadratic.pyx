@@ -38,6 +38,7 @@ cdef class Quadratic(Job):
     cdef double* change
     cdef double* slopes
     cdef double* trial
+    cdef double* last_gains  # of each batch, at its first place
     cdef double* levels  # by margin, as is the next: the slope of a free intercept
     cdef Index* intercepts  # its place, or -1
     cdef Range* batches  # of members that move at once
@@ -46,6 +47,7 @@ cdef class Quadratic(Job):
     cdef Face face
     cdef Outcome outcome
     cdef Index n_batches, n_turns
+    cdef double trust  # a factor on a coefficient's reach
     cdef double sweep_cost, budget, most_slack, most_error
     cdef bint is_direct  # whether `precondition` solves
     cdef bint has_sweeps, has_faces, knows_overlap
@@ -161,7 +163,7 @@ cdef class Quadratic(Job):
     cdef void damp(self) noexcept nogil:
         """A coefficient whose rows have lost their curvature would fly off, and cut the whole step short."""
         cdef Index place, at, j
-        cdef double size, pull
+        cdef double size, pull, reach
         for place in range(self.members.count):
             j, at = self.members.listed[place].row, index_of(self.members.listed[place], self.objective.n_margins)
             self.metric[place] = self.objective.design.moments[j].squares + self.ridge[place] + TINY
@@ -173,21 +175,19 @@ cdef class Quadratic(Job):
             j = self.members.listed[place].row
             size = sqrt(self.objective.design.spread(j) / (self.objective.design.moments[j].nonzero + TINY))
             pull = self.metric[place] * fabs(self.trial[place] - self.aim[place])
-            self.stiffness[place] = max(
-                pull * size / (REACH + OWN_REACH * size * fabs(self.aim[place])) - self.curvature[place],
-                self.ridge[place],
-            )
+            reach = self.trust * (REACH + OWN_REACH * size * fabs(self.aim[place]))
+            self.stiffness[place] = max(pull * size / reach - self.curvature[place], self.ridge[place])
             self.curvature[place] = max(self.curvature[place] + self.stiffness[place], TINY)
 
     cdef int build(self, Members members, Plan plan) except -1 nogil:
         cdef Index place, k, count = members.count, n_margins = self.objective.n_margins
         self.arena.rewind()
-        self.members, self.ridge = members, self.arena.zeros(12 * count + n_margins)
+        self.members, self.ridge = members, self.arena.zeros(13 * count + n_margins)
         self.curvature, self.means, self.metric = self.ridge + count, self.ridge + 2 * count, self.ridge + 3 * count
         self.stiffness, self.overlap = self.ridge + 4 * count, self.ridge + 5 * count
-        self.slopes = self.ridge + 6 * count
+        self.slopes, self.last_gains = self.ridge + 6 * count, self.ridge + 12 * count
         self.trial, self.aim, self.change = self.ridge + 7 * count, self.ridge + 8 * count, self.ridge + 9 * count
-        self.levels, self.intercepts = self.ridge + 12 * count, self.arena.indices(n_margins)
+        self.levels, self.intercepts = self.ridge + 13 * count, self.arena.indices(n_margins)
         self.batches, self.turns = <Range*>self.arena.take(count, sizeof(Range)), self.arena.indices(3 * n_margins)
         self.n_turns = n_margins if self.objective.penalty.groups == NULL else 1
         for k in range(n_margins):
@@ -235,10 +235,36 @@ cdef class Quadratic(Job):
                     scale = self.objective.penalty.scales[self.members.listed[place].row]
                     self.outcome.error = max(self.outcome.error, error / (scale or INFINITY))
 
+    cdef int shift(self, Range batch) except -1 nogil:
+        """Add `trial` to the change, with any free intercept following."""
+        cdef Index place, ones
+        cdef double followed = 0
+        for place in range(batch.first, batch.stop):
+            self.change[place] += self.trial[place]
+            followed += self.trial[place] * self.means[place]
+            if self.n_turns < self.objective.n_margins or place + 1 == batch.stop:
+                if (ones := self.intercepts[self.members.listed[place].margin]) >= 0:
+                    self.change[ones], followed = self.change[ones] - followed, 0
+        return self.move(batch)
+
+    cdef int retreats(self, Range batch, double gain, double bend) except -1 nogil:
+        """If the batch's move has met more curvature than its metric has, raise that and take the move back."""
+        cdef Index place
+        self.find_slopes(batch)
+        for place in range(batch.first, batch.stop):
+            bend += self.trial[place] * self.centred_slope(place)
+        if not OVERSHOOT * gain < bend < INFINITY:
+            return False
+        for place in range(batch.first, batch.stop):
+            self.metric[place] *= bend / gain
+            self.aim[place], self.trial[place] = self.aim[place] - self.trial[place], -self.trial[place]
+        self.shift(batch)
+        return True
+
     cdef int visit(self, Range batch) except -1 nogil:
-        cdef Index place, ones, first = batch.first, size = batch.stop - batch.first
+        cdef Index place, first = batch.first, size = batch.stop - batch.first
         cdef const double* earlier = self.aim + 2 * self.members.count
-        cdef double distance, bend = 0, gain = 0, advance = 0, followed = 0
+        cdef double distance, bend = 0, gain = 0, advance = 0
         self.find_slopes(batch)
         for place in range(first, batch.stop):
             self.slopes[place] = self.centred_slope(place)
@@ -248,29 +274,23 @@ cdef class Quadratic(Job):
         )
         for place in range(first, batch.stop):
             distance, self.aim[place] = self.trial[place] - self.aim[place], self.trial[place]
-            self.trial[place], self.change[place] = distance, self.change[place] + distance
+            self.trial[place] = distance
             gain, bend = gain + self.metric[place] * distance * distance, bend - distance * self.slopes[place]
             advance += self.metric[place] * distance * (self.aim[place] - earlier[place])
-            followed += distance * self.means[place]
-            if self.n_turns < self.objective.n_margins or place + 1 == batch.stop:
-                if (ones := self.intercepts[self.members.listed[place].margin]) >= 0:
-                    self.change[ones], followed = self.change[ones] - followed, 0
         if not gain:
             return 0
-        self.move(batch)
+        self.shift(batch)
+        if size > 1 and self.has_sweeps and not self.knows_overlap:  # steps that are too long make the gains grow
+            if gain > self.last_gains[first] and self.retreats(batch, gain, bend):
+                self.last_gains[first] = 0
+                return self.visit(batch)
+            self.last_gains[first] = gain
         self.outcome.gain, self.outcome.advance = self.outcome.gain + 0.5 * gain, self.outcome.advance + advance
         if self.has_faces:
             for place in range(first, batch.stop):
                 self.outcome.n_entered += self.trial[place] != 0 and self.face.lower[place] == self.face.upper[place]
         if min(self.most_slack, self.most_error) < INFINITY:
             self.note_errors(batch)
-        if size > 1 and self.has_sweeps and not self.knows_overlap and self.outcome.n_sweeps % 4 == 0:
-            self.find_slopes(batch)
-            for place in range(first, batch.stop):
-                bend += self.trial[place] * self.centred_slope(place)
-            if bend > OVERSHOOT * gain:
-                for place in range(first, batch.stop):
-                    self.metric[place] *= bend / gain
         return 0
 
     cdef int take_turn(self, const Index* turn) except -1 nogil:
@@ -299,6 +319,7 @@ cdef class Quadratic(Job):
         self.gradient, self.face, self.outcome = gradient, face, Outcome(0, 0, 0, 0, 0, 0, False)
         copy(self.aim, x, count)
         clear(self.change, count)
+        clear(self.last_gains, count)
         while True:
             momentum = age / (age + 3.0)
             self.outcome.gain = self.outcome.advance = self.outcome.slack = self.outcome.error = 0

@@ -80,8 +80,9 @@ def embeddings(n_rows, n_columns, n_classes):
 
 
 def check_optimal(model, X, y, weights=None, offset=None, **parameters):
-    true_gap = Problem(X, y, weights, offset, **parameters).gap(stacked(model))
-    assert true_gap - 1e-12 <= model.gap_ <= PROMISED_GAP
+    problem, coef = Problem(X, y, weights, offset, **parameters), stacked(model)
+    assert problem.gap(coef) <= PROMISED_GAP
+    assert problem.shortfall(coef) - 1e-12 <= model.gap_ <= PROMISED_GAP
     assert type(model.coef_) is type(model.intercept_) is type(model.classes_) is np.ndarray
 
 

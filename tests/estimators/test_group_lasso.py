@@ -7,70 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from group_oracle import assert_optimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import PROMISED_GAP, draw_labels, fit_quietly, make_data, stacked
-from scipy.special import log_softmax
+from oracle import draw_labels, fit_quietly, make_data, stacked
 
 import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning, logistic_path
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-class GroupProblem:
-    def __init__(
-        self, X, y, weights=None, offset=None, *, penalty_groups, alpha=1.0, l1_ratio=1.0, fit_intercept=True, **options
-    ):
-        self.X, self.y, self.fit_intercept = X.toarray() if sp.issparse(X) else X, y, fit_intercept
-        self.weights = np.ones(len(y)) if weights is None else weights
-        self.offset = 0 if offset is None else offset.reshape(len(y), -1)
-        self.mean = np.average(self.X, axis=0, weights=self.weights) * fit_intercept
-        factors, spreads = np.ones(X.shape[1]) * options.get("penalty_factor", 1), 1
-        if options.get("standardize"):
-            spreads = np.sqrt(np.cov(self.X.T, aweights=self.weights, bias=True).diagonal())
-        self.l2, self.scales = alpha * (1 - l1_ratio) * factors * spreads**2, alpha * l1_ratio * factors * spreads
-        self.groups = [np.flatnonzero((penalty_groups == label) & (factors > 0)) for label in np.unique(penalty_groups)]
-
-    def _log_chances(self, coef):
-        margins = (self.X - self.mean) @ coef[:-1] + (coef[-1] + self.mean @ coef[:-1]) + self.offset
-        return log_softmax(np.hstack([0 * margins, margins]) if coef.shape[1] == 1 else margins, axis=1)
-
-    def objective(self, coef):
-        scaled = self.scales[:, None] * coef[:-1]
-        term = sum(np.sqrt(scaled[group].size) * np.linalg.norm(scaled[group]) for group in self.groups)
-        loss = -self.weights @ self._log_chances(coef)[np.arange(len(self.y)), self.y]
-        return loss + term + self.l2 @ (coef[:-1] ** 2).sum(axis=1) / 2
-
-    def violation(self, coef):
-        """The worst breach of the optimality conditions, as a share of the penalty's own slope."""
-        residuals = np.exp(self._log_chances(coef)) - np.eye(max(coef.shape[1], 2))[self.y]
-        residuals = self.weights[:, None] * residuals[:, -coef.shape[1] :]
-        gradient = (self.X - self.mean).T @ residuals + self.l2[:, None] * coef[:-1]
-        free = np.vstack([gradient[self.scales == 0], residuals.sum(axis=0) * self.fit_intercept])
-        worst = abs(free).max() / self.weights.sum()
-        for group in filter(len, self.groups):
-            slope = gradient[group] / self.scales[group, None] / np.sqrt(gradient[group].size)
-            norm = np.linalg.norm(scaled := self.scales[group, None] * coef[group])
-            worst = max(worst, np.linalg.norm(slope + scaled / norm) if norm else np.linalg.norm(slope) - 1)
-        return worst
-
-
-def assert_optimal(X, y, weights=None, offset=None, fits=(), **options):
-    """A tight fit must meet the conditions, and the others must be as near to it as they say."""
-    options = {"l1_ratio": 1.0} | options
-    problem, best = (
-        GroupProblem(X, y, weights, offset, **options),
-        fit_quietly(X, y, weights, offset, tol=1e-11, **options),
-    )
-    assert problem.violation(stacked(best)) < 1e-5
-    least = problem.objective(stacked(best))
-    for coef in fits:
-        assert 1 - least / problem.objective(coef) < PROMISED_GAP
-    model = fit_quietly(X, y, weights, offset, **options)
-    assert 1 - least / problem.objective(stacked(model)) - 1e-12 <= model.gap_ <= PROMISED_GAP
-    return model
 
 
 @settings(max_examples=40)
@@ -91,6 +37,24 @@ def test_the_optimum_is_reached(data):
     }
     offset, weights = rng.normal(size=90 if n_classes == 2 else (90, n_classes)), rng.random(90) * (np.arange(90) < 80)
     assert_optimal(X, y, *((weights, offset) if data.draw(st.booleans()) else ()), **options)
+
+
+def test_a_group_larger_than_any_first_working_set_enters():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(2000, size=20_000)
+    X = sp.hstack([sp.csr_array((np.ones(20_000), (np.arange(20_000), levels))), rng.normal(size=(20_000, 3))], "csr")
+    y = rng.logistic(size=20_000) < 2 * rng.normal(size=2000)[levels]
+    model = fit_quietly(X, y, l1_ratio=1, penalty_groups=np.r_[np.zeros(2000, int), 1, 2, 3], tol=1e-8)
+    slopes, group = X.T[:2000] @ (y - model.predict_proba(X)[:, 1]), model.coef_[0, :2000]
+    assert_allclose(slopes, np.sqrt(2000) * group / np.linalg.norm(group), atol=1e-5)
+
+
+@pytest.mark.parametrize("density", [None, 0.1])
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_large_groups_of_correlated_columns(n_classes, density):
+    X, y = make_data(200, 900, n_classes, density=density)
+    X = X + 2 * X[:, np.arange(900) // 30]
+    assert_optimal(X, y, penalty_groups=np.arange(900) // 30, alpha=0.3)
 
 
 @pytest.mark.parametrize(("shape", "alpha"), [((100, 1500, 2), 2), ((80, 600, 3), 1), ((1500, 900, 2, 0, 0.01), 1)])

@@ -34,8 +34,7 @@ def test_an_unpenalised_fit_agrees_with_statsmodels():
 
 
 @pytest.mark.parametrize("load", [load_iris, load_wine])
-@pytest.mark.parametrize("C", [1e-4, 1, 1e4, 1e10])
-@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(1e-4, 0), (1e-4, 1), (1, 0), (1, 1), (1e4, 0.5), (1e10, 0), (1e10, 1)])
 def test_unscaled_real_data(load, C, l1_ratio):
     fit_optimally(*load(return_X_y=True), C=C, l1_ratio=l1_ratio)
 

@@ -50,13 +50,19 @@ def test_ordinary_hardships(shape, name, C, l1_ratio):
 
 
 @any_shape
-@pytest.mark.parametrize("value", [1e4, -999_999, 1e9, 1e15])
+@pytest.mark.parametrize("value", [-999_999, 1e9, 1e15])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_few_huge_outliers(shape, value, l1_ratio):
     for seed in range(2):
-        X, y = make_data(*shape, seed=seed)
-        X[[10, 11, 12], [0, 1, 2]] = value
-        fit_optimally(X, y, l1_ratio=l1_ratio)
+        (X, y), objectives = make_data(*shape, seed=seed), []
+        # Where classes tie on an outlier, the oracle's float64 finds no dual point. But the least value hardly depends
+        # on the outlier's size, and a plateau lies far above it.
+        for size, fit in (np.sign(value) * 1e4, fit_optimally), (value, fit_quietly if y.max() > 1 else fit_optimally):
+            X[[10, 11, 12], [0, 1, 2]] = size
+            problem, coef = Problem(X, y, l1_ratio=l1_ratio), stacked(fit(X, y, l1_ratio=l1_ratio))
+            objectives.append(problem.objective(coef))
+        assert problem.shortfall(coef) < PROMISED_GAP
+        assert objectives[1] == pytest.approx(objectives[0], rel=5e-4)
 
 
 @any_shape
