@@ -23,6 +23,10 @@ cdef enum:
 
 cnp.import_array()
 
+# glibc gives freed memory back to the system, and faulting it in again can double the time of the next fit. Once it has
+# freed one large block, as for any array, it keeps up to twice that size (see mallopt). This one is never touched.
+PyMem_RawFree(PyMem_RawMalloc(30 << 20))
+
 
 @cython.final
 cdef class Arena:
