@@ -24,6 +24,7 @@ SMALL_COST = 2e5  # of a Hessian and its factor: no route is worth choosing, as 
 EASY_HESSIAN = 10  # passes: where the whole Hessian costs less, nothing is quicker than Newton's method
 LEAST_SAMPLED_PASS = 1.5e5  # below this cost, a sample's own fit takes longer than it saves
 LEAST_DUAL_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too much to be solved one by one
+LEAST_DENSE_DUAL_ROWS, MOST_DENSE_DUAL_HEIGHT = 150, 2  # fewer are solved sooner in their span; rows for each column
 LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
 MOST_SPAN_HEIGHT = 5  # rows for each column
 SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
@@ -43,10 +44,11 @@ class Route(NamedTuple):
         return bool(self.needs(problem) and self.pays(problem))
 
 
-def _is_ridge(problem: Problem) -> bool:
-    return (
-        problem.penalty.is_smooth and bool(problem.design.class_totals.all()) and not problem.penalty.unpenalised.any()
-    )
+def _can_ascend(problem: Problem) -> bool:
+    design, penalty = problem.design, problem.penalty
+    if not (design.in_memory and design.loss.ascent and penalty.is_smooth):
+        return False
+    return bool(design.class_totals.all()) and not penalty.unpenalised.any()
 
 
 def _has_costly_hessian(problem: Problem) -> bool:
@@ -62,11 +64,17 @@ STARTS = (
     ),
     DUAL := Route(
         "dual",
-        lambda problem: (
-            problem.design.in_memory and problem.design.is_sparse and problem.design.loss.ascent and _is_ridge(problem)
-        ),
+        lambda problem: problem.design.is_sparse and _can_ascend(problem),
         lambda problem: (
             problem.design.n_columns >= LEAST_DUAL_WIDTH * problem.design.n_rows and _has_costly_hessian(problem)
+        ),
+        _starts.by_dual_ascent,
+    ),
+    Route(
+        "dense dual",
+        lambda problem: _can_ascend(problem) and not problem.design.is_sparse and problem.design.n_margins == 1,
+        lambda problem: (
+            LEAST_DENSE_DUAL_ROWS <= problem.design.n_rows <= MOST_DENSE_DUAL_HEIGHT * problem.design.n_columns
         ),
         _starts.by_dual_ascent,
     ),
@@ -177,8 +185,8 @@ def start_for(problem: Problem, progress: _native.Progress, solve: _starts.Solve
     """A start nears the optimum by a method that suits one kind of problem. One that proves its gap ends the fit."""
     if problem.design.hessian_cost() < SMALL_COST:
         return None
-    route = next((route for route in STARTS if route.suits(problem)), None)
-    return route and route.run(problem, progress, solve)
+    starts = (route.run(problem, progress, solve) for route in STARTS if route.suits(problem))
+    return next(filter(None, starts), None)
 
 
 def _wants_single(design: Design, is_smooth: bool) -> bool:

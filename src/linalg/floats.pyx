@@ -1,5 +1,15 @@
 # `line_product` in float32, for lines in cache. They are padded to whole vectors, and to fours of them to be combined.
 
+cdef float float_dot(const float* left, const float* right, Index size) noexcept nogil:
+    """`size` is a multiple of 32."""
+    cdef vf even = splat_floats(0), odd = splat_floats(0)
+    cdef Index at
+    for at in range(size // (2 * VF)):
+        even += load_floats(left + 2 * at * VF) * load_floats(right + 2 * at * VF)
+        odd += load_floats(left + (2 * at + 1) * VF) * load_floats(right + (2 * at + 1) * VF)
+    return floats_sum(even + odd)
+
+
 cdef inline void dot_float_lines(
     const float* x, Lines lines, const float* vectors, Index stride, Scalars out, ClassTile* classes,
 ) noexcept nogil:

@@ -9,27 +9,43 @@ cdef inline void expect_table(const DualRow* row, const float* table, Index widt
 
 @cython.final
 cdef class BinomialAscent(DualAscent):
+    """The only one that also takes dense rows, for a single fit."""
+
     def __init__(self, design):
         DualAscent.__init__(self, design, 1)
 
+    cdef inline float margin(self, const DualRow* row, const float* table) noexcept nogil:
+        cdef const Entry* entry = row.entries
+        cdef const Entry* stop = entry + row.size
+        cdef float first = 0, second = 0, third = 0, fourth = 0
+        if self.centre != NULL:
+            return float_dot(<const float*>entry, table, self.table_size)
+        while entry + 4 <= stop:
+            first += entry[0].value * table[entry[0].column]
+            second += entry[1].value * table[entry[1].column]
+            third += entry[2].value * table[entry[2].column]
+            fourth, entry = fourth + entry[3].value * table[entry[3].column], entry + 4
+        while entry < stop:
+            first, entry = first + entry.value * table[entry.column], entry + 1
+        return (second + third) + fourth + first
+
     cdef inline double visit(self, Index i, float* table) noexcept nogil:
         cdef DualRow* row = self.rows + i
-        cdef Entry* entries = row.entries
-        cdef Index entry
-        cdef float even = 0, odd = 0, move
-        for entry in range(row.size // 2):
-            even += entries[2 * entry].value * table[entries[2 * entry].column]
-            odd += entries[2 * entry + 1].value * table[entries[2 * entry + 1].column]
-        even += entries[row.size - 1].value * table[entries[row.size - 1].column] * (row.size % 2)
+        cdef const Entry* entries = row.entries
+        cdef Index at, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
-        cdef double z = even + odd - row.alone * row.residual + offset
+        cdef double z = self.margin(row, table) + (offset - row.alone * row.residual)
         cdef double chance = self.design.now.y[i] + row.residual, excess = scalar_sigmoid(z) - chance
         cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
         cdef double change = excess / (1 + row.reach * variance)
+        cdef float move = <float>(row.weight * change)
         row.residual += change
-        move = <float>(row.weight * change)
-        for entry in range(row.size):
-            table[entries[entry].column] -= move * entries[entry].value
+        if self.centre == NULL:
+            for at in range(size):
+                table[entries[at].column] -= move * entries[at].value
+        else:
+            for at in range(2 * size):
+                table[at] -= move * (<const float*>entries)[at]
         return 0.5 * row.weight * excess * excess / variance
 
     cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:

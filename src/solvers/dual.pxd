@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t
 from ..base.pool cimport Job
 from ..base.simd cimport Index, prefetch, prefetch_range
 from ..designs.rows cimport Rows
-from ..matrices.matrix cimport LOOKAHEAD, Room
+from ..matrices.matrix cimport LOOKAHEAD, Room, Row
 from ..penalties.penalty cimport Penalty
 from .progress cimport Progress
 
@@ -12,7 +12,7 @@ cdef struct Entry:
     float value
 
 cdef struct DualRow:
-    Entry* entries
+    Entry* entries  # or of dense data, only their values
     int32_t size
     float reach  # the margin's response to its own residual
     float alone  # the part of that from columns which no other row has, and which are not stored
@@ -37,7 +37,7 @@ cdef class DualAscent(Job):
     cdef Room* rooms
     cdef ColumnUse* uses
     cdef DualRow* rows
-    cdef Entry* entries
+    cdef double* centre  # of the columns; NULL if they are sparse
     cdef float* chances  # q for several margins, `width` to a row
     cdef float* tables  # the coefficients of the shared columns and the intercept; then each shard's copy
     cdef float* shares  # of a shard's change to a column, that which is real
@@ -49,6 +49,7 @@ cdef class DualAscent(Job):
     cdef double* gradient
     cdef double* coef
     cdef double height, loss, value, lower_bound
+    cdef double patience  # the epochs that Newton's method is worth, on dense data
     cdef Index width, n_shared, table_size, n_shards, n_rounds, n_visits
     cdef DualStage stage
 
@@ -60,6 +61,7 @@ cdef class DualAscent(Job):
     cdef int survey(self) except -1 nogil
     cdef int prepare(self) except -1 nogil
     cdef void rescale(self, float factor) noexcept nogil
+    cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
     cdef void merge(self, Index start, Index stop) noexcept nogil
     cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil

@@ -1,4 +1,4 @@
-"""Dual coordinate ascent for a ridge on wide, sparse rows (Yu, Huang and Lin, Machine Learning 85, 2011), in float32.
+"""Dual coordinate ascent for a ridge on wide data (Yu, Huang and Lin, Machine Learning 85, 2011), in float32.
 
 Each row has probabilities q, and the coefficients are -X.T (w (q - y)) over the ridge. A visit, which a loss's subclass
 supplies, moves q toward the probabilities p that the coefficients give, as far as the row's own effect on them allows.
@@ -10,26 +10,31 @@ CoCoA+ (Ma and others, 2015).
 """
 
 from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from ..base.buffers cimport doubles_of, new_array
 from ..base.pool cimport count_parts, heed_signals, share
 from ..base.simd cimport TINY, clipped, round_up, shuffle_runs, square, vector_sum
+from ..linalg.blas cimport blas
 from ..losses.loss cimport DualMove, weight_of
 from ..matrices.matrix cimport Row, take_rooms
 from ..penalties.penalty cimport Tolerance
 
 cdef double TYPICAL_CURVATURE = 0.1
 cdef double INTERCEPT_SHARE = 0.02  # of a row's squared length: the squared height of a free intercept's column
+cdef double COMMON_SHARE = 0.4  # and at least this of the mean row's, which can stand in for the intercept
 cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a lower column would hold the intercept back
 # Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
 cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
 cdef double SLOWEST_RATE = 0.9  # of the gap, over three epochs; beyond it Newton's method is quicker
+cdef double LEAST_PATIENCE = 20, MOST_PATIENCE = 80  # epochs
 cdef double LEAST_HEAT = 4  # a row's share of the latest gaps, fading by halves, over the mean share
-cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 150  # after each epoch
+cdef double REVISITED_EPOCHS = 1, MOST_REVISITS = 150  # after each epoch
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
+cdef double DENSE_WORK = 0.05  # of an entry
 cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
 
 cdef enum:
@@ -39,7 +44,7 @@ cdef enum:
 
 cdef class DualAscent(Job):
     def __init__(self, Rows design, Index width, bint is_sharded=True):
-        cdef double work = design.matrix.n_entries * (1 + width / 8.0)
+        cdef double work = design.matrix.n_entries * (1 + width / 8.0 if design.matrix.is_sparse else DENSE_WORK)
         self.design, self.width, self.n_shards = design, width, 1 + (is_sharded and work > SHARED_WORK)
         while is_sharded and 2 * self.n_shards * SHARD_WORK <= work and self.n_shards < MERGES:
             self.n_shards *= 2
@@ -62,13 +67,20 @@ cdef class DualAscent(Job):
         """Number the shared columns. Returns whether the method suits them."""
         cdef Index j, last = self.design.n_columns, n_rows = self.design.n_rows
         cdef const double* ridge = self.penalty.ridge
-        cdef double squares, factor, total = 0, leverage = 0
+        cdef double squares, factor, total = 0, leverage = 0, common = 0
+        cdef bint is_dense = not self.design.matrix.is_sparse
         self.design.survey()
         self.uses, self.shares = <ColumnUse*>self.arena.take(last, sizeof(ColumnUse)), self.arena.floats(last + 1)
+        self.centre = self.arena.zeros(last) if is_dense else NULL
         for j in range(last):
             squares, factor, self.uses[j].place = self.design.moments[j].squares / ridge[j], 1, -1
+            if is_dense and self.penalty.has_free_intercept:
+                squares = self.design.spread(j) / ridge[j]
+                self.centre[j] = self.design.moments[j].sum / self.design.total_weight
+            elif not is_dense:
+                common += square(self.design.moments[j].sum) / (self.design.total_weight * ridge[j])
             total, leverage = total + squares, leverage + squares / (squares + 1 / TYPICAL_CURVATURE)
-            if self.design.moments[j].nonzero > 1.5 * self.design.least_weight:
+            if is_dense or self.design.moments[j].nonzero > 1.5 * self.design.least_weight:
                 factor = self.amplification(squares)
                 self.uses[j].place, self.shares[self.n_shared] = <int32_t>self.n_shared, <float>(1 / factor)
                 self.n_shared += 1
@@ -80,19 +92,23 @@ cdef class DualAscent(Job):
             return False
         squares = self.design.total_weight / ridge[last] if self.penalty.fit_intercept else 0
         if self.penalty.has_free_intercept:
-            squares = INTERCEPT_SHARE * max(total, LEAST_LENGTH * n_rows)
+            squares = max(INTERCEPT_SHARE * max(total, LEAST_LENGTH * n_rows), COMMON_SHARE * common)
         factor = self.amplification(squares)
         self.height, self.shares[self.n_shared] = sqrt(factor * squares / self.design.total_weight), <float>(1 / factor)
+        self.patience = clipped(min(2 * sqrt(total / n_rows), 0.15 * n_rows), LEAST_PATIENCE, MOST_PATIENCE)
         return total < 1e30
 
     cdef int prepare(self) except -1 nogil:
         cdef Index i, n_rows = self.design.n_rows, n_parts = count_parts(n_rows, 8.0 * self.design.matrix.n_entries)
-        cdef Entry* entries = <Entry*>self.arena.take(self.design.matrix.n_entries + n_rows, sizeof(Entry))
+        cdef Index span = 0 if self.centre == NULL else round_up(self.n_shared + 1, 32) // 2
+        cdef Entry* entries = <Entry*>self.arena.take(
+            span * n_rows or self.design.matrix.n_entries + n_rows, sizeof(Entry)
+        )
         self.hire(max(n_parts, self.n_shards))
         self.rooms = take_rooms(self.arena, self.design.matrix, 1, self.n_threads)
         self.rows = <DualRow*>self.arena.take(n_rows, sizeof(DualRow))
         for i in range(n_rows):
-            self.rows[i].entries, entries = entries, entries + self.design.matrix.row_size(i) + 1
+            self.rows[i].entries, entries = entries, entries + (span or self.design.matrix.row_size(i) + 1)
         self.table_size = round_up((self.n_shared + 1) * self.width, 32)
         self.tables = <float*>self.arena.zeros(self.table_size * (self.n_shards + (self.n_shards > 1)) // 2)
         self.anchor = <float*>self.arena.zeros(self.width)
@@ -132,24 +148,37 @@ cdef class DualAscent(Job):
                     own[at] += kept * (self.room[at] - own[at])
         memset(self.room, 0, self.width * sizeof(float))
 
+    cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil:
+        cdef float* values = <float*>own.entries
+        cdef Index j
+        for j in range(row.size):
+            values[j] = <float>(row.values[j] - self.centre[j]) * self.uses[j].factor
+        memset(values + row.size, 0, (self.table_size - row.size) * sizeof(float))
+        values[self.n_shared], own.size = <float>self.height, <int32_t>(self.table_size // 2)
+        own.reach, own.alone = own.weight * blas.float_dot(values, values, self.table_size), 0
+
     cdef void copy_row(self, Index i, Index thread) noexcept nogil:
         cdef DualRow* own = self.rows + i
         cdef Index entry, size = 0
         cdef float value, squares = <float>(self.height * self.height), alone = 0
         cdef ColumnUse use
         cdef Row row = Row(NULL, NULL, 0)
-        if weight_of(self.design.now, i):
+        cdef Entry* entries = own.entries
+        own.weight, own.residual = <float>weight_of(self.design.now, i), 0
+        self.start_row(i)
+        if own.weight:
             row = self.design.matrix.row(i, self.rooms[thread].scratch)
+        if self.centre != NULL:
+            self.copy_dense(own, row)
+            return
         for entry in range(row.size):
             use = self.uses[row.columns[entry]]
             value = <float>row.values[entry] * use.factor
-            own.entries[size] = Entry(use.place, value)
-            squares, alone = squares + value * value, alone + value * value * (use.place < 0)
+            entries[size] = Entry(use.place, value)
+            squares, alone = squares + value * value, alone + value * value * <float>(<uint32_t>use.place >> 31)
             size += use.place >= 0
-        own.entries[size] = Entry(<int32_t>self.n_shared, <float>self.height)
-        own.weight = <float>weight_of(self.design.now, i)
-        own.size, own.reach, own.alone, own.residual = <int32_t>size + 1, own.weight * squares, own.weight * alone, 0
-        self.start_row(i)
+        entries[size] = Entry(<int32_t>self.n_shared, <float>self.height)
+        own.size, own.reach, own.alone = <int32_t>size + 1, own.weight * squares, own.weight * alone
 
     cdef void merge(self, Index start, Index stop) noexcept nogil:
         cdef float change[1024]
@@ -228,7 +257,7 @@ cdef class DualAscent(Job):
                 gap = vector_sum(gains, n_hot)
             else:
                 gap = self.sweep(hot, n_hot, gains)
-            if not gap > 0.1 * cold:
+            if not gap > 0.3 * cold:
                 break
         return self.merge_shards() if is_alone else 0
 
@@ -317,6 +346,8 @@ cdef class DualAscent(Job):
                     self.coef[j * n_margins + k] = -self.gradient[j * n_margins + k] / self.penalty.ridge[j]
                 else:
                     self.coef[j * n_margins + k] = <double>use.factor * self.tables[use.place * self.width + k]
+        if self.centre != NULL:
+            self.coef[last] -= blas.dot(self.centre, self.coef, last)
         self.loss = self.design.diverge(self.coef, self.residuals, &move)
         self.value, self.progress.n_passes = self.loss + self.penalty.value(self.coef), self.progress.n_passes + 1
         self.lower_bound = self.value - self.penalty.gap(
@@ -344,7 +375,11 @@ cdef class DualAscent(Job):
             if epoch > 1:
                 self.revisit(order, count, gains, heat, gaps[epoch])
             value = self.least_objective() if epoch == 3 else value
-            is_slow = epoch > 3 and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3] or epoch == MOST_EPOCHS
+            if self.centre != NULL and epoch > max(2.0, 0.1 * self.patience) and (
+                gaps[epoch] * (gaps[epoch] / gaps[epoch - 2]) ** (0.5 * self.patience) > goal * value
+            ):
+                return False
+            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3] or epoch == MOST_EPOCHS
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:
                 if (gap := self.prove()) <= self.progress.goal.proof:
                     self.progress.add_step(self.value, gaps[epoch] / self.value)
