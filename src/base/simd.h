@@ -133,7 +133,13 @@ PRIMITIVE vbits bits_of(vd v) { vbits b; memcpy(&b, &v, sizeof b); return b; }
 PRIMITIVE vd from_bits(vbits b) { vd v; memcpy(&v, &b, sizeof v); return v; }
 PRIMITIVE vd magnitude(vd v) { return from_bits(bits_of(v) & 0x7fffffffffffffffu); }
 PRIMITIVE vd with_sign_of(vd size, vd sign) { return from_bits(bits_of(size) | (bits_of(sign) & 0x8000000000000000u)); }
-PRIMITIVE vd larger(vd a, vd b) { return if_less(a, b, b, a); } /* NaN in `a` comes through */
+
+/* NaN in `a` comes through. */
+#if VECTOR_BYTES == 32
+PRIMITIVE vd larger(vd a, vd b) { return _mm256_max_pd(b, a); }
+#else
+PRIMITIVE vd larger(vd a, vd b) { return if_less(a, b, b, a); }
+#endif
 
 /* exp(x) for x <= 0, as 2^k exp(r) with |r| <= ln(2) / 2. */
 PRIMITIVE vd exp_nonpositive(vd x) {

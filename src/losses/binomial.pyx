@@ -35,7 +35,8 @@ cdef double binomial_loss(
     const double* z, const double* y, const double* weights, Index n_rows, double* residuals, double* state,
 ) noexcept nogil:
     """Return sum(w * loss) for y in [0, 1], and write w * (p - y) and the state. `residuals` may be `z`."""
-    cdef vd total = splat(0), margin, target, weight, tail, rarer, wrong
+    cdef LogSum logs = LogSum(splat(0), splat(0), 0)
+    cdef vd margin, target, weight, tail, rarer, wrong
     cdef Index i = 0, count
     while i < n_rows:
         count = lanes_left(i, n_rows)
@@ -45,12 +46,13 @@ cdef double binomial_loss(
         rarer = tail / (splat(1) + tail)
         # Working from the rarer outcome keeps relative accuracy however sure the model is.
         wrong = if_less(margin, splat(0), target, splat(1) - target)
-        total += weight * (log1p_nonnegative(tail) + wrong * magnitude(margin))
+        logs.total += weight * (wrong * magnitude(margin))
+        add_log1p(&logs, tail, weight, weights != NULL)
         if residuals != NULL:
             store_first(residuals + i, weight * if_less(margin, splat(0), rarer - wrong, wrong - rarer), count)
             store_first(state + i, with_sign_of(rarer, margin), count)
         i += VD
-    return lane_sum(total)
+    return log_sum(logs)
 
 
 cdef class Binomial(Loss):

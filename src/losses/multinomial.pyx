@@ -34,7 +34,8 @@ cdef class Multinomial(Loss):
         self.n_margins, self.is_coupled = n_classes, True
 
     cdef double derive(self, Block block, Targets targets) noexcept nogil:
-        cdef vd total = splat(0), target, weight, own_margin, rest, factor, chance, others, distance
+        cdef LogSum logs = LogSum(splat(0), splat(0), 0)
+        cdef vd target, weight, own_margin, rest, factor, chance, others, distance
         cdef Index i = 0, k, count, stride = block.stride
         cdef double* z = block.z
         while i < block.n_rows:
@@ -46,16 +47,16 @@ cdef class Multinomial(Loss):
             for k in range(block.n_classes):
                 own_margin = if_less(magnitude(target - splat(k)), splat(0.5), load(z + k * stride + i), own_margin)
             rest = exponentiate(z + i, z + i, stride, block.n_classes)
-            total += weight * (log1p_nonnegative(rest) - own_margin)
+            logs.total -= weight * own_margin
+            add_log1p(&logs, rest, weight, targets.weights != NULL)
             factor = splat(1) / (splat(1) + rest)
-            # 1 - p for the row's own class, without cancellation.
-            others = if_less(own_margin, splat(0), splat(1) - exp_nonpositive(own_margin) * factor, rest * factor)
             for k in range(block.n_classes):
                 chance, distance = load(z + k * stride + i) * factor, magnitude(target - splat(k))
+                others = if_less(own_margin, splat(0), splat(1) - chance, rest * factor)  # without cancellation
                 store_first(targets.state + k * targets.stride + block.start + i, chance, count)
                 store(z + k * stride + i, weight * if_less(distance, splat(0.5), -others, chance))
             i += VD
-        return lane_sum(total)
+        return log_sum(logs)
 
     cdef void curve(self, Block block, Targets targets) noexcept nogil:
         cdef Index i = 0, k, count

@@ -13,6 +13,27 @@ cdef inline vd log_sigmoid_of(vd z) noexcept nogil:
     return -(larger(-z, splat(0)) + log1p_nonnegative(exp_nonpositive(-magnitude(z))))
 
 
+cdef struct LogSum:  # Σ weight log(1 + t). Without weights, one logarithm serves the product of many
+    vd total
+    vd excess  # of that product over one, which keeps the digits of a tiny t
+    Index count
+
+
+cdef inline void add_log1p(LogSum* logs, vd t, vd weight, bint is_weighted) noexcept nogil:
+    """t is under the number of classes. If not `is_weighted`, the weights are one, or zero in the padding."""
+    if is_weighted:
+        logs.total += weight * log1p_nonnegative(t)
+        return
+    t *= weight
+    logs.excess, logs.count = logs.excess * (t + splat(1)) + t, logs.count + 1
+    if logs.count == 32:
+        logs[0] = LogSum(logs.total + log1p_nonnegative(logs.excess), splat(0), 0)
+
+
+cdef inline double log_sum(LogSum logs) noexcept nogil:
+    return lane_sum(logs.total + log1p_nonnegative(logs.excess))
+
+
 cdef inline void subtract_largest(double* z, Index stride, Index n_classes) noexcept nogil:
     """Shift one vector of rows so that each row's largest margin is zero."""
     cdef vd largest = load(z)

@@ -163,23 +163,27 @@ cdef class Direction(LinearSystem):
         return drift if drift >= 0 else 2 * sqrt(fabs(self.built_at / self.objective.value - 1))
 
 
+cdef inline Index move_ahead(double* values, Index count, double pivot, bint with_equals) noexcept nogil:
+    """Put first those above the pivot, and count them. Lomuto's way needs no branch on the values."""
+    cdef Index at, n_ahead = 0
+    cdef double value
+    for at in range(count):
+        value = values[at]
+        values[at], values[n_ahead] = values[n_ahead], value
+        n_ahead += not value < pivot if with_equals else value > pivot
+    return n_ahead
+
+
 cdef double nth_largest(double* values, Index count, Index rank) noexcept nogil:
-    """By Hoare's selection, which reorders them. The largest has rank 1."""
-    cdef Index low = 0, high = count - 1, i, j
+    """By quickselect, which reorders them. The largest has rank 1."""
+    cdef Index n_ahead
     cdef double pivot
-    while low < high:
-        pivot, i, j = values[low + <Index>(uniform(low + high) * (high - low))], low, high
-        while i <= j:
-            while values[i] > pivot:
-                i += 1
-            while values[j] < pivot:
-                j -= 1
-            if i <= j:
-                values[i], values[j], i, j = values[j], values[i], i + 1, j - 1
-        if rank - 1 <= j:
-            high = j
-        elif rank - 1 >= i:
-            low = i
-        else:
-            break
-    return values[rank - 1]
+    while True:
+        pivot = values[<Index>(uniform(count) * count)]
+        if rank <= (n_ahead := move_ahead(values, count, pivot, False)):
+            count = n_ahead
+            continue
+        n_ahead += move_ahead(values + n_ahead, count - n_ahead, pivot, True)
+        if rank <= n_ahead or n_ahead == count:
+            return pivot
+        values, count, rank = values + n_ahead, count - n_ahead, rank - n_ahead
