@@ -30,7 +30,7 @@ cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
 cdef double SLOWEST_RATE = 0.9  # of the gap, over three epochs; beyond it Newton's method is quicker
 cdef double LEAST_PATIENCE = 20, MOST_PATIENCE = 80  # epochs
 cdef double LEAST_HEAT = 4  # a row's share of the latest gaps, fading by halves, over the mean share
-cdef double REVISITED_EPOCHS = 1, MOST_REVISITS = 150  # after each epoch
+cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 150  # after each epoch
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time

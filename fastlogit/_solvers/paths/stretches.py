@@ -23,7 +23,7 @@ CHECK_SHARE = 0.04  # of a stretch's work, which one plain pass over X may be
 NEARLY, SPARE = 0.98, 0.93  # of the term: a set must have what the first would release, and a new one what the second
 GROWTH, LEAST_GROWTH, LEAST_SHARE = 2, 12, 1 / 50  # of a set: over the columns in use, in columns, and of all columns
 N_SHARING, OUTLOOK = 4, 2  # fits that share a Hessian; it has the columns that are near to entering for so many
-SLOPE_SPAN = 4  # strengths, over which the gradients' trend is taken
+SLOPE_SPAN = 16  # strengths, over which the gradients' trend is taken
 
 
 class Point(NamedTuple):
