@@ -13,7 +13,7 @@ from .draws import Ticket
 from .errors import Failed, Skipped
 from .heat import SKIPPED, Entry, Heat
 from .peers import CONTENDERS, OURS, PEERS, preload
-from .problem import GAP
+from .problem import GAP, relative_gap
 from .processes import OUT_OF_TIME, collect, stream_forked
 from .timing import Run, fastest
 
@@ -21,6 +21,7 @@ DEFAULT_CAP = 2  # seconds for one fit of a peer
 OUR_CAP = 30
 FIRST_ROUND = 0.2  # seconds: a slower peer waits for the second, by when there may be a time to beat
 TARGET = 2
+UNJUDGED = "no optimum to judge by"
 REPEAT_BUDGET = 0.2  # seconds
 LOOSEST, TIGHTEST = 10, 1e-12
 FAR = 0.1  # a gap that one decade of the tolerance does not close
@@ -33,7 +34,10 @@ RIDGE = (
 
 
 def bounds(fields: dict[str, Any], penalised_intercept: bool) -> Iterator[dict[str, float]]:
-    yield reference.certified(replace(Ticket(**fields).problem(), penalised_intercept=penalised_intercept))
+    known = reference.certified(replace(Ticket(**fields).problem(), penalised_intercept=penalised_intercept))
+    if not penalised_intercept and (gap := relative_gap(known["objective"], known["lower_bound"])) > GAP:
+        raise Failed(f"NumPy bounds it only to {gap:.0e}")
+    yield known
 
 
 def is_behind(run: Run, to_beat: float) -> bool:
@@ -86,7 +90,7 @@ def run_heat(ticket: Ticket, cap: float, ours_only: bool) -> Heat:
         if (penalised := contender.penalised_intercept) not in known:
             known[penalised] = stream_forked(bounds, vars(ticket), penalised, setup=preload, cap=OUR_CAP)
         if error := known[penalised][1]:
-            entry.error = f"no optimum to judge by: {error}"
+            entry.error = f"{UNJUDGED}: {error}"
             return
         optimum = known[penalised][0][0]["lower_bound" if entry.name == OURS else "objective"]
         arguments = entry.name, vars(ticket), optimum, entry.runs[-1] if entry.runs else None, to_beat, limit
@@ -118,9 +122,10 @@ def summary(heats: list[Heat]) -> list[str]:
     for kind, own in (groups | {"all": heats}).items():
         ratios = [heat.ratio or 0 for heat in own if heat.is_decided]
         figures = [f"{geometric_mean(ratios):.1f}×", f"{min(ratios):.1f}×"] if ratios else ["", ""]
-        unfinished, failed = sum(heat.is_lower_bound for heat in own), sum(not heat.ours.best for heat in own)
-        rows.append([kind, len(ratios), *figures, unfinished, failed])
-    header = ["kind", "races", "geometric mean", "worst", "no peer finished", "fastlogit failed"]
+        judged = [heat for heat in own if not heat.ours.error.startswith(UNJUDGED)]
+        unfinished, failed = sum(heat.is_lower_bound for heat in judged), sum(not heat.ours.best for heat in judged)
+        rows.append([kind, len(ratios), *figures, unfinished, len(own) - len(judged), failed])
+    header = ["kind", "races", "geometric mean", "worst", "no peer finished", UNJUDGED, "fastlogit failed"]
     peers = (peer for heat in heats for peer in heat.peers)
     absent = sorted({f"{peer.name} was {peer.error}." for peer in peers if peer.error.startswith(SKIPPED)})
     return [report.markdown_table(header, rows), *absent, f"Measured on {report.hardware()}."]

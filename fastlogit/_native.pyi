@@ -211,6 +211,7 @@ class Status(IntEnum):
     UNCONDITIONED = 7
 
 class Progress:
+    spent: float
     watch: Callable[[Floats], None] | None
     n_iter: int
     n_passes: int

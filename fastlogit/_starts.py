@@ -64,7 +64,8 @@ def in_span(problem: Problem, progress: _native.Progress, solve: Solve) -> Solut
 
 
 def by_dual_ascent(problem: Problem, progress: _native.Progress, solve: Solve | None = None) -> Solution | None:
-    return ascend(dual_ascent(problem), problem, progress)
+    """Its gap is its only rule for stopping."""
+    return ascend(dual_ascent(problem), problem, progress) if progress.proof_target < math.inf else None
 
 
 def dual_ascent(problem: Problem) -> _native.DualAscent:

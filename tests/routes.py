@@ -18,6 +18,12 @@ def near_duplicates():
     return X, draw_labels(X, 3, np.random.default_rng(0), signal=5)
 
 
+def few_factors():
+    X, rng = make_data(160, 12)[0], np.random.default_rng(1)
+    X = X @ rng.normal(size=(12, 700)) + 0.1 * rng.normal(size=(160, 700))
+    return X, draw_labels(X, 2, rng)
+
+
 def with_timestamps():
     X, y = one_hot(5000, (700, 600, 12), 3)
     return sp.hstack([X, sp.csr_array(1.8e9 + 1e4 * np.arange(5000)[:, None])], format="csr"), y
@@ -49,6 +55,7 @@ ROUTES = {
     "frequent words": (lambda: word_counts(6000, 1200), {}, "a diagonal", 24, 0, 0),
     "stiff column": (with_timestamps, {}, "a diagonal", 27, 1, 0),
     "span": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 4, 0, 0),
+    "span after the dual": (few_factors, {}, "the span of the rows", 9, 0, 0),
     "span of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 5, 0, 0),
     "rows of most curvature": (lambda: make_data(400, 300, 3, signal=5), {"C": 1e3}, ROWS, 59, 1, 0),
     "float32": (lambda: make_data(700, 300), {"C": 0.01}, "float32 passes", 14, 0, 0),

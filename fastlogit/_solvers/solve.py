@@ -114,8 +114,9 @@ def descend(
     method = _native.Newton(_native.Adapter(target), _native.Smooth(model))
     method.may_separate = method.takes_last_step = is_exact
     penalty = Penalty.none(target.n_columns, fit_intercept).kernel(target.n_margins)
-    status, coef, *rest = method.solve(penalty, progress, None, np.ascontiguousarray(start), 0, True, -math.inf, ray)
-    return Solution(coef, rest[0], Status.STALLED if status is Status.OVERFLOWED else status, *rest[1:])
+    start = np.ascontiguousarray(start)
+    status, coef, loss, value, bound, ray = method.solve(penalty, progress, None, start, 0, True, -math.inf, ray)
+    return Solution(coef, loss, Status.STALLED if status is Status.OVERFLOWED else status, value, bound, ray)
 
 
 def _used_columns(design: Design, penalty: Penalty) -> Indices | None:

@@ -20,29 +20,33 @@ cdef class BinomialAscent(DualAscent):
         cdef float first = 0, second = 0, third = 0, fourth = 0
         if self.centre != NULL:
             return float_dot(<const float*>entry, table, self.table_size)
-        while entry + 4 <= stop:
+        while entry < stop:
             first += entry[0].value * table[entry[0].column]
             second += entry[1].value * table[entry[1].column]
             third += entry[2].value * table[entry[2].column]
             fourth, entry = fourth + entry[3].value * table[entry[3].column], entry + 4
-        while entry < stop:
-            first, entry = first + entry.value * table[entry.column], entry + 1
-        return (second + third) + fourth + first
+        return (first + second) + (third + fourth)
 
     cdef inline double visit(self, Index i, float* table) noexcept nogil:
         cdef DualRow* row = self.rows + i
         cdef const Entry* entries = row.entries
-        cdef Index at, size = row.size
+        cdef Entry four[4]
+        cdef Index at, k, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
         cdef double z = self.margin(row, table) + (offset - row.alone * row.residual)
-        cdef double chance = self.design.now.y[i] + row.residual, excess = scalar_sigmoid(z) - chance
+        cdef float tails[VF]
+        store_floats(tails, exp_floats(splat_floats(<float>-fabs(z))))
+        cdef double chance = self.design.now.y[i] + row.residual, rarer = tails[0] / (1.0 + tails[0])
+        cdef double excess = 0.5 + copysign(0.5, z) - chance - copysign(rarer, z)
         cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
         cdef double change = excess / (1 + row.reach * variance)
         cdef float move = <float>(row.weight * change)
         row.residual += change
         if self.centre == NULL:
-            for at in range(size):
-                table[entries[at].column] -= move * entries[at].value
+            for at in range((size + 3) >> 2):
+                memcpy(four, entries + 4 * at, sizeof(four))
+                for k in range(4):
+                    table[four[k].column] -= move * four[k].value
         else:
             for at in range(2 * size):
                 table[at] -= move * (<const float*>entries)[at]

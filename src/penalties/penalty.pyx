@@ -109,9 +109,14 @@ cdef class Penalty:
         self, const double* x, const double* gradient, Tolerance tolerance, double loss, double divergence
     ) noexcept nogil:
         """The duality gap at x, for a dual point with this gradient and this divergence from x's probabilities."""
-        cdef Index j, at
+        cdef Index j, at, first = 0
         cdef double total = 0, squares, excess
-        for j in range(self.n_columns + 1):
+        if tolerance.each == NULL and self.n_margins == 1 and not self.n_free_columns:  # the usual case, in short
+            for first in range(self.n_columns):
+                excess = gradient[first] + self.ridge[first] * x[first]
+                total += excess * excess / self.ridge[first]
+            first = self.n_columns
+        for j in range(first, self.n_columns + 1):
             squares = 0
             for at in range(j * self.n_margins, (j + 1) * self.n_margins):
                 excess = fabs(gradient[at] + self.ridge[j] * x[at]) - self.error(tolerance, j, at)

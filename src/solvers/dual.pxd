@@ -12,7 +12,7 @@ cdef struct Entry:
     float value
 
 cdef struct DualRow:
-    Entry* entries  # or of dense data, only their values
+    Entry* entries  # padded to fours; or of dense data, only their values
     int32_t size
     float reach  # the margin's response to its own residual
     float alone  # the part of that from columns which no other row has, and which are not stored

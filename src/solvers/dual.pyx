@@ -9,13 +9,14 @@ that all of them correct in a round would overshoot, so each counts its own chan
 CoCoA+ (Ma and others, 2015).
 """
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt, sqrtf
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from ..base.buffers cimport doubles_of, new_array
 from ..base.pool cimport count_parts, heed_signals, share
 from ..base.simd cimport TINY, clipped, round_up, shuffle_runs, square, vector_sum
+from ..designs.design cimport Moments
 from ..linalg.blas cimport blas
 from ..losses.loss cimport DualMove, weight_of
 from ..matrices.matrix cimport Row, take_rooms
@@ -65,26 +66,27 @@ cdef class DualAscent(Job):
 
     cdef int survey(self) except -1 nogil:
         """Number the shared columns. Returns whether the method suits them."""
-        cdef Index j, last = self.design.n_columns, n_rows = self.design.n_rows
+        cdef Index j, n_shared = 0, last = self.design.n_columns, n_rows = self.design.n_rows
         cdef const double* ridge = self.penalty.ridge
-        cdef double squares, factor, total = 0, leverage = 0, common = 0
-        cdef bint is_dense = not self.design.matrix.is_sparse
+        cdef double squares, softness, mean, factor, total = 0, leverage = 0, common = 0
+        cdef bint is_shared, is_dense = not self.design.matrix.is_sparse
+        cdef bint is_centred = is_dense and self.penalty.has_free_intercept
+        cdef Moments own
         self.design.survey()
+        cdef double unit = 1 / self.design.total_weight, least_shared = 1.5 * self.design.least_weight
         self.uses, self.shares = <ColumnUse*>self.arena.take(last, sizeof(ColumnUse)), self.arena.floats(last + 1)
         self.centre = self.arena.zeros(last) if is_dense else NULL
         for j in range(last):
-            squares, factor, self.uses[j].place = self.design.moments[j].squares / ridge[j], 1, -1
-            if is_dense and self.penalty.has_free_intercept:
-                squares = self.design.spread(j) / ridge[j]
-                self.centre[j] = self.design.moments[j].sum / self.design.total_weight
-            elif not is_dense:
-                common += square(self.design.moments[j].sum) / (self.design.total_weight * ridge[j])
+            own, softness = self.design.moments[j], 1 / ridge[j]
+            mean, is_shared = own.sum * unit, is_dense | (own.nonzero > least_shared)
+            if is_centred:
+                own.squares, self.centre[j], mean = self.design.spread(j), mean, 0
+            squares, common = own.squares * softness, common + own.sum * mean * softness
             total, leverage = total + squares, leverage + squares / (squares + 1 / TYPICAL_CURVATURE)
-            if is_dense or self.design.moments[j].nonzero > 1.5 * self.design.least_weight:
-                factor = self.amplification(squares)
-                self.uses[j].place, self.shares[self.n_shared] = <int32_t>self.n_shared, <float>(1 / factor)
-                self.n_shared += 1
-            self.uses[j].factor = <float>sqrt(factor / ridge[j])
+            factor = self.amplification(is_shared * squares) if self.n_shards > 1 else 1
+            self.uses[j] = ColumnUse(sqrtf(<float>(factor * softness)), <int32_t>((n_shared + 1) * is_shared - 1))
+            self.shares[n_shared], n_shared = <float>1 / <float>factor, n_shared + is_shared
+        self.n_shared = n_shared
         # More margins make Newton's passes slower, while a visit takes them all in a few vectors.
         if not leverage >= min(
             LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)
@@ -100,16 +102,16 @@ cdef class DualAscent(Job):
 
     cdef int prepare(self) except -1 nogil:
         cdef Index i, n_rows = self.design.n_rows, n_parts = count_parts(n_rows, 8.0 * self.design.matrix.n_entries)
-        cdef Index span = 0 if self.centre == NULL else round_up(self.n_shared + 1, 32) // 2
+        self.table_size = round_up((self.n_shared + 2) * self.width, 32)  # the last column is for padding
+        cdef Index span = 0 if self.centre == NULL else self.table_size // 2
         cdef Entry* entries = <Entry*>self.arena.take(
-            span * n_rows or self.design.matrix.n_entries + n_rows, sizeof(Entry)
+            span * n_rows or self.design.matrix.n_entries + 4 * n_rows, sizeof(Entry)
         )
         self.hire(max(n_parts, self.n_shards))
         self.rooms = take_rooms(self.arena, self.design.matrix, 1, self.n_threads)
         self.rows = <DualRow*>self.arena.take(n_rows, sizeof(DualRow))
         for i in range(n_rows):
-            self.rows[i].entries, entries = entries, entries + (span or self.design.matrix.row_size(i) + 1)
-        self.table_size = round_up((self.n_shared + 1) * self.width, 32)
+            self.rows[i].entries, entries = entries, entries + (span or round_up(self.design.matrix.row_size(i) + 1, 4))
         self.tables = <float*>self.arena.zeros(self.table_size * (self.n_shards + (self.n_shards > 1)) // 2)
         self.anchor = <float*>self.arena.zeros(self.width)
         self.room = <float*>self.arena.zeros((self.width + 16) * self.n_shards)
@@ -178,6 +180,8 @@ cdef class DualAscent(Job):
             squares, alone = squares + value * value, alone + value * value * <float>(<uint32_t>use.place >> 31)
             size += use.place >= 0
         entries[size] = Entry(<int32_t>self.n_shared, <float>self.height)
+        for entry in range(size + 1, round_up(size + 1, 4)):
+            entries[entry] = Entry(<int32_t>self.n_shared + 1, 0)
         own.size, own.reach, own.alone = <int32_t>size + 1, own.weight * squares, own.weight * alone
 
     cdef void merge(self, Index start, Index stop) noexcept nogil:
@@ -334,6 +338,7 @@ cdef class DualAscent(Job):
         cdef Index j, k, last = self.design.n_columns, n_margins = self.design.n_margins
         cdef ColumnUse use
         cdef DualMove move
+        cdef double choices[2]  # a branch would be guessed wrongly
         self.stage = EXPORTING
         self.launch(count_parts(self.design.n_rows, 8.0 * self.design.n_rows * n_margins))
         if self.penalty.has_free_intercept:
@@ -342,10 +347,9 @@ cdef class DualAscent(Job):
         for j in range(last + 1):
             use = self.uses[j] if j < last else ColumnUse(<float>self.height, <int32_t>self.n_shared)
             for k in range(n_margins):
-                if use.place < 0:
-                    self.coef[j * n_margins + k] = -self.gradient[j * n_margins + k] / self.penalty.ridge[j]
-                else:
-                    self.coef[j * n_margins + k] = <double>use.factor * self.tables[use.place * self.width + k]
+                choices[0] = <double>use.factor * self.tables[max(use.place, 0) * self.width + k]
+                choices[1] = -self.gradient[j * n_margins + k] / self.penalty.ridge[j]
+                self.coef[j * n_margins + k] = choices[use.place < 0]
         if self.centre != NULL:
             self.coef[last] -= blas.dot(self.centre, self.coef, last)
         self.loss = self.design.diverge(self.coef, self.residuals, &move)
@@ -379,7 +383,8 @@ cdef class DualAscent(Job):
                 gaps[epoch] * (gaps[epoch] / gaps[epoch - 2]) ** (0.5 * self.patience) > goal * value
             ):
                 return False
-            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3] or epoch == MOST_EPOCHS
+            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3]
+            is_slow |= epoch == MOST_EPOCHS
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:
                 if (gap := self.prove()) <= self.progress.goal.proof:
                     self.progress.add_step(self.value, gaps[epoch] / self.value)

@@ -275,7 +275,8 @@ def test_the_sweep_counts_only_races_that_both_sides_finished():
     late = entry("late", 99, 1e-3, processes.OUT_OF_TIME)
     races = [(0, entry("peer", 2)), (0, entry("peer", 8)), (0, late), (1e-3, entry("peer", 50))]
     heats = [Heat("0 work", "problem", 2, entry("fastlogit", 1, gap), [peer], "text") for gap, peer in races]
-    assert "| all | 2 | 4.0× | 2.0× | 1 | 1 |" in sweep.summary(heats)[0]
+    heats.append(Heat("1 work", "problem", 2, Entry("fastlogit", error=sweep.UNJUDGED), [late], "text"))
+    assert "| all | 2 | 4.0× | 2.0× | 1 | 1 | 1 |" in sweep.summary(heats)[0]
 
 
 @pytest.mark.slow

@@ -97,7 +97,7 @@ class Stretches:
         if self.is_chosen.any() and not (is_missing.any() or (urges[~self.is_chosen] > (NEARLY - SPARE) * alpha).any()):
             return
         least = LEAST_GROWTH + int(LEAST_SHARE * len(urges))
-        size = min(np.count_nonzero(urges > 0) + LEAST_GROWTH, int(GROWTH * np.count_nonzero(urges == np.inf)) + least)
+        size = min(int((urges > 0).sum()) + LEAST_GROWTH, int(GROWTH * (urges == np.inf).sum()) + least)
         size = min(max(size, least), len(urges))
         is_chosen = is_missing | (self.is_chosen & is_missing.any())  # so that the sets cannot cycle
         is_chosen[np.argpartition(urges, -size)[-size:]] = True
@@ -124,10 +124,12 @@ class Stretches:
             kernel, guess = penalty.kernel(self.design.n_margins), self.path.guess(alpha, penalty)
             if point := self.unproven.get(alpha):
                 guess = self._widened(point.columns, point.aim)[np.append(self.columns, -1)]
-            status, coef, *values, _ = self.method.solve(kernel, progress, guess, self.own_null, self.null_value, True)
+            status, coef, loss, value, bound, _ = self.method.solve(
+                kernel, progress, guess, self.own_null, self.null_value, True
+            )
             if status is not Status.CONVERGED:
                 break
-            step, solution = self.method.spare_step(), Solution(coef, values[0], status, *values[1:])
+            step, solution = self.method.spare_step(), Solution(coef, loss, status, value, bound)
             points.append(Point(alpha, self.columns, solution, coef if step is None else coef + step, progress.n_iter))
             self.path.add(alpha, points[-1].aim)
             residuals.append(self.subset.residuals_at(solution.lower_bound > -math.inf))
