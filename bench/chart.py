@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from .heat import Heat
+from .heat import UNJUDGED, Heat
 from .timing import duration
 
 OUR_COLOUR, PEER_COLOUR = "#0b6bcb", "#a9b0b8"
@@ -53,7 +53,8 @@ def draw_ratios(heats: list[Heat], remark: str, path: Path) -> None:
     ax = figure.add_subplot(xscale="log", ylim=(len(heats) - 0.4, -0.6), frame_on=False)
     for place, heat in enumerate(heats):
         ratio = ratio_of.get(heat.workload, 1)
-        label = f"{ratio:.1f}×" if heat.is_decided else "no peer finished" if heat.ours.best else "fastlogit failed"
+        excuse = "no peer finished" if heat.ours.best else "fastlogit failed" if heat.is_judged else UNJUDGED
+        label = f"{ratio:.1f}×" if heat.is_decided else excuse
         ax.bar_label(ax.barh(place, ratio - 1, 0.7, 1, color=colours[heat.kind]), [label], padding=3, fontsize=8)
     ax.set_yticks(range(len(heats)), [heat.workload.partition(" ")[2][:48] for heat in heats], size=8, parse_math=False)
     ax.axvline(1, color="black", linewidth=0.8)

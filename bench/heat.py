@@ -7,7 +7,7 @@ from .timing import Run, best_run, duration
 
 ENTRY_HEADER = ["contender", "time", "tolerance", "gap", "remark"]
 HEAT_HEADER = ["workload", "problem", "fastlogit", "its gap", "fastest peer", "its time", "ratio", "target", "result"]
-FAILED, SKIPPED = "FAILED", "skipped"
+FAILED, SKIPPED, UNJUDGED = "FAILED", "skipped", "no optimum to judge by"
 
 
 @dataclass
@@ -50,6 +50,10 @@ class Heat:
     ours: Entry
     peers: list[Entry]
     kind: str = ""  # of a problem in the sweep
+
+    @property
+    def is_judged(self) -> bool:
+        return not self.ours.error.startswith(UNJUDGED)
 
     @property
     def leader(self) -> tuple[Entry, float] | None:

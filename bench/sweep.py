@@ -11,7 +11,7 @@ from typing import Any
 from . import draws, reference, report
 from .draws import Ticket
 from .errors import Failed, Skipped
-from .heat import SKIPPED, Entry, Heat
+from .heat import SKIPPED, UNJUDGED, Entry, Heat
 from .peers import CONTENDERS, OURS, PEERS, preload
 from .problem import GAP, relative_gap
 from .processes import OUT_OF_TIME, collect, stream_forked
@@ -21,7 +21,6 @@ DEFAULT_CAP = 2  # seconds for one fit of a peer
 OUR_CAP = 30
 FIRST_ROUND = 0.2  # seconds: a slower peer waits for the second, by when there may be a time to beat
 TARGET = 2
-UNJUDGED = "no optimum to judge by"
 REPEAT_BUDGET = 0.2  # seconds
 LOOSEST, TIGHTEST = 10, 1e-12
 FAR = 0.1  # a gap that one decade of the tolerance does not close
@@ -122,7 +121,7 @@ def summary(heats: list[Heat]) -> list[str]:
     for kind, own in (groups | {"all": heats}).items():
         ratios = [heat.ratio or 0 for heat in own if heat.is_decided]
         figures = [f"{geometric_mean(ratios):.1f}×", f"{min(ratios):.1f}×"] if ratios else ["", ""]
-        judged = [heat for heat in own if not heat.ours.error.startswith(UNJUDGED)]
+        judged = [heat for heat in own if heat.is_judged]
         unfinished, failed = sum(heat.is_lower_bound for heat in judged), sum(not heat.ours.best for heat in judged)
         rows.append([kind, len(ratios), *figures, unfinished, len(own) - len(judged), failed])
     header = ["kind", "races", "geometric mean", "worst", "no peer finished", UNJUDGED, "fastlogit failed"]

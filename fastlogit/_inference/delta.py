@@ -68,7 +68,7 @@ class Uncertainty:
         if self.overlap is None:
             return self.root
         try:
-            return np.linalg.cholesky(self.root @ self.root.T - self.overlap @ self.overlap.T)
+            return np.linalg.cholesky(self.root @ self.root.T - self.overlap @ self.overlap.T).astype(float)
         except np.linalg.LinAlgError:
             return self.root
 
