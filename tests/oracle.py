@@ -79,10 +79,15 @@ class Problem:
 
         # A free intercept takes up any shift of the columns, and the median keeps the most digits.
         self.shift = np.zeros(n_columns)
+        may_shift = fit_intercept and solver != "liblinear"
         if is_sparse:
             self.X = sp.hstack([X, np.ones((n_rows, 1))], format="csc")
+            for j in np.flatnonzero(may_shift & (np.diff(self.X.indptr)[:-1] == n_rows)):
+                column = self.X.data[self.X.indptr[j] : self.X.indptr[j + 1]]
+                self.shift[j] = np.median(column)
+                column -= self.shift[j]
         else:
-            if fit_intercept and solver != "liblinear":
+            if may_shift:
                 self.shift = np.median(X[self.weights > 0], axis=0)
             self.X = np.column_stack([X - self.shift, np.ones(n_rows)])
         self.squares = self.X * self.X
