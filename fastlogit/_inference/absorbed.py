@@ -74,6 +74,7 @@ def _strong_components(first: Indices, second: Indices, forth: Mask, back: Mask,
         tails, heads = np.append(tails, second[both]), np.append(heads, first[both])
     order = counting_order(heads) if len(heads) else heads  # which spares SciPy a sort of each node's edges
     graph = sp.csr_array((np.ones(len(order)), (tails[order], heads[order])), (size, size))
+    graph.sum_duplicates()  # SciPy 1.13.0 leaves them, and then its search never ends
     return connected_components(graph, connection="strong")[1]
 
 
