@@ -1,5 +1,6 @@
 """The table of routes: what each needs of a problem, and where it repays its cost. The first of each list that suits is
-taken. Costs are counts of work, in about nanoseconds of one core, so the same data takes the same route everywhere.
+taken, or the next if a start gives up. Costs are counts of work, in about nanoseconds of one core, so the same data
+takes the same route everywhere.
 """
 
 from __future__ import annotations

@@ -130,12 +130,14 @@ def _used_columns(design: Design, penalty: Penalty) -> Indices | None:
     return np.flatnonzero(is_used) if is_used.any() else None
 
 
-def widened(solution: Solution, columns: Indices, n_columns: int) -> Solution:
-    def widen(coef: Floats) -> Floats:
-        full = np.zeros((n_columns + 1, coef.shape[1]))
-        full[columns], full[-1] = coef[:-1], coef[-1]
-        return full
+def widened_coef(coef: Floats, columns: Indices, n_columns: int) -> Floats:
+    full = np.zeros((n_columns + 1, coef.shape[1]))
+    full[columns], full[-1] = coef[:-1], coef[-1]
+    return full
 
+
+def widened(solution: Solution, columns: Indices, n_columns: int) -> Solution:
+    widen = partial(widened_coef, columns=columns, n_columns=n_columns)
     ray, culprits = None if solution.ray is None else widen(solution.ray), solution.culprits
     return replace(solution, coef=widen(solution.coef), ray=ray, culprits=culprits and (lambda: columns[culprits()]))
 

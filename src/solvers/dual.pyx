@@ -24,8 +24,8 @@ from ..penalties.penalty cimport Tolerance
 
 cdef double TYPICAL_CURVATURE = 0.1
 cdef double INTERCEPT_SHARE = 0.02  # of a row's squared length: the squared height of a free intercept's column
-cdef double COMMON_SHARE = 0.4  # and at least this of the mean row's, which can stand in for the intercept
 cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a lower column would hold the intercept back
+cdef double COMMON_SHARE = 0.4  # that height's least share of the mean row, which can stand in for the intercept
 # Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
 cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
 cdef double SLOWEST_RATE = 0.9  # of the gap, over three epochs; beyond it Newton's method is quicker
@@ -35,8 +35,8 @@ cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 150  # after each epoch
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
-cdef double DENSE_WORK = 0.05  # of an entry
 cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
+cdef double DENSE_WORK = 0.05  # of an entry
 
 cdef enum:
     MOST_EPOCHS = 100
@@ -198,7 +198,7 @@ cdef class DualAscent(Job):
             if width == 1:
                 for at in range(size):
                     table[at] += change[at] * self.shares[start + at]
-            if width != 1:
+            else:
                 for at in range((size + width - 1) // width):
                     for k in range(at * width, min(at * width + width, size)):
                         table[k] += change[k] * self.shares[start // width + at]
@@ -309,7 +309,6 @@ cdef class DualAscent(Job):
                 above, below = min(below / above, 1.0), min(above / below, 1.0)
                 for i in range(n_rows):
                     own[i] *= above if own[i] > 0 else below
-        if not self.design.is_coupled:
             return 0
         # The factors are the stationary law of the flows between classes (Grassmann, Taksar and Heyman, 1985).
         cdef double* flows = self.arena.zeros(size * (size + 1))

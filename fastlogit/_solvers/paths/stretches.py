@@ -16,6 +16,7 @@ import numpy as np
 from fastlogit import _routes
 from fastlogit._problem import Problem, Solution, Status
 from fastlogit._solvers.paths.extrapolation import MOST_KNOWN, Extrapolation, Fit, NewProgress
+from fastlogit._solvers.solve import widened_coef
 from fastlogit._types import Floats, Indices, Mask
 
 MOST_MARGINS, MOST_VALUES = 16, 1 << 24  # of a stretch's fits together; and of their residuals, or gradients
@@ -23,7 +24,6 @@ CHECK_SHARE = 0.04  # of a stretch's work, which one plain pass over X may be
 NEARLY, SPARE = 0.98, 0.93  # of the term: a set must have what the first would release, and a new one what the second
 GROWTH, LEAST_GROWTH, LEAST_SHARE = 2, 12, 1 / 50  # of a set: over the columns in use, in columns, and of all columns
 N_SHARING, OUTLOOK = 4, 2  # fits that share a Hessian; it has the columns that are near to entering for so many
-SLOPE_SPAN = 16  # strengths, over which the gradients' trend is taken
 
 
 class Point(NamedTuple):
@@ -47,7 +47,7 @@ class Stretches:
         self.subset, self.method = _routes.set_method(self.design.kernel(), self.design.is_sparse)
         self.is_chosen, self.points = np.zeros(self.design.n_columns, bool), list[Point]()
         self.unproven: dict[float, Point] = {}
-        self.gradients: list[tuple[float, Floats]] = []  # at two strengths
+        self.gradients: list[tuple[float, Floats]] = []  # at the ends of the last stretch
 
     def fits(self, alphas: list[float], new_progress: NewProgress) -> Iterator[Fit]:
         """They end early at a fit that does not converge."""
@@ -77,9 +77,7 @@ class Stretches:
             length = min(design.pass_cost * len(points) / (CHECK_SHARE * spent), 2 * n_proven + 2, most)
 
     def _widened(self, columns: Indices, coef: Floats) -> Floats:
-        whole = np.zeros(self.null_coef.shape)
-        whole[columns], whole[-1] = coef[:-1], coef[-1]
-        return whole
+        return widened_coef(coef, columns, self.design.n_columns)
 
     def _urges(self, gradient: Floats, alpha: float) -> Floats:
         """For each column, by how much its gradient exceeds the term, as a strength. Infinite if it is in use."""
@@ -141,11 +139,10 @@ class Stretches:
         if self.is_chosen.all():
             return len(points), ~self.is_chosen
         gradients = np.hsplit(self.design.transposed_product(np.vstack(residuals)), len(points))
-        known, n_proven = [self.gradients[-1]], 0
+        n_proven = 0
         for point, gradient in zip(points, gradients, strict=True):
-            known.append((point.alpha, gradient))
             if (is_missing := (self._urges(gradient, point.alpha) > 0) & ~self.is_chosen).any():
                 break
             n_proven += 1
-        self.gradients = [(alpha, gradient.copy()) for alpha, gradient in (known[-1 - SLOPE_SPAN :][0], known[-1])]
+        self.gradients = [self.gradients[-1], (point.alpha, gradient.copy())]
         return n_proven, is_missing
