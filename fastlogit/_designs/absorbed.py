@@ -13,8 +13,8 @@ from fastlogit._losses.joint import Expansion, JointLoss
 from fastlogit._losses.levels import Levels, within
 from fastlogit._types import Floats, Indices
 
-WITHIN_TOL, ROUGH_TOL = 1e-7, 1e-3  # of a column's length. The information is off by its square
-ROUGH_SHARE = 0.02  # of what a step of the slopes promises: the effects' last step may promise as much
+WITHIN_TOL = 1e-7  # of a column's length. The information is off by its square
+CLEAR_GAIN = 0.05  # a direction whose worst harm is a larger share of its best gain is no ray
 
 
 class Tangent(NamedTuple):
@@ -28,16 +28,17 @@ class Tangent(NamedTuple):
 class Profiled(Expansion):
     """Its second derivatives hold for changes of the margins that the effects leave."""
 
-    def __init__(self, levels: Levels, margins: Floats, guess: Floats, last_gain: float) -> None:
-        effects = levels.fit(margins, np.zeros(levels.size), guess, last_gain)
+    def __init__(self, levels: Levels, margins: Floats, guess: Floats) -> None:
+        effects = levels.fit(margins, np.zeros(levels.size), guess)
         self.y, self.effects = levels.y, guess if effects is None else effects
         self.margins = margins + levels.spread(self.effects)
         values, self.residuals, self.weights = levels.derivatives(self.margins, 3)
         self.value, self.diagonal = np.inf if effects is None else float(values.sum()), self.weights
 
     def largest_drop(self, changes: Floats, own: Floats) -> float:
-        rates = np.where((self.y == 0) | (self.y == 1), self.weights / np.abs(self.residuals), 1)
-        return float((np.abs(changes) * np.fmax(rates, 1)).max(where=self.weights > 1e-200, initial=0))
+        rates = self.weights / np.abs(self.residuals)
+        rates[(self.y > 0) & (self.y < 1)] = 1
+        return float((np.abs(changes) * np.fmax(rates, 1, out=rates) * (self.weights > 1e-200)).max())
 
 
 class Absorbed(JointLoss):
@@ -45,7 +46,7 @@ class Absorbed(JointLoss):
         self.levels, self.link, self.guess = levels, levels.link, guess
 
     def at(self, margins: Floats, own: Floats) -> Profiled:
-        return Profiled(self.levels, margins, self.guess, 0)
+        return Profiled(self.levels, margins, self.guess)
 
     def leads(self, changes: Floats, sizes: Floats, own: Floats) -> tuple[Floats, Floats, Floats]:
         y = self.levels.y
@@ -57,32 +58,60 @@ class AbsorbedDesign(JointDesign):
     """The source is dense. Each point's work starts from the last tangent's."""
 
     loss: Absorbed
+    is_noisy = True
     last: Tangent | None = None
+    proposed: Floats | None = None  # effects
+    inverse: Floats | None = None  # of the columns' Gram matrix
 
     def effects_near(self, coef: Floats) -> Floats:
         """To first order."""
         if not (last := self.last):
-            return self.loss.guess
+            return self.loss.guess if self.proposed is None else self.proposed
         return last.point.curvature.effects - np.einsum("j,jl->l", (coef - last.point.coef)[:-1, 0], last.shifts)
 
     def expansion(self, coef: Floats) -> Profiled:
-        gain = self.class_totals.min()
-        if last := self.last:
-            gain = min(gain, abs(np.vdot(coef - last.point.coef, last.point.gradient)))
-        return Profiled(
-            self.loss.levels, self.margins(coef), self.effects_near(coef), ROUGH_SHARE * gain * self.is_rough
-        )
+        return Profiled(self.loss.levels, self.margins(coef), self.effects_near(coef))
+
+    def proposal(self) -> Floats | None:
+        """One fit of the slopes and effects together spares a fit of the effects for each step of the slopes."""
+        if self.inverse is None:
+            return None
+        levels = self.loss.levels
+        if (found := levels.fit_with(self.array.T, self.inverse, self.source.flat_offset, self.loss.guess)) is None:
+            return None
+        self.proposed, self.last = found[: levels.size], None
+        return np.append(found[levels.size :], 0)[:, None]
+
+    def start(self) -> Floats:
+        self.proposed = self.last = None
+        return super().start()
 
     def tangent(self, point: Point) -> Tangent:
         if (last := self.last) is None or last.point is not point:
-            weights, columns = point.curvature.weights, last.design.storage.to_array() if last else self.array
-            tol = ROUGH_TOL if self.is_rough else WITHIN_TOL
-            left, shifts = within(self.loss.levels.system(weights), weights, columns.T, tol)
+            weights, columns = point.curvature.weights, self.last_columns.storage.to_array()
+            left, shifts = within(self.loss.levels.system(weights), weights, columns.T, WITHIN_TOL)
             last = self.last = Tangent(self.source.with_array(left.T), point, shifts + last.shifts if last else shifts)
         return last
 
-    def columns_at(self, point: Point | None) -> LocalDesign:
-        return self.tangent(point).design if point else self.last.design if self.last else self.source
+    @property
+    def last_columns(self) -> LocalDesign:
+        """Through these, the effects' own error hardly reaches the gradient, which on a tail it would swamp."""
+        return self.last.design if self.last else self.source
+
+    def columns_at(self, point: Point) -> LocalDesign:
+        return self.tangent(point).design
+
+    def ray_changes(self, direction: Floats) -> Floats:
+        """With a move of the effects that leaves alone, as far as it can, the rows that do not clearly gain."""
+        if self._last and np.array_equal(direction, self._last.coef):
+            changes = self._last.curvature.margins - (0 if self.source.offset is None else self.source.offset[0])
+        else:
+            changes = self._changes(self.last_columns, direction)
+        leads = self.loss.leads(changes, changes, direction)[0]
+        if leads.min() < 0 and leads.min() > -CLEAR_GAIN * leads.max():
+            held = 1.0 * (leads < -10 * leads.min())
+            changes = changes - self.loss.levels.system(held).solve(held * changes, None, 0)[1]
+        return changes
 
     def scores(self, coef: Floats) -> tuple[Any, Indices]:
         point = self.evaluate(coef)

@@ -106,6 +106,7 @@ class Design(ABC):
     on_device: DeviceDesign | None = None  # the design, if X is an array on a device
     roughness = 1.0  # the rounding error of its passes, over that of float64
     can_sample = False
+    is_noisy = False  # whether an inner fit's error would hide the gradient far down a tail
     takes_announcements = False  # whether a Hessian that `evaluate` is told of spares a pass
     has_free_hessian = False  # whether the whole of it then adds little to a pass
     _hessian_cost: float | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ class JointDesign(Design):
     """
 
     loss: JointLoss  # type: ignore[assignment]
-    is_rough = False
     _last: Point | None = None
 
     def __init__(self, source: LocalDesign, loss: JointLoss, given: LocalDesign, origins: Indices) -> None:
@@ -39,7 +37,7 @@ class JointDesign(Design):
         return super().hessian_cost() + _ROW_COST * self.n_rows
 
     def derived(self, change: Callable[[LocalDesign], LocalDesign], **facts: Any) -> JointDesign:
-        return type(self)(change(self.source), self.loss, self.given, self.origins)
+        return type(self)(change(self.last_columns), self.loss, self.given, self.origins)
 
     def total(self, work: Callable[[LocalDesign], Sum], combine: Callable[[Sum, Sum], Sum] | None = None) -> Sum:
         """Only for work on the source's columns."""
@@ -61,8 +59,12 @@ class JointDesign(Design):
         coef[self.own, 0] = self.loss.start(self.source.offset)
         return coef
 
-    def columns_at(self, point: Point | None) -> LocalDesign:
-        """Those that the second derivatives go through: there, or where they were last taken."""
+    @property
+    def last_columns(self) -> LocalDesign:
+        return self.source
+
+    def columns_at(self, point: Point) -> LocalDesign:
+        """Those that the second derivatives go through."""
         return self.source
 
     def _changes(self, part: LocalDesign, direction: Floats) -> Floats:
@@ -77,12 +79,9 @@ class JointDesign(Design):
         changes = self._changes(self.source, coef)
         return changes if self.source.offset is None else changes + self.source.offset[0]
 
-    @contextmanager
-    def roughly(self) -> Iterator[None]:
-        """A context in which it may spare work, and so only proposes."""
-        self.is_rough = True
-        yield
-        self.is_rough, self._last = False, None
+    def proposal(self) -> Floats | None:
+        """Coefficients within a small step of the optimum, if it has a quick way to find them."""
+        return None
 
     def expansion(self, coef: Floats) -> Any:
         return self.loss.at(self.margins(coef), coef[self.own, 0])
@@ -92,7 +91,7 @@ class JointDesign(Design):
         if (point := self._last) is None or not np.array_equal(point.coef, coef):
             near = self.expansion(coef)
             point = self._last = Point(
-                coef.copy(), near.value, self._joined(self.source, near.residuals, near.own_gradient), near
+                coef.copy(), near.value, self._joined(self.last_columns, near.residuals, near.own_gradient), near
             )
         return point
 
@@ -145,10 +144,12 @@ class JointDesign(Design):
         sizes = np.abs(self.evaluate(coef).curvature.residuals)
         return np.append(sizes @ abs(self.array), np.full(self.loss.n_own + 1, 2 * self.class_totals.sum()))[:, None]
 
+    def ray_changes(self, direction: Floats) -> Floats:
+        return self._changes(self.source, direction)
+
     def advantages(self, direction: Floats) -> Floats:
         sizes = abs(self.array) @ np.abs(direction[: self.source.n_columns, 0])
-        changes = self._changes(self.columns_at(None), direction)
-        least, most, sizes = self.loss.leads(changes, sizes, direction[self.own, 0])
+        least, most, sizes = self.loss.leads(self.ray_changes(direction), sizes, direction[self.own, 0])
         return np.array([(-least / np.maximum(sizes, np.finfo(float).tiny)).max(), -least.min(), most.max()])
 
     def scores(self, coef: Floats) -> tuple[Any, Indices]:

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._designs.absorbed import Absorbed, AbsorbedDesign
 from fastlogit._designs.design import Design
@@ -20,7 +21,7 @@ from fastlogit._inference.delta import Uncertainty
 from fastlogit._inference.effects import Sensitivity
 from fastlogit._inference.families import Family, Problem
 from fastlogit._inference.grouped import GroupedModel, LevelEffects
-from fastlogit._inference.groupings import Factors, Grouping, counting_order
+from fastlogit._inference.groupings import Factors, Grouping, renumbered
 from fastlogit._inference.information import Whitening
 from fastlogit._inference.layout import Layout
 from fastlogit._inference.likelihood import standing_at
@@ -46,19 +47,12 @@ def informative_rows(design: LocalDesign, groupings: list[Grouping]) -> tuple[Ma
     kept, components = rows.weights_of(design) > 0, {}
     factors = [(each.codes, len(each.labels)) for each in groupings]
     factors += [(np.zeros(design.n_rows, np.intp), 1)] * (len(factors) == 1)
-    ups, downs = design.y > 0, design.y < 1
+    edges = (design.y > 0).view(np.uint8) | (design.y < 1).view(np.uint8) << 1
     waiting = (pairs := list(combinations(range(len(factors)), 2))).copy()
     while waiting:
         pair = waiting.pop(0)
         (first, size), (second, other_size) = factors[pair[0]], factors[pair[1]]
-        parts, open_rows = np.arange(size + other_size), np.arange(design.n_rows)
-        # Where levels are few, most edges lie within the components that a sample of them makes, and count for nothing.
-        for stride in sorted({design.n_rows // (8 * len(parts)) or 1, 1}, reverse=True):
-            own = open_rows[::stride][kept[open_rows[::stride]]]
-            parts = _strong_components(parts[first[own]], parts[size + second[own]], ups[own], downs[own], len(parts))[
-                parts
-            ]
-            open_rows = np.flatnonzero(kept & (parts[first] != parts[size:][second]))
+        parts, open_rows = _strong_components(first, second, edges * kept, size, other_size)
         components[pair] = parts[:size], parts[size:]
         if len(open_rows):
             kept[open_rows], waiting = False, [each for each in pairs if each != pair]
@@ -68,14 +62,21 @@ def informative_rows(design: LocalDesign, groupings: list[Grouping]) -> tuple[Ma
     return kept, components if len(groupings) > 1 else {}
 
 
-def _strong_components(first: Indices, second: Indices, forth: Mask, back: Mask, size: int) -> np.ndarray:
-    tails, heads = np.where(forth, first, second), np.where(forth, second, first)
-    if len(both := np.flatnonzero(forth & back)):
-        tails, heads = np.append(tails, second[both]), np.append(heads, first[both])
-    order = counting_order(heads) if len(heads) else heads  # which spares SciPy a sort of each node's edges
-    graph = sp.csr_array((np.ones(len(order)), (tails[order], heads[order])), (size, size))
+def _strong_components(first: Indices, second: Indices, edges: np.ndarray, size: int, other_size: int) -> Any:
+    """Each level's component, and the rows between two. The edges are as in `spread_marks`."""
+    marks, first, second = np.zeros(size + other_size, np.uint8), *map(np.ascontiguousarray, (first, second))
+    row = (edges[len(edges) // 2 :] > 0).argmax() + len(edges) // 2
+    marks[pivot := first[row] if size < other_size else size + second[row]] = 3
+    for _ in range(3):  # most levels both reach a common one and are reached from it, and so need no search
+        _native.spread_marks(first, second, edges, marks, size)
+    parts = np.where(is_joined := marks == 3, pivot, np.arange(len(marks)))
+    rest = np.flatnonzero((edges > 0) & ~(is_joined[first] & is_joined[size:][second]))
+    ends, edges = np.array([parts[first[rest]], parts[size:][second[rest]]]), edges[rest]
+    arcs = np.hstack([ends[:, edges & 1 > 0], ends[::-1, edges > 1]])
+    graph = sp.csr_array((np.ones(arcs.shape[1]), tuple(arcs)), (len(parts),) * 2)
     graph.sum_duplicates()  # SciPy 1.13.0 leaves them, and then its search never ends
-    return connected_components(graph, connection="strong")[1]
+    found = connected_components(graph, connection="strong")[1]
+    return found[parts], rest[found[ends[0]] != found[ends[1]]]
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Absorbing(Family):
         """Of a factor's effects, those that any one factor with more levels can stand in for."""
         pairs = (tuple(sorted((at, other))) for other in self.factors.order[: self.factors.order.index(at)])
         parts = (self.components[pair][pair.index(at)][self.factors.used[at]] for pair in pairs)
-        return max((len(np.unique(each)) for each in parts), default=0)
+        return max((len(renumbered(each)[0]) for each in parts), default=0)
 
     @cached_property
     def n_absorbed(self) -> int:  # type: ignore[override]
@@ -143,7 +144,7 @@ class Absorbing(Family):
         levels, weights, means = self.factors.levels(part), rows.weights_of(part), design.column_means
         centred = np.subtract(rows.dense(part.storage.to_array()).T, means[:, None], order="C")
         spread = np.einsum("ji,ji,i->j", centred, centred, weights)
-        left, shifts = within(system := levels.system(weights), weights, centred, 1e-6)
+        left, shifts = within(system := levels.system(weights), weights, centred, 3e-3)
         gram = part.with_array(left.T).weighted_gram(weights)[:-1, :-1] if len(left) else np.empty((0, 0))
         if len(left) and not (spread * np.square(Whitening.of(gram).root).sum(axis=1)).max() < 1e3:
             for _ in range(2):  # little is left of some combination, and that must be exact
@@ -160,6 +161,8 @@ class Absorbing(Family):
         if part.offset is not None:
             guess[: levels.firsts[1]] -= np.add.reduceat(part.offset[0], levels.starts[:-1]) / np.diff(levels.starts)
         joint = AbsorbedDesign(source, Absorbed(levels, guess), design, self.factors.origins)
+        if source.n_columns:
+            joint.inverse = (root := aliasing.even_root(source, np.arange(source.n_columns))) @ root.T
         problem = _Problem(joint, Layout(len(columns.kept), 1, False), columns)
         problem.shifts = shifts
         return problem
@@ -227,7 +230,7 @@ class AbsorbedResult(InferenceResult):
         kept[family.factors.origins], places = True, np.flatnonzero(family.dropped)
         self._fitted, self.dropped_levels, texts = kept if len(places) else None, {}, []
         for grouping, (_, numbers) in zip(family.groupings, self._model.lookups.values(), strict=True):
-            count = self.dropped_levels[grouping.name] = int((numbers[np.unique(grouping.codes[places])] < 0).sum())
+            count = self.dropped_levels[grouping.name] = int((numbers[renumbered(grouping.codes[places])[0]] < 0).sum())
             texts.append(
                 f"{grouping.name!r} ({(numbers >= 0).sum():,} levels" + f", {count:,} dropped" * bool(count) + ")"
             )

@@ -9,8 +9,8 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-import scipy.sparse as sp
 
+from fastlogit import _native
 from fastlogit._errors import ParameterError
 from fastlogit._frames.detect import is_frame, open_column, open_frame
 from fastlogit._frames.frame import Frame
@@ -38,7 +38,7 @@ class Grouping:
         if column and not (isinstance(dtype, np.dtype) and dtype.kind in "iuO"):
             codes, labels = column.coded(0)
             if None not in (distinct := set(labels)) and len(distinct) == len(labels):
-                return cls(name, labels, codes)
+                return cls(name, labels, codes.astype(np.intp))
         elif (array := _as_vector(name, values)).dtype.kind in "iu":
             labels, codes = renumbered(array)
             return cls(name, labels.tolist(), codes)
@@ -96,9 +96,9 @@ def renumbered(numbers: np.ndarray) -> tuple[np.ndarray, Indices]:
 
 
 def counting_order(codes: np.ndarray) -> np.ndarray:
-    """The stable order of small whole numbers. Transposing finds it in linear time."""
-    starts = np.arange(len(codes) + 1, dtype=codes.dtype)
-    return sp.csc_array((np.ones(len(codes), bool), codes, starts)).tocsr().indices
+    """The stable order of small whole numbers."""
+    counts = np.bincount(codes)
+    return _native.rows_by_number(np.ascontiguousarray(codes, np.intp), counts.cumsum() - counts)
 
 
 def read(argument: str, given: Any, table: Any) -> list[Grouping]:
@@ -174,14 +174,17 @@ class Factors:
     @classmethod
     def of(cls, groupings: list[Grouping], weighs: Mask) -> Factors:
         rows = np.flatnonzero(weighs)
-        used, codes = zip(*(renumbered(each.codes[rows]) for each in groupings), strict=True)
+        codes = [each.codes if len(rows) == len(weighs) else each.codes[rows] for each in groupings]
+        counts = [np.bincount(own) for own in codes]
+        used = [np.flatnonzero(own) for own in counts]
         order = sorted(range(len(used)), key=lambda at: -len(used[at]))
-        firsts = np.cumsum([0, *(len(used[at]) for at in order)])
-        places = counting_order(codes[order[0]])
+        firsts, lengths = np.cumsum([0, *(len(used[at]) for at in order)]), counts[order[0]]
+        places = _native.rows_by_number(codes[order[0]], lengths.cumsum() - lengths)
         ordered = np.empty((len(order), len(rows)), np.intc)
-        for at, first, out in zip(order, firsts, ordered, strict=False):
-            np.add(codes[at].astype(np.intc).take(places), first, out=out, casting="unsafe")
-        return cls(groupings, order, list(used), rows.take(places), ordered, firsts)
+        ordered[0] = np.arange(firsts[1], dtype=np.intc).repeat(lengths[used[order[0]]])
+        for at, first, out in zip(order[1:], firsts[1:], ordered[1:], strict=False):
+            out[:] = ((counts[at] > 0).cumsum() + first - 1).astype(np.intc).take(codes[at]).take(places)
+        return cls(groupings, order, used, rows.take(places), ordered, firsts)
 
     def levels(self, part: Any) -> Levels:
         return Levels(self.codes, self.firsts, part.y, part.weights, part.loss.link)

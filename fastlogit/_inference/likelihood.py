@@ -26,6 +26,7 @@ CHEAP_HESSIAN = 2e7  # as a cost: one that is worth taking again after the last 
 SETTLED, LAST_DIGITS = 3e-6, 1e-9  # the share by which any row's curvature may be off
 ESCAPED_LOSS = 1e-11  # of all the separated rows, in the rows' mean weight
 MOST_ESCAPES = 12
+VANISHED = 1e13  # a variance times its column's sum of squares
 
 
 @dataclass
@@ -42,10 +43,30 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     if not layout.size:
         loss = design.evaluate(layout.to_coef(np.zeros(0))).loss
         return Estimate(np.zeros(0), loss, Whitening(np.eye(0), 0, np.arange(0), False), Status.CONVERGED)
+    found = _quickly(design, layout)
+    if found is None or (found.ray is None and _has_vanished(design, layout, found)):
+        # Long steps can cross a tail before its ray shows. Newton's own add 1 to its margins.
+        start = design.start() if isinstance(design, JointDesign) else layout.to_coef(np.zeros(layout.size))
+        solution = _descent(design, layout, Progress(TOL), start, may_expand=False)[0]
+        if found is None or solution.ray is not None:
+            found = replace(standing_at(design, layout, layout.from_coef(solution.coef))[0], status=solution.status)
+            found.ray = solution.ray
+    return found if found.ray is None or found.status is Status.SEPARATED else _escaped(design, layout, found)
+
+
+def _has_vanished(design: Design, layout: Layout, estimate: Estimate) -> bool:
+    squares = np.append(design.moments.spread if layout.fit_intercept else design.moments.squares, 0)[layout.rows]
+    return not (np.square(estimate.inverse.root).sum(axis=1) * np.tile(squares, layout.n_logits)).max() < VANISHED
+
+
+def _quickly(design: Design, layout: Layout) -> Estimate | None:
+    """None if a design's own proposal is on a tail."""
     is_cheap = design.hessian_cost() <= CHEAP_HESSIAN + design.reading_cost
-    if isinstance(design, JointDesign):
-        with design.roughly():  # its steps are Newton's own, so the last leaves about its square
-            solution = _descent(design, layout, Progress(JOINT_TOL, wants_proof=False, leaps=True), design.start())[0]
+    proposed = design.proposal() if isinstance(design, JointDesign) else None
+    if proposed is not None:
+        solution = Solution(proposed, np.nan, Status.CONVERGED)
+    elif isinstance(design, JointDesign):  # its steps are Newton's own, so the last leaves about its square
+        solution = _descent(design, layout, Progress(JOINT_TOL, wants_proof=False, leaps=True), design.start())[0]
     else:
         penalty = Penalty.none(design.n_columns, layout.fit_intercept)
         # Where its cheap steps crawl, as after a separated level, Newton's take over.
@@ -59,13 +80,15 @@ def maximise(design: Design, layout: Layout) -> Estimate:
         # then off by that share, and at the step's end by its square.
         estimate, point = _stepped(design, layout, start)
         drop = design.dual_change(point, layout.to_coef(estimate.parameters - start)).largest_drop
+        if proposed is not None and (not drop < 0.1 or _has_vanished(design, layout, estimate)):
+            return None
         if drop**2 < (settled := LAST_DIGITS if is_cheap else SETTLED):
             return estimate if drop < settled else _stepped(design, layout, estimate.parameters)[0]
     solution, inverse = _descent(design, layout, Progress(TOL), layout.to_coef(start), solution.ray)
     found = Estimate(layout.from_coef(solution.coef), solution.loss, inverse, solution.status, solution.ray)
     if is_cheap or solution.status is not Status.CONVERGED:
         found.inverse = standing_at(design, layout, found.parameters)[0].inverse
-    return found if found.ray is None or found.status is Status.SEPARATED else _escaped(design, layout, found)
+    return found
 
 
 def standing_at(design: Design, layout: Layout, parameters: Floats) -> tuple[Estimate, Point]:
@@ -80,7 +103,7 @@ def _stepped(design: Design, layout: Layout, start: Floats) -> tuple[Estimate, P
 
 
 def _descent(
-    design: Design, layout: Layout, progress: Any, start: Floats, ray: Floats | None = None
+    design: Design, layout: Layout, progress: Any, start: Floats, ray: Floats | None = None, may_expand: bool = True
 ) -> tuple[Solution, Any]:
     """By the exact information, whose last inverse comes back too."""
     target, inverses = Adapted(design), list[Whitening | None]([None])
@@ -90,7 +113,7 @@ def _descent(
         inverses[:] = [inverse := inverse_information(design, layout, target.point)]
         return lambda gradient: layout.to_coef(inverse.root @ (layout.pick(gradient) @ inverse.root))
 
-    return descend(target, progress, start, layout.fit_intercept, invert, True, ray), inverses[0]
+    return descend(target, progress, start, layout.fit_intercept, invert, True, ray, may_expand), inverses[0]
 
 
 def _escaped(design: Design, layout: Layout, estimate: Estimate) -> Estimate:

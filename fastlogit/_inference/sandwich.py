@@ -124,7 +124,8 @@ class Covariance:
             singular = list(compress(ways[:2], are_singular))
         if estimate.ray is None and not singular:
             return found
-        even = aliasing.even_root(design, layout.rows)
+        coef = layout.to_coef(estimate.parameters)[design.others if isinstance(design, JointDesign) else slice(None)]
+        even = aliasing.even_root(design if singular else design.derived(partial(_tamed, coef)), layout.rows)
         blind: Any = np.hstack([even[:, :0], *(way._blind_directions(design, layout, even) for way in singular)])
         blind = blind if blind.size else None
         if blind is None and estimate.ray is None:
@@ -195,6 +196,11 @@ class Covariance:
             along = (residuals * rows.margins(part.storage, layout.to_coef(direction))[-len(residuals) :]).sum(axis=0)
             products.append(layout.stack(rows.column_sums(part, residuals * along)))
         return np.column_stack([meat.reshape(layout.size, -1), *products])
+
+
+def _tamed(coef: Floats, part: LocalDesign) -> LocalDesign:
+    """With less weight on far rows: beside an outlier's, all that the other rows know of its column would seem lost."""
+    return part.with_weights(rows.weights_of(part) / (1 + np.square(rows.margins(part.storage, coef) / 30).max(axis=0)))
 
 
 def _squares(scores: Any, weak: Floats) -> Floats:

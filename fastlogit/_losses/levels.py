@@ -11,7 +11,8 @@ from fastlogit._losses.links import Link
 from fastlogit._types import Floats, Indices
 
 LAST_GAIN = 1e-9  # a Newton step that promises less is the last, and leaves about its square
-MOST_STEPS = 500
+JOINT_GAIN = 1e-3  # the same where the slopes are fitted too, which only proposes
+MOST_STEPS, MOST_JOINT_STEPS = 500, 30
 _PART_ROWS, _MOST_PARTS = 1 << 14, 64
 
 
@@ -26,7 +27,8 @@ class Levels:
         self.y, self.weights, self.link = y, weights, link
         self.starts = codes[0].searchsorted(np.arange(firsts[1] + 1, dtype=codes.dtype))
         self.parts = self.split(min(len(y) // _PART_ROWS, max(len(y) // (16 * (self.size - firsts[1]) + 1), 2)))
-        self.matrix = _native.Coded(np.empty((len(y), 0)), codes.T - firsts[:-1].astype(np.intc), np.diff(firsts))
+        self.own_codes, self.no_columns = codes.T - firsts[:-1].astype(np.intc), np.empty((0, len(y)))
+        self.matrix = self._matrix(self.no_columns)
         totals, lengths = np.zeros(self.size + 1), np.diff(self.starts)
         totals[: firsts[1]] = lengths if weights is None else np.add.reduceat(weights, self.starts[:-1])
         totals[-1] = totals.sum()
@@ -39,11 +41,14 @@ class Levels:
         n_parts = 1 << (int(np.clip(n_parts, 1, _MOST_PARTS)).bit_length() - 1)
         return np.unique(self.starts.searchsorted(np.linspace(0, len(self.y), n_parts + 1)))
 
-    def _system(self) -> _native.LevelSystem:
-        return _native.LevelSystem(self.codes, self.starts, self.parts, self.size)
+    def _matrix(self, columns: Floats) -> _native.Coded:
+        return _native.Coded(columns.T, self.own_codes, np.append(np.diff(self.firsts), np.full(len(columns), -1)))
+
+    def _system(self, columns: Floats, evenly: Floats) -> _native.LevelSystem:
+        return _native.LevelSystem(self.codes, self.starts, self.parts, self.size, columns, evenly)
 
     def system(self, weights: Floats, ridge: Floats | None = None) -> _native.LevelSystem:
-        return self._system().weigh(weights, np.zeros(self.size) if ridge is None else ridge)
+        return self._system(self.no_columns, np.eye(0)).weigh(weights, np.zeros(self.size) if ridge is None else ridge)
 
     def spread(self, effects: Floats) -> Floats:
         """Each row's sum of them."""
@@ -51,18 +56,30 @@ class Levels:
         _native.predict(self.matrix, np.append(effects, 0), None, _native.Output.MARGINS, out)
         return out[:, 0]
 
-    def fit(self, margins: Floats, ridge: Floats, guess: Floats, last_gain: float = 0) -> Floats | None:
+    def fit(self, margins: Floats, ridge: Floats, guess: Floats) -> Floats | None:
         """The effects that minimise the loss plus the ridge, if they can be found."""
-        rows, total = _native.Rows(self.matrix, self.link.kernel, self.y, self.weights, margins), self.moments[-1, 0]
-        rows.know_moments(self.moments)
-        method = _native.Newton(rows, _native.Smooth(_native.LevelModel(self._system())))
-        method.may_separate = False
+        status, effects = self._fit(self.no_columns, np.eye(0), margins, ridge, guess)
+        return None if status is _native.Status.OVERFLOWED else effects
+
+    def fit_with(self, columns: Floats, inverse: Floats, offset: Floats | None, guess: Floats) -> Floats | None:
+        """The effects and then the slopes of some columns, given as rows with the inverse of their Gram matrix."""
+        guess, evenly = np.append(guess, np.zeros(len(columns))), inverse * self.moments[-1, 0]
+        status, found = self._fit(np.ascontiguousarray(columns), evenly, offset, np.zeros_like(guess), guess)
+        return found if status is _native.Status.CONVERGED else None
+
+    def _fit(
+        self, columns: Floats, evenly: Floats, margins: Floats | None, ridge: Floats, guess: Floats
+    ) -> tuple[_native.Status, Floats]:
+        matrix, total = self._matrix(columns) if len(columns) else self.matrix, self.moments[-1, 0]
+        rows = _native.Rows(matrix, self.link.kernel, self.y, self.weights, margins)
+        rows.know_moments(np.pad(self.moments, ((0, len(columns)), (0, 0)), "edge") if len(columns) else self.moments)
+        method = _native.Newton(rows, _native.Smooth(_native.LevelModel(self._system(columns, evenly))))
+        method.may_separate, method.may_expand = False, not len(columns)
         penalty = _native.Penalty(1, np.append(ridge, 0)[:, None], None, None, None, False)
-        progress = _native.Progress(
-            math.sqrt(max(last_gain, LAST_GAIN) / max(total, 1e3)), MOST_STEPS, wants_proof=False, leaps=True
-        )
-        status, effects, *_ = method.solve(penalty, progress, np.append(guess, 0), np.zeros(self.size + 1), total, True)
-        return None if status is _native.Status.OVERFLOWED else effects[:-1, 0]
+        gain, most_steps = (JOINT_GAIN, MOST_JOINT_STEPS) if len(columns) else (LAST_GAIN, MOST_STEPS)
+        progress = _native.Progress(math.sqrt(gain / max(total, 1e3)), most_steps, wants_proof=False, leaps=True)
+        status, found, *_ = method.solve(penalty, progress, np.append(guess, 0), np.zeros(len(guess) + 1), total, True)
+        return status, found[:-1, 0]
 
     def derivatives(self, margins: Floats, n_orders: int) -> Floats:
         return self.link.kernel.derivatives(margins, self.y, self.weights, n_orders)

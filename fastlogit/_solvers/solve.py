@@ -105,6 +105,7 @@ def descend(
     invert: Callable[[], Callable[[Floats], Floats]],
     is_exact: bool,
     ray: Floats | None = None,
+    may_expand: bool = True,
 ) -> Solution:
     """Without a penalty, by a model of the Hessian that `invert` supplies afresh at each of the target's points.
 
@@ -113,6 +114,7 @@ def descend(
     model = _native.AdaptedModel(lambda *_: invert(), "the information", 0, is_exact)
     method = _native.Newton(_native.Adapter(target), _native.Smooth(model))
     method.may_separate = method.takes_last_step = is_exact
+    method.may_expand = may_expand and not target.design.is_noisy
     penalty = Penalty.none(target.n_columns, fit_intercept).kernel(target.n_margins)
     start = np.ascontiguousarray(start)
     status, coef, loss, value, bound, ray = method.solve(penalty, progress, None, start, 0, True, -math.inf, ray)

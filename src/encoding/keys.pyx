@@ -41,3 +41,21 @@ def rows_by_number(const Index[::1] numbers, Index[::1] starts):
             rows[starts[numbers[i]]] = i
             starts[numbers[i]] += 1
     return rows.base
+
+
+def spread_marks(
+    const Index[::1] first, const Index[::1] second, const uint8_t[::1] edges, uint8_t[::1] marks, Index n_first,
+):
+    """A pass over edges between two sets of nodes. Bit 1 of the marks goes along the edges, and bit 2 against them.
+
+    An edge's bit 1 says that it leads from the first set to the second, and its bit 2 that it leads back.
+    """
+    cdef uint8_t* others = &marks[n_first]
+    cdef uint8_t own, other
+    cdef Index i
+    with nogil:
+        for i in range(edges.shape[0]):
+            own, other = marks[first[i]], others[second[i]]
+            if own != other:
+                others[second[i]] = other | own & edges[i]
+                marks[first[i]] = own | other & (edges[i] >> 1 | edges[i] << 1)

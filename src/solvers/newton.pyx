@@ -121,14 +121,15 @@ cdef class Newton(Method):
     cdef Direction direction
     cdef Proof proof
     cdef Goal goal
-    cdef public bint may_separate, takes_last_step
+    cdef public bint may_separate, may_expand, takes_last_step
     cdef bint is_free  # whether it may, and has columns that could
     cdef double estimates[4]  # the latest first
     cdef double best_value, best_gap, n_idle  # of the failed proofs
     cdef Index n_waits, n_failures
 
     def __init__(self, Design design, Direction direction):
-        self.direction, self.proof, self.may_separate = direction, Proof(self.objective), True
+        self.direction, self.proof = direction, Proof(self.objective)
+        self.may_separate = self.may_expand = True
         direction.attach(self.objective)
 
     cdef int resize(self) except -1 nogil:
@@ -168,7 +169,8 @@ cdef class Newton(Method):
                 break
             before = self.objective.value
             length = self.objective.search(
-                self.direction.may_expand and not status, self.direction.flatness, self.proof.gradient
+                self.may_expand and self.direction.may_expand and not status, self.direction.flatness,
+                self.proof.gradient,
             )
             self.show_step()
             n_retries = (n_retries + 1) % (MOST_RETRIES + 1) if length < 0.5 and n_iter > 1 else 0
@@ -279,7 +281,8 @@ cdef class Newton(Method):
         cdef bint has_more = self.direction.observe(length)
         # A sample may miss all the rows of a tail. Its step then has no limit, and jumps to the tail's end.
         cdef bint is_jump = self.is_free and length and (estimate > 1 / TAIL_GAP or self.has_leapt(length))
-        if self.is_free and not self.has_ray and (length > 2 and estimate < TAIL_GAP or is_jump):
+        cdef bint is_long = length > 2 if self.may_expand else estimate > 0.1 * self.estimates[1]
+        if self.is_free and not self.has_ray and (is_long and estimate < TAIL_GAP or is_jump):
             self.look_for_ray(self.objective.step)  # before rounding error hides these rows
         if n_stuck and self.objective.design.is_rough:
             self.objective.design.is_rough = False

@@ -175,6 +175,27 @@ def test_a_separating_column_loses_only_its_own_estimate():
         infer("y ~ x + mark", data=frame.assign(mark=frame.y + frame.year), absorb=["firm", "year"])
 
 
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from(["logit", "probit", "cloglog"]), st.sampled_from([1, 1e3, 1e6]))
+def test_a_tail_is_followed_to_the_limit_that_the_other_rows_give(seed, link, outlier):
+    rng = np.random.default_rng(seed)
+    keys, X = rng.integers([40, 8], size=(800, 2))[:, : rng.integers(1, 3)], rng.normal(size=(800, 3))
+    y = rng.logistic(size=800) < X[:, 0] + rng.normal(size=40)[keys[:, 0]] / 2
+    marked = y & (rng.random(800) < rng.choice([0.03, 0.3]))
+    X[:, 2], X[y.argmin(), 0] = marked, -outlier
+    X *= 10.0 ** rng.integers(-4, 5, 3)
+    with pytest.warns(SeparationWarning, match="Quasi-complete.*columns 'x2' predict"):
+        result, pooled = infer(X, y, absorb=keys, link=link), infer(X, y, link=link)
+    rest = infer(X[~marked, :2], y[~marked], absorb=keys[~marked], link=link)
+    dummies = pd.get_dummies(pd.DataFrame(keys[~marked][rest.rows]).astype(str), drop_first=True, dtype=float)
+    plain = infer(np.c_[X[~marked, :2][rest.rows], dummies], y[~marked][rest.rows], link=link)
+    assert result.coef[2] == pooled.coef[3] == np.inf
+    assert_allclose(pooled.std_err[:3], infer(X[~marked, :2], y[~marked], link=link).std_err, rtol=1e-4)
+    for each in result, rest:
+        assert_allclose(each.coef[:2] / plain.std_err[1:3], plain.coef[1:3] / plain.std_err[1:3], atol=1e-4)
+        assert_allclose(each.std_err[:2], plain.std_err[1:3], rtol=1e-4)
+
+
 @pytest.mark.parametrize("link", ["logit", "probit"])
 def test_the_correction_removes_most_of_a_short_panel_s_bias(link):
     rng, unit, period = np.random.default_rng(2), np.arange(64_000) // 8, np.arange(64_000) % 8
