@@ -200,6 +200,7 @@ cdef class Proximal(Direction):
         decrease = self.solve()
         if not self.is_direct:
             spent = self.objective.progress.spent - spent
+            self.swept.has_faces |= spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost  # sweeps only creep
             self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
