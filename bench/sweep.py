@@ -24,6 +24,7 @@ TARGET = 2
 REPEAT_BUDGET = 0.2  # seconds
 LOOSEST, TIGHTEST = 10, 1e-12
 FAR = 0.1  # a gap that one decade of the tolerance does not close
+LOOSE_BOUND = "NumPy bounds it only to"
 
 LASSO = "sklearn-liblinear sklearn-newton-cd-gram liblinear-multicore sklearn-newton-cd adelie sklearn-saga"
 RIDGE = (
@@ -35,7 +36,7 @@ RIDGE = (
 def bounds(fields: dict[str, Any], penalised_intercept: bool) -> Iterator[dict[str, float]]:
     known = reference.certified(replace(Ticket(**fields).problem(), penalised_intercept=penalised_intercept))
     if not penalised_intercept and (gap := relative_gap(known["objective"], known["lower_bound"])) > GAP:
-        raise Failed(f"NumPy bounds it only to {gap:.0e}")
+        raise Failed(f"{LOOSE_BOUND} {gap:.0e}")
     yield known
 
 
@@ -89,7 +90,7 @@ def run_heat(ticket: Ticket, cap: float, ours_only: bool) -> Heat:
         if (penalised := contender.penalised_intercept) not in known:
             known[penalised] = stream_forked(bounds, vars(ticket), penalised, setup=preload, cap=OUR_CAP)
         if error := known[penalised][1]:
-            entry.error = f"{UNJUDGED}: {error}"
+            entry.error = f"{UNJUDGED}: {error}" if LOOSE_BOUND in error else error  # the reference fit is fastlogit's
             return
         optimum = known[penalised][0][0]["lower_bound" if entry.name == OURS else "objective"]
         arguments = entry.name, vars(ticket), optimum, entry.runs[-1] if entry.runs else None, to_beat, limit

@@ -10,7 +10,7 @@ import numpy as np
 from fastlogit import _native
 from fastlogit._cached import cached_property
 from fastlogit._designs.design import Design, DualChange, Moments, Plan, Point, Sum
-from fastlogit._designs.storage import DenseStorage, ShiftedStorage, Storage
+from fastlogit._designs.storage import DenseStorage, Storage
 from fastlogit._losses import Loss, loss_for
 from fastlogit._types import Floats, Indices
 
@@ -72,7 +72,7 @@ class LocalDesign(Design):
         return self if len(columns) == self.n_columns else self.with_storage(self.storage.subset(columns))
 
     def with_shift(self, shift: Floats) -> LocalDesign:
-        return self.with_storage(ShiftedStorage(self.storage, shift))
+        return self.with_storage(self.storage.shifted(shift))
 
     def with_weights(self, weights: Floats) -> LocalDesign:
         return LocalDesign(self.storage, self.y, self.loss, weights, self.offset)

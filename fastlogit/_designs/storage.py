@@ -50,6 +50,9 @@ class Storage(ABC):
             return self
         return self.columns(columns) if len(columns) else DenseStorage(np.empty((self.shape[0], 0)))
 
+    def shifted(self, shift: Floats) -> Storage:
+        return ShiftedStorage(self, shift)
+
     def check_finite(self) -> None:
         if found := self.find_non_finite():
             row, column, value = found
@@ -157,6 +160,14 @@ class TableStorage(Storage):
         kept_numbers = kept[self.starts[self.is_numeric]]
         counts = np.delete(counts, np.flatnonzero(self.is_numeric)[~kept_numbers])
         return TableStorage(Table(np.asfortranarray(table.numbers[:, kept_numbers]), codes, counts))
+
+    def shifted(self, shift: Floats) -> Storage:
+        """A copy of the numbers keeps the quick passes over the codes."""
+        if np.count_nonzero(own := shift[self.starts[self.is_numeric]]) < np.count_nonzero(shift):
+            return super().shifted(shift)
+        return TableStorage(
+            Table(np.asfortranarray(self.table.numbers - own), self.table.codes, self.table.level_counts)
+        )
 
     def to_array(self) -> Any:
         shape = (self.shape[0], len(self.starts))

@@ -18,14 +18,20 @@ cdef class Shifted(ByRows):
         self.n_entries += self.n_rows * (self.longest_row - inner.longest_row)
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil:
-        cdef Index entry, column, size = self.longest_row - self.inner.longest_row
-        # The shifted columns come first, so the inner row is read from further along the same buffers.
-        cdef Row row = self.inner.row(i, Scratch(scratch.values + size, scratch.columns + size, NULL, NULL))
+        cdef Index entry, column, n_stored = 0, size = self.longest_row - self.inner.longest_row
+        cdef Row row = self.inner.row(i, scratch)
         cdef const double* shift = &self.shift[0]
         if row.columns == NULL:
             for column in range(row.size):
                 scratch.values[column] = row.values[column] - shift[column]
             return Row(scratch.values, NULL, row.size)
+        for entry in range(row.size):
+            n_stored += shift[row.columns[entry]] != 0
+            scratch.values[entry] = row.values[entry] - shift[row.columns[entry]]
+        if n_stored == size:  # as is usual for a column that is far from zero
+            return Row(scratch.values, row.columns, row.size)
+        # The shifted columns come first, so the inner row is read from further along the same buffers.
+        row = self.inner.row(i, Scratch(scratch.values + size, scratch.columns + size, NULL, NULL))
         for entry in range(size):
             scratch.columns[entry] = self.shifted_columns[entry]
             scratch.values[entry] = -shift[self.shifted_columns[entry]]

@@ -12,7 +12,6 @@ from scipy.special import expit, log_softmax, softmax
 from fastlogit._designs import prediction
 from fastlogit._designs.design import Plan
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import ShiftedStorage
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._losses import loss_for
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
@@ -41,7 +40,7 @@ class Case:
         if self.is_shifted:
             shift = np.zeros(self.X.shape[1])
             shift[[0, -1]] = 0.3, -1.7
-            storage, self.X = ShiftedStorage(storage, shift), self.X - shift
+            storage, self.X = storage.shifted(shift), self.X - shift
 
         self.n_margins = 1 if n_classes == 2 else n_classes
         self.y = rng.integers(n_classes, size=n_rows)
