@@ -40,8 +40,15 @@ RUNAWAY = 30  # a deviation so large has no finite estimate, or none that a rule
 LAPLACE_IS_POOR = "Most levels of a factor have only one outcome, where Laplace's method can be far off."
 
 
+def _far_moves(design: Any, layout: Layout, parameters: Floats, root: Floats) -> Floats:
+    """For each direction, the most that it moves a margin, as a share of 30 plus its size: an outlier's is huge."""
+    coefs = np.hstack([layout.to_coef(each)[design.others] for each in (parameters, *root.T)])
+    margins = np.abs(rows.margins(design.source.storage, coefs))
+    return (margins[1:] / (30 + margins[0])).max(axis=1)
+
+
 class MarginalLikelihood(Likelihood):
-    farthest = math.inf
+    farthest, has_ray = math.inf, False
     last: tuple[Trial, Floats] | None = None
 
     def model_root(self) -> Floats:
@@ -54,6 +61,8 @@ class MarginalLikelihood(Likelihood):
             if (curvature := step @ change) > 1e-12:
                 root = np.column_stack([root - np.outer(step, change @ root) / curvature, step / curvature**0.5])
         self.last = trial, root
+        if self.has_ray:  # a step along what separated rows no longer measure would be wild
+            return root[:, _far_moves(self.design, self.layout, trial.parameters, root) < 3000]
         return root
 
     def evaluate(self, coef: Floats, is_rough: bool) -> tuple[float, Floats]:
@@ -89,7 +98,7 @@ class _Problem(Problem):
         first = likelihood.maximise(design.source, Layout(design.source.n_columns, 1, self.layout.fit_intercept))
         if first.status is Status.SEPARATED:
             return first, None, False
-        objective.farthest = 1.5 * RUNAWAY
+        objective.farthest, objective.has_ray = 1.5 * RUNAWAY, first.ray is not None
         best, converged = objective.minimum(np.append(1.1 * first.parameters, ones / len(ones) ** 0.5), None, FIT_TOL)
         if best.value > first.loss + 1e-6:
             best, converged = objective.at(self.layout.to_coef(np.append(first.parameters, 0 * ones))), True
@@ -111,8 +120,7 @@ class _Problem(Problem):
         parameters[plain.size :] = np.abs(parameters[plain.size :]) * ~is_zero
         is_left = np.append(np.zeros(plain.size, bool), is_zero)
         if ray is not None:  # nor can a difference measure what separated rows leave of the information
-            moves = rows.margins(design.source.storage, np.hstack([plain.to_coef(own) for own in root[: plain.size].T]))
-            is_left |= np.abs(moves).max(axis=1) > 1e3
+            is_left |= _far_moves(design, self.layout, parameters, root) > 30
         value, inverse, is_minimum = self._by_differences(parameters, root, ~is_left)
         status = first.status if ray is not None else Status.CONVERGED if converged and is_minimum else Status.STALLED
         return Estimate(parameters, value, inverse, status, ray)

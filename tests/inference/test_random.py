@@ -238,6 +238,16 @@ def test_separation_by_a_column_and_within_groups():
         assert repr(infer("y ~ x + (1 | site)", data=STUDY.assign(y=STUDY.x > np.sin(STUDY.site))))
 
 
+@pytest.mark.parametrize("link", LOGS)
+def test_an_outlier_keeps_its_error_beside_a_separating_column(link):
+    frame = STUDY.assign(mark=1 * ((STUDY.y == 1) & (STUDY.index < 40)))
+    frame.loc[frame.y.idxmin(), "x"] = -1e6
+    with pytest.warns(SeparationWarning, match="Quasi-complete.*columns 'mark' predict"):
+        result = infer("y ~ x + mark + (1 | site)", data=frame, link=link)
+    rest = infer("y ~ x + (1 | site)", data=frame[frame.mark == 0], link=link)
+    assert_allclose(result.to_frame().iloc[:2, :2], rest.to_frame().iloc[:, :2], rtol=1e-3)
+
+
 def test_the_caterpillar_plot_ranks_the_modes():
     from matplotlib.figure import Figure
 

@@ -49,6 +49,13 @@ def test_ordinary_hardships(shape, name, C, l1_ratio):
     fit_optimally(*HARDSHIPS[name](*make_data(*shape), np.random.default_rng(1)), C=C, l1_ratio=l1_ratio)
 
 
+def test_almost_no_ridge_on_heavy_tailed_words_that_repeat_with_other_labels():
+    rng, chances = np.random.default_rng(1), 1 / np.arange(1, 1201)
+    places = np.arange(9000) // 15, rng.choice(1200, 9000, p=chances / chances.sum())
+    X = sp.csr_array((rng.lognormal(0, 2, 9000), places), (600, 1200))[rng.integers(600, size=600)]
+    assert "the rows of most curvature" in fit_optimally(X, rng.integers(2, size=600), C=1e6).route_
+
+
 @any_shape
 @pytest.mark.parametrize("value", [-999_999, 1e9, 1e15])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
