@@ -97,8 +97,10 @@ def _models(problem: Problem, kernel: _native.Design) -> list[_native.Model]:
         sizes = [size for size in SPAN_SIZES if size < min(0.7 * width, 2 * design.n_rows)]
         sizes = sizes if design.n_rows < MOST_SPAN_HEIGHT * width else []
         sizes += [design.n_rows] * (max(sizes, default=0) < design.n_rows < min(width, SPAN_SIZES[-1]))
-        if design.is_sparse:  # rows overlap little, so a few would remove little
-            sizes = [size for size in sizes if size >= min(design.n_rows / 4, max(design.n_rows / 10, SPAN_SIZES[2]))]
+        if design.is_sparse:  # rows overlap little, so a few would remove little, and all are for a last resort
+            most = (5 * design.n_entries) ** 0.5
+            sizes = [size for size in sizes if design.n_rows / 4 <= size <= most]
+            sizes += [design.n_rows] * (n_margins == 1 and most < design.n_rows < min(width, SPAN_SIZES[-1]))
         models += [_native.RowSpan(kernel, size) for size in sizes]
     if design.in_memory and isinstance(kernel, _native.Rows) and _principal.suits(design.in_memory):
         models[1:] = [

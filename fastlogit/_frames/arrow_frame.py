@@ -86,7 +86,7 @@ class ArrowFrame(Frame):
         try:
             if types.is_dictionary(column.type) and not _has_one_small_dictionary(column):
                 column = _decoded(column)
-            column = column.dictionary_encode()
+            column = (column.cast(pa.float32()) if types.is_float16(column.type) else column).dictionary_encode()
         except pa.ArrowNotImplementedError as error:
             raise TypeError(f"{column.type} values cannot be levels") from error
         codes = pa.chunked_array([chunk.indices for chunk in column.chunks]).cast(pa.int64())

@@ -4,6 +4,7 @@ cdef double NEARLY = 0.95  # of the term: a coefficient that it would release of
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
 cdef double EASY_PASSES = 6  # that a subproblem takes at least without a Hessian in memory
 cdef double MOST_SWEPT_PASSES = 400  # in one subproblem
+cdef double CREEPING_GAP = 1e-5  # sweeps that spend all those for less than this need steps on the face
 
 cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
@@ -200,7 +201,8 @@ cdef class Proximal(Direction):
         decrease = self.solve()
         if not self.is_direct:
             spent = self.objective.progress.spent - spent
-            self.swept.has_faces |= spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost  # sweeps only creep
+            if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:
+                self.swept.has_faces = True
             self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
