@@ -127,5 +127,6 @@ cdef class HeldQuadratic(Quadratic):
             for at in range(self.factor.size):
                 if self.factor.members[at] == place:
                     self.factor.release(at)
+                    self.objective.progress.spent += square(self.factor.size)  # with the solve that follows
                     return True
         return False

@@ -48,13 +48,14 @@ cdef class Proximal(Direction):
     cdef Member* members
     cdef double* ranks
     cdef double swept_cost  # of its last step
+    cdef double n_factors  # that the last held step was worth
     cdef Extent extent
     cdef Index n_members
     cdef Index n_whole_steps  # in a row
     cdef bint is_complete  # whether every coefficient that wants to move is a member
 
     def __init__(self, HeldQuadratic held, Quadratic swept):
-        self.subproblem, self.held, self.swept = Subproblem.__new__(Subproblem), held, swept
+        self.subproblem, self.held, self.swept, self.n_factors = Subproblem.__new__(Subproblem), held, swept, 1
 
     cdef int attach(self, Objective objective) except -1:
         self.subproblem.objective = objective
@@ -177,7 +178,7 @@ cdef class Proximal(Direction):
             swept_cost *= 1.5 if self.is_doubted else 4
         if self.objective.penalty.groups == NULL or 3 * factor_cost(self.n_members) < swept_cost:  # groups bend a face
             swept_cost *= self.objective.n_fits
-        self.is_direct = self.swept is None or plan.cost + factor_cost(self.n_members) <= swept_cost
+        self.is_direct = self.swept is None or plan.cost + self.n_factors * factor_cost(self.n_members) <= swept_cost
         self.has_cheap_steps = self.is_direct
         self.linearise()
         spent = self.objective.progress.spent
@@ -199,6 +200,8 @@ cdef class Proximal(Direction):
         self.has_model, self.age, self.flatness = True, 0, 0.3
         self.cost, self.built_at = plan.cost, self.objective.value
         decrease = self.solve()
+        if self.is_direct and factor_cost(self.n_members) > 1e7:
+            self.n_factors = max((self.objective.progress.spent - spent - plan.cost) / factor_cost(self.n_members), 1.0)
         if not self.is_direct:
             spent = self.objective.progress.spent - spent
             if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:

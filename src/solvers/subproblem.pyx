@@ -5,6 +5,7 @@
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
 cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
+cdef double EDGE_COST = 2e8  # that following a face's edge may take, or a factor's if that is more
 
 cdef enum:
     MOST_ROUNDS = 50
@@ -190,7 +191,7 @@ cdef class Subproblem(LinearSystem):
     cdef int follow_edge(self) except -1 nogil:
         """Go to the face's edge and, if the factor can follow, on along it. Returns whether that ends at a minimum."""
         cdef Index place, blocking = 0
-        cdef double gain, room = 0
+        cdef double gain, room = 0, limit = self.objective.progress.spent + max(factor_cost(self.members.count), EDGE_COST)
         copy(self.trial, self.x, self.members.count)
         while room < 1:
             room = self.find_room(&blocking)
@@ -200,7 +201,7 @@ cdef class Subproblem(LinearSystem):
                 self.slope[place] *= 1 - room
             if room < 1:
                 self.trial[blocking] = (self.face.upper if self.step[blocking] > 0 else self.face.lower)[blocking]
-                if not (<Quadratic>self.model).release(blocking):
+                if self.objective.progress.spent > limit or not (<Quadratic>self.model).release(blocking):
                     break
                 self.newton_step()
                 heed_signals()
@@ -286,6 +287,8 @@ cdef class Subproblem(LinearSystem):
         """Until what is left is under `share` of the decrease or under `enough`; with a goal, until that can be met."""
         cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, MOST_FACE_PRODUCTS)
         cdef double before, limit = MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
+        if (<Quadratic>self.model).is_direct:
+            limit = 3 * max(factor_cost(self.members.count), EDGE_COST)
         limit += self.objective.progress.spent
         cdef bint is_solved = False, is_direct = (<Quadratic>self.model).is_direct
         cdef Index _round
@@ -311,7 +314,7 @@ cdef class Subproblem(LinearSystem):
                 break
             if not self.decrease > before and _round > 2 * (goal > 0):
                 break
-            if self.objective.progress.spent > limit and not is_direct:
+            if self.objective.progress.spent > limit and (share or not is_direct):
                 break
             accuracy.enough = max(enough, 0.3 * share * self.decrease)
         return 0
