@@ -144,7 +144,7 @@ class Absorbing(Family):
         levels, weights, means = self.factors.levels(part), rows.weights_of(part), design.column_means
         centred = np.subtract(rows.dense(part.storage.to_array()).T, means[:, None], order="C")
         spread = np.einsum("ji,ji,i->j", centred, centred, weights)
-        left, shifts = within(system := levels.system(weights), weights, centred, 3e-3)
+        left, shifts = within(system := levels.system(weights), weights, centred, 1e-6)
         gram = part.with_array(left.T).weighted_gram(weights)[:-1, :-1] if len(left) else np.empty((0, 0))
         if len(left) and not (spread * np.square(Whitening.of(gram).root).sum(axis=1)).max() < 1e3:
             for _ in range(2):  # little is left of some combination, and that must be exact

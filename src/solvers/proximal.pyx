@@ -4,6 +4,7 @@ cdef double NEARLY = 0.95  # of the term: a coefficient that it would release of
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
 cdef double EASY_PASSES = 6  # that a subproblem takes at least without a Hessian in memory
 cdef double MOST_SWEPT_PASSES = 400  # in one subproblem
+cdef double DEAR_FACTOR = 1e7  # from this cost on, it counts how many a held step takes
 cdef double CREEPING_GAP = 1e-5  # sweeps that spend all those for less than this need steps on the face
 
 cdef enum:
@@ -200,7 +201,7 @@ cdef class Proximal(Direction):
         self.has_model, self.age, self.flatness = True, 0, 0.3
         self.cost, self.built_at = plan.cost, self.objective.value
         decrease = self.solve()
-        if self.is_direct and factor_cost(self.n_members) > 1e7:
+        if self.is_direct and factor_cost(self.n_members) > DEAR_FACTOR:
             self.n_factors = max((self.objective.progress.spent - spent - plan.cost) / factor_cost(self.n_members), 1.0)
         if not self.is_direct:
             spent = self.objective.progress.spent - spent

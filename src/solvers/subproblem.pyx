@@ -5,7 +5,7 @@
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
 cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
-cdef double EDGE_COST = 2e8  # that following a face's edge may take, or a factor's if that is more
+cdef double LEAST_FACE_BUDGET = 2e8
 
 cdef enum:
     MOST_ROUNDS = 50
@@ -188,10 +188,14 @@ cdef class Subproblem(LinearSystem):
                 length *= 0.5
         return False
 
+    cdef inline double face_budget(self) noexcept nogil:
+        """On a singular face thousands of coefficients may leave, one by one."""
+        return max(factor_cost(self.members.count), LEAST_FACE_BUDGET)
+
     cdef int follow_edge(self) except -1 nogil:
         """Go to the face's edge and, if the factor can follow, on along it. Returns whether that ends at a minimum."""
         cdef Index place, blocking = 0
-        cdef double gain, room = 0, limit = self.objective.progress.spent + max(factor_cost(self.members.count), EDGE_COST)
+        cdef double gain, room = 0, limit = self.objective.progress.spent + self.face_budget()
         copy(self.trial, self.x, self.members.count)
         while room < 1:
             room = self.find_room(&blocking)
@@ -288,7 +292,7 @@ cdef class Subproblem(LinearSystem):
         cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, MOST_FACE_PRODUCTS)
         cdef double before, limit = MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
         if (<Quadratic>self.model).is_direct:
-            limit = 3 * max(factor_cost(self.members.count), EDGE_COST)
+            limit = 3 * self.face_budget()
         limit += self.objective.progress.spent
         cdef bint is_solved = False, is_direct = (<Quadratic>self.model).is_direct
         cdef Index _round
