@@ -179,7 +179,7 @@ class Factors:
         used = [np.flatnonzero(own) for own in counts]
         order = sorted(range(len(used)), key=lambda at: -len(used[at]))
         firsts, lengths = np.cumsum([0, *(len(used[at]) for at in order)]), counts[order[0]]
-        places = _native.rows_by_number(codes[order[0]], lengths.cumsum() - lengths)
+        places = counting_order(codes[order[0]])
         ordered = np.empty((len(order), len(rows)), np.intc)
         ordered[0] = np.arange(firsts[1], dtype=np.intc).repeat(lengths[used[order[0]]])
         for at, first, out in zip(order[1:], firsts[1:], ordered[1:], strict=False):

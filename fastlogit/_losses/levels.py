@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlogit import _native
 from fastlogit._losses.links import Link
+from fastlogit._table import NUMERIC
 from fastlogit._types import Floats, Indices
 
 LAST_GAIN = 1e-9  # a Newton step that promises less is the last, and leaves about its square
@@ -42,7 +43,8 @@ class Levels:
         return np.unique(self.starts.searchsorted(np.linspace(0, len(self.y), n_parts + 1)))
 
     def _matrix(self, columns: Floats) -> _native.Coded:
-        return _native.Coded(columns.T, self.own_codes, np.append(np.diff(self.firsts), np.full(len(columns), -1)))
+        counts = np.append(np.diff(self.firsts), np.full(len(columns), NUMERIC))
+        return _native.Coded(columns.T, self.own_codes, counts)
 
     def _system(self, columns: Floats, evenly: Floats) -> _native.LevelSystem:
         return _native.LevelSystem(self.codes, self.starts, self.parts, self.size, columns, evenly)
