@@ -12,12 +12,13 @@ from scipy.special import expit, log_softmax, softmax
 from fastlogit._designs import prediction
 from fastlogit._designs.design import Plan
 from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.storage import ShiftedStorage
 from fastlogit._inputs.matrix import as_storage
 from fastlogit._losses import loss_for
 from fastlogit._table import NO_ENTRY, NUMERIC, Table
 
 PLAIN = ["C", "F", "C32", "F32", "C_slice", "F_slice", "csr", "csr32", "csr_wide_indices", "csr_unsorted", "table"]
-STORAGES = [*PLAIN, "shifted C", "shifted F32", "shifted csr", "shifted table"]
+STORAGES = [*PLAIN, "shifted C", "shifted F32", "shifted csr", "shifted table", "shifted copy of a table"]
 # Rows, numeric columns and classes: one row, ragged vectors, several class tiles, several strips, several threads.
 SHAPES = [(1, 1, 2), (37, 4, 2), (37, 11, 3), (263, 18, 19), (300, 141, 2), (9001, 57, 2), (3001, 26, 5)]
 N_LEVELS = 6
@@ -40,7 +41,8 @@ class Case:
         if self.is_shifted:
             shift = np.zeros(self.X.shape[1])
             shift[[0, -1]] = 0.3, -1.7
-            storage, self.X = storage.shifted(shift), self.X - shift
+            storage = storage.shifted(shift) if "copy" in kind else ShiftedStorage(storage, shift)
+            self.X = self.X - shift
 
         self.n_margins = 1 if n_classes == 2 else n_classes
         self.y = rng.integers(n_classes, size=n_rows)
