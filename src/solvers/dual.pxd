@@ -23,6 +23,10 @@ cdef struct ColumnUse:
     float factor  # on the column's values
     int32_t place  # among the shared columns, or -1
 
+cdef struct Lag:
+    int32_t place  # among the shared columns
+    float share  # of the ridge that visits meet, the part that pulls toward the anchor
+
 cdef enum DualStage:
     COPYING
     VISITING
@@ -41,7 +45,8 @@ cdef class DualAscent(Job):
     cdef float* chances  # q for several margins, `width` to a row
     cdef float* tables  # the coefficients of the shared columns and the intercept; then each shard's copy
     cdef float* shares  # of a shard's change to a column, that which is real
-    cdef float* anchor
+    cdef Lag* lags  # a free intercept's is last
+    cdef float* anchors  # by lag
     cdef float* room  # two rows of margins for each shard
     cdef const Index* order
     cdef double* gains
@@ -50,7 +55,7 @@ cdef class DualAscent(Job):
     cdef double* coef
     cdef double height, loss, value, lower_bound
     cdef double patience  # the epochs that Newton's method is worth, on dense data
-    cdef Index width, n_shared, table_size, n_shards, n_rounds, n_visits
+    cdef Index width, n_shared, n_lags, table_size, n_shards, n_rounds, n_visits
     cdef DualStage stage
 
     cdef void start_row(self, Index i) noexcept nogil
@@ -58,20 +63,25 @@ cdef class DualAscent(Job):
     cdef void export(self, Index i) noexcept nogil
 
     cdef double amplification(self, double squares) noexcept nogil
+    cdef double add_lags(self, const double* squares, double total) except? -1 nogil
     cdef int survey(self) except -1 nogil
     cdef int prepare(self) except -1 nogil
     cdef void rescale(self, float factor) noexcept nogil
+    cdef void start_at(self, const double* intercepts) noexcept nogil
+    cdef void set_intercepts(self, const float* aims) noexcept nogil
     cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
     cdef void merge(self, Index start, Index stop) noexcept nogil
-    cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil
+    cdef double sweep(self, Index* order, Index count, double* gains, bint is_epoch) except? -1 nogil
+    cdef void embolden(self, const Index* chosen, Index count, float factor) noexcept nogil
+    cdef void settle(self, Index* hot, Index n_hot, double* gains, double budget, double cold) noexcept nogil
     cdef int revisit(self, Index* order, Index count, double* gains, double* heat, double gap) except -1 nogil
     cdef int merge_shards(self) except -1 nogil
-    cdef void move_anchor(self, const double* intercepts) noexcept nogil
+    cdef void move_anchors(self) noexcept nogil
     cdef double least_objective(self) noexcept nogil
     cdef int balance(self) except -1 nogil
     cdef double prove(self) except? -1 nogil
-    cdef int ascend(self, const double* intercepts) except -1 nogil
+    cdef int ascend(self) except -1 nogil
 
     cdef inline DualRow* look_ahead(self, Index at, Index stop) noexcept nogil:
         """Start fetching the rows that are to be visited soon."""

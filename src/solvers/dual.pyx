@@ -4,6 +4,9 @@ Each row has probabilities q, and the coefficients are -X.T (w (q - y)) over the
 supplies, moves q toward the probabilities p that the coefficients give, as far as the row's own effect on them allows.
 The q are then the dual point of a proof.
 
+A few long columns, such as counts of common words, would make each visit far too cautious. So these, like a free
+intercept, lag: an extra ridge ties them to an anchor, which follows them, as in the method of multipliers.
+
 Shards visit rows at once, each with its own copy of the coefficients, and add their changes after each round. A column
 that all of them correct in a round would overshoot, so each counts its own changes there several times over, as in
 CoCoA+ (Ma and others, 2015).
@@ -26,12 +29,17 @@ cdef double TYPICAL_CURVATURE = 0.1
 cdef double INTERCEPT_SHARE = 0.02  # of a row's squared length: the squared height of a free intercept's column
 cdef double LEAST_LENGTH = 3  # that this counts as: under a strong ridge, a lower column would hold the intercept back
 cdef double COMMON_SHARE = 0.4  # that height's least share of the mean row, which can stand in for the intercept
+cdef double LEAST_LAGGING = 30  # a column lags if its squares exceed a mean row's by this much
+cdef double LEAST_PROMPTNESS = 0.15  # of its change, the part that comes at once: columns that are alike settle so fast
 # Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
 cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
-cdef double SLOWEST_RATE = 0.9  # of the gap, over three epochs; beyond it Newton's method is quicker
+cdef double SLOWEST_RATE = 0.965  # of the gap, in an epoch; beyond it Newton's method is quicker
 cdef double LEAST_PATIENCE = 20, MOST_PATIENCE = 80  # epochs
-cdef double LEAST_HEAT = 4  # a row's share of the latest gaps, fading by halves, over the mean share
-cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 150  # after each epoch
+cdef double LEAST_HEAT = 3  # a row's share of the latest gaps, fading by halves, over the mean share
+cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 2000  # after each epoch
+cdef double SETTLED = 0.3  # of the other rows' gap
+cdef double LEAST_SHARED_REVISIT = 20  # in tables: less work is done sooner than the shards are merged
+cdef float OVER_RELAXATION = 1.85
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
@@ -39,8 +47,9 @@ cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
 cdef double DENSE_WORK = 0.05  # of an entry
 
 cdef enum:
-    MOST_EPOCHS = 100
+    MOST_EPOCHS = 200
     MERGES = 16  # of a shard's changes, in an epoch
+    ANCHOR_MOVES = 4
 
 
 cdef class DualAscent(Job):
@@ -49,7 +58,7 @@ cdef class DualAscent(Job):
         self.design, self.width, self.n_shards = design, width, 1 + (is_sharded and work > SHARED_WORK)
         while is_sharded and 2 * self.n_shards * SHARD_WORK <= work and self.n_shards < MERGES:
             self.n_shards *= 2
-        self.n_rounds = max(MERGES // self.n_shards, 4) if self.n_shards > 1 else 1
+        self.n_rounds = max(MERGES // self.n_shards if self.n_shards > 1 else 0, <Index>ANCHOR_MOVES)
 
     cdef void start_row(self, Index i) noexcept nogil:
         """Set q = y."""
@@ -64,6 +73,22 @@ cdef class DualAscent(Job):
         cdef double response = TYPICAL_CURVATURE * squares / (self.n_shards * self.n_rounds)
         return 1 + (self.n_shards - 1) * response / (1 + response)
 
+    cdef double add_lags(self, const double* squares, double total) except? -1 nogil:
+        """Returns the share of the `total` squares that visits still meet."""
+        cdef double prompt, factor, rest = total, most = total / self.design.n_rows + LEAST_LAGGING
+        cdef Index j
+        cdef ColumnUse* use
+        self.lags, self.n_lags = <Lag*>self.arena.take(self.n_shared + 1, sizeof(Lag)), 0
+        for j in range(self.design.n_columns):
+            if squares[j] > most:
+                use, prompt = self.uses + j, max(most / squares[j], LEAST_PROMPTNESS)
+                rest, factor = rest - (1 - prompt) * squares[j], self.amplification(prompt * squares[j])
+                use.factor, self.shares[use.place] = sqrt(factor * prompt / self.penalty.ridge[j]), 1 / factor
+                self.lags[self.n_lags], self.n_lags = Lag(use.place, 1 - prompt), self.n_lags + 1
+        self.lags[self.n_lags] = Lag(<int32_t>self.n_shared, 1)
+        self.n_lags += self.penalty.has_free_intercept
+        return rest / (total + TINY)
+
     cdef int survey(self) except -1 nogil:
         """Number the shared columns. Returns whether the method suits them."""
         cdef Index j, n_shared = 0, last = self.design.n_columns, n_rows = self.design.n_rows
@@ -73,6 +98,7 @@ cdef class DualAscent(Job):
         cdef bint is_centred = is_dense and self.penalty.has_free_intercept
         cdef Moments own
         self.design.survey()
+        self.gradient = self.arena.doubles(self.design.size)
         cdef double unit = 1 / self.design.total_weight, least_shared = 1.5 * self.design.least_weight
         self.uses, self.shares = <ColumnUse*>self.arena.take(last, sizeof(ColumnUse)), self.arena.floats(last + 1)
         self.centre = self.arena.zeros(last) if is_dense else NULL
@@ -83,22 +109,24 @@ cdef class DualAscent(Job):
                 own.squares, self.centre[j], mean = self.design.spread(j), mean, 0
             squares, common = own.squares * softness, common + own.sum * mean * softness
             total, leverage = total + squares, leverage + squares / (squares + 1 / TYPICAL_CURVATURE)
+            self.gradient[j] = is_shared * squares
             factor = self.amplification(is_shared * squares) if self.n_shards > 1 else 1
             self.uses[j] = ColumnUse(sqrtf(<float>(factor * softness)), <int32_t>((n_shared + 1) * is_shared - 1))
             self.shares[n_shared], n_shared = <float>1 / <float>factor, n_shared + is_shared
         self.n_shared = n_shared
         # More margins make Newton's passes slower, while a visit takes them all in a few vectors.
-        if not leverage >= min(
+        if not total < 1e30 or not leverage >= min(
             LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)
         ):
             return False
+        cdef double met = self.add_lags(self.gradient, total)
         squares = self.design.total_weight / ridge[last] if self.penalty.fit_intercept else 0
         if self.penalty.has_free_intercept:
-            squares = max(INTERCEPT_SHARE * max(total, LEAST_LENGTH * n_rows), COMMON_SHARE * common)
+            squares = max(INTERCEPT_SHARE * max(met * total, LEAST_LENGTH * n_rows), COMMON_SHARE * met * common)
         factor = self.amplification(squares)
         self.height, self.shares[self.n_shared] = sqrt(factor * squares / self.design.total_weight), <float>(1 / factor)
         self.patience = clipped(min(2 * sqrt(total / n_rows), 0.15 * n_rows), LEAST_PATIENCE, MOST_PATIENCE)
-        return total < 1e30
+        return True
 
     cdef int prepare(self) except -1 nogil:
         cdef Index i, n_rows = self.design.n_rows, n_parts = count_parts(n_rows, 8.0 * self.design.matrix.n_entries)
@@ -113,11 +141,11 @@ cdef class DualAscent(Job):
         for i in range(n_rows):
             self.rows[i].entries, entries = entries, entries + (span or round_up(self.design.matrix.row_size(i) + 1, 4))
         self.tables = <float*>self.arena.zeros(self.table_size * (self.n_shards + (self.n_shards > 1)) // 2)
-        self.anchor = <float*>self.arena.zeros(self.width)
+        self.anchors = <float*>self.arena.zeros(self.width * self.n_lags)
         self.room = <float*>self.arena.zeros((self.width + 16) * self.n_shards)
         self.chances = self.arena.floats(n_rows * self.width * (self.width > 1))
         self.residuals = self.arena.doubles(n_rows * self.design.n_margins)
-        self.gradient, self.stage = self.arena.doubles(self.design.size), COPYING
+        self.stage = COPYING
         return self.launch(n_parts)
 
     cdef void rescale(self, float factor) noexcept nogil:
@@ -127,14 +155,13 @@ cdef class DualAscent(Job):
         cdef Index i, at
         cdef DualRow* row
         self.height *= factor
-        for at in range(self.width):
-            own[at], self.anchor[at] = own[at] - self.anchor[at], own[at] / factor * self.penalty.has_free_intercept
-        for at in range(self.table_size):
+        for at in range(self.n_shared * self.width):
             self.tables[at] *= factor * kept
+        for at in range(self.n_lags * self.width):
+            self.anchors[at] *= factor * kept
         for at in range(self.width):
-            own[at] += self.anchor[at]
-        for at in range(1, self.n_shards + (self.n_shards > 1)):
-            memcpy(self.tables + at * self.table_size, self.tables, self.table_size * sizeof(float))
+            self.room[at], own[at] = own[at] / factor, own[at] * factor * kept
+        self.set_intercepts(self.room)
         for at in range(self.design.n_columns):
             self.uses[at].factor *= factor
         for i in range(self.design.n_rows):
@@ -149,6 +176,23 @@ cdef class DualAscent(Job):
                 for at in range(self.width):
                     own[at] += kept * (self.room[at] - own[at])
         memset(self.room, 0, self.width * sizeof(float))
+
+    cdef void start_at(self, const double* intercepts) noexcept nogil:
+        cdef Index k
+        for k in range(self.design.n_margins):
+            self.room[k] = <float>(intercepts[k] / self.height)
+        self.set_intercepts(self.room)
+        memset(self.room, 0, self.width * sizeof(float))
+
+    cdef void set_intercepts(self, const float* aims) noexcept nogil:
+        """Anchor any free ones here, and give each shard the table."""
+        cdef float* own = self.tables + self.n_shared * self.width
+        cdef float* anchor = self.anchors + (self.n_lags - 1) * self.width
+        cdef Index at
+        for at in range(self.design.n_margins * self.penalty.has_free_intercept):
+            own[at], anchor[at] = own[at] + aims[at] - anchor[at], aims[at]
+        for at in range(1, self.n_shards + (self.n_shards > 1)):
+            memcpy(self.tables + at * self.table_size, self.tables, self.table_size * sizeof(float))
 
     cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil:
         cdef float* values = <float*>own.entries
@@ -225,13 +269,15 @@ cdef class DualAscent(Job):
             for i in range(start, stop):
                 self.export(i)
 
-    cdef double sweep(self, Index* order, Index count, double* gains) except? -1 nogil:
+    cdef double sweep(self, Index* order, Index count, double* gains, bint is_epoch) except? -1 nogil:
         """Visit these rows in a new order, and return the sum of their `gains`."""
         cdef Index turn, first, n_rounds = min(
             count, (self.n_rounds * count + self.design.n_rows - 1) // self.design.n_rows
         )
         shuffle_runs(order, count, 1, count + self.progress.n_passes)
         for turn in range(n_rounds):
+            if is_epoch and turn * ANCHOR_MOVES % n_rounds < ANCHOR_MOVES:
+                self.move_anchors()
             first = share(count, turn, n_rounds)
             self.order, self.gains = order + first, gains + first
             self.n_visits = share(count, turn + 1, n_rounds) - first
@@ -242,53 +288,77 @@ cdef class DualAscent(Job):
         heed_signals()
         return vector_sum(gains, count)
 
+    cdef void embolden(self, const Index* chosen, Index count, float factor) noexcept nogil:
+        cdef Index at
+        for at in range(count):
+            self.rows[chosen[at]].reach /= factor
+
+    cdef void settle(self, Index* hot, Index n_hot, double* gains, double budget, double cold) noexcept nogil:
+        """On one thread, in one order, where over-relaxation works. Rows leave as they settle."""
+        cdef Index at, n_kept, turn = 0, n_all = n_hot
+        cdef bint is_bold = False
+        self.order, self.gains = hot, gains
+        while True:
+            self.visit_rows(0, n_hot, self.tables + self.table_size * (self.n_shards > 1), self.room)
+            turn, budget = turn + 1, budget - n_hot
+            if not vector_sum(gains, n_hot) > SETTLED * cold or budget < n_hot or turn == MOST_REVISITS:
+                break
+            if turn % 4 == 0:
+                n_kept = 0
+                for at in range(n_hot):
+                    if gains[at] * n_hot > SETTLED * cold:
+                        hot[n_kept], hot[at], n_kept = hot[at], hot[n_kept], n_kept + 1
+                n_hot = n_kept
+            if is_bold != (turn > 1 and budget > 3 * n_hot):
+                self.embolden(hot, n_all, 1 / OVER_RELAXATION if is_bold else OVER_RELAXATION)
+                is_bold = not is_bold
+            if not is_bold:
+                shuffle_runs(hot, n_hot, 1, turn)
+        self.embolden(hot, n_all * is_bold, 1 / OVER_RELAXATION)
+
     cdef int revisit(self, Index* order, Index count, double* gains, double* heat, double gap) except -1 nogil:
         """Most of a sweep's gap lies in a few rows, such as near duplicates of different classes. Settle those."""
-        cdef Index at, turn, n_hot = 0
+        cdef Index at, n_hot = 0
         cdef Index* hot = order + self.design.n_rows
-        cdef double cold = gap
+        cdef double cold = gap, budget = REVISITED_EPOCHS * count, work = self.width * self.design.matrix.n_entries
         for at in range(count):
             heat[order[at]] = 0.5 * heat[order[at]] + gains[at] * count / gap
             if heat[order[at]] > LEAST_HEAT:
                 hot[n_hot], n_hot, cold = order[at], n_hot + 1, cold - gains[at]
-        cdef double work = n_hot * self.width * <double>self.design.matrix.n_entries / count
-        cdef bint is_alone = self.n_shards > 1 and work < 2 * self.table_size  # as merging would take longer
-        for turn in range(<Index>clipped(REVISITED_EPOCHS * count / (n_hot + 1), 2, MOST_REVISITS)):
-            if is_alone:
-                shuffle_runs(hot, n_hot, 1, turn)
-                self.order, self.gains = hot, gains
-                self.visit_rows(0, n_hot, self.tables + self.table_size, self.room)
-                gap = vector_sum(gains, n_hot)
-            else:
-                gap = self.sweep(hot, n_hot, gains)
-            if not gap > 0.3 * cold:
-                break
-        return self.merge_shards() if is_alone else 0
+        for at in range(2 * (self.n_shards > 1 and n_hot * work > LEAST_SHARED_REVISIT * count * self.table_size)):
+            budget -= n_hot
+            if not self.sweep(hot, n_hot, gains, False) > SETTLED * cold:
+                return 0
+        self.settle(hot, n_hot, gains, budget / max(self.n_shards // 2, 1), cold)
+        return self.merge_shards() if self.n_shards > 1 else 0
 
     cdef int merge_shards(self) except -1 nogil:
         self.stage = MERGING
         return self.launch(count_parts(self.n_shared + 1, 2.0 * self.table_size * self.n_shards))
 
-    cdef void move_anchor(self, const double* intercepts) noexcept nogil:
-        """A free intercept is penalised for its distance from an anchor. Move that to where the intercept is now."""
-        cdef float* own = self.tables + self.n_shared * self.width
-        cdef Index k, shard
-        cdef float now
-        for k in range(self.design.n_margins * self.penalty.has_free_intercept):
-            now = own[k] if intercepts == NULL else <float>(intercepts[k] / self.height)
-            own[k], self.anchor[k] = own[k] + now - self.anchor[k], now
-            for shard in range(1, self.n_shards + (self.n_shards > 1)):
-                own[shard * self.table_size + k] = own[k]
+    cdef void move_anchors(self) noexcept nogil:
+        """To where their coefficients are now."""
+        cdef Index at, k, shard
+        cdef float* own
+        cdef float* anchor
+        for at in range(self.n_lags):
+            own, anchor = self.tables + self.lags[at].place * self.width, self.anchors + at * self.width
+            for k in range(self.design.n_margins):
+                own[k], anchor[k] = own[k] + self.lags[at].share * (own[k] - anchor[k]), own[k]
+                for shard in range(1, self.n_shards + (self.n_shards > 1)):
+                    own[shard * self.table_size + k] = own[k]
 
     cdef double least_objective(self) noexcept nogil:
         """About a lower bound: the ridge, and the residuals' sizes for the loss."""
-        cdef Index i, k
+        cdef Index i, k, at = 0
         cdef double total = 0, size
         cdef float squares
         for i in range(self.n_shared):
             squares = 0
             for k in range(i * self.width, (i + 1) * self.width):
                 squares += self.tables[k] * self.tables[k]
+            if at < self.n_lags and self.lags[at].place == i:
+                squares, at = squares * (1 - self.lags[at].share), at + 1
             total += 0.5 * squares / self.shares[i]
         for i in range(self.design.n_rows):
             size = fabs(self.rows[i].residual)
@@ -359,19 +429,18 @@ cdef class DualAscent(Job):
         )
         return 1 - self.lower_bound / self.value
 
-    cdef int ascend(self, const double* intercepts) except -1 nogil:
-        cdef Index i, epoch, count = 0, n_rows = self.design.n_rows
+    cdef int ascend(self) except -1 nogil:
+        cdef Index i, epoch, span, count = 0, n_rows = self.design.n_rows
         cdef Index* order = self.arena.indices(2 * n_rows)
         cdef double* gains = self.arena.doubles(n_rows)
         cdef double* heat = self.arena.zeros(n_rows)
         cdef double gaps[MOST_EPOCHS + 1]
         cdef double gap, value = 0, hope = 1, goal = max(self.progress.goal.proof, LEAST_GAP)
         cdef bint is_slow
-        self.move_anchor(intercepts)
         for i in range(n_rows):
             order[count], count = i, count + (self.rows[i].weight > 0)
         for epoch in range(1, MOST_EPOCHS + 1):
-            gaps[epoch] = self.sweep(order, count, gains)
+            gaps[epoch] = self.sweep(order, count, gains, True)
             self.progress.n_passes += 1
             if not gaps[epoch] < INFINITY:
                 return False
@@ -382,7 +451,8 @@ cdef class DualAscent(Job):
                 gaps[epoch] * (gaps[epoch] / gaps[epoch - 2]) ** (0.5 * self.patience) > goal * value
             ):
                 return False
-            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE * gaps[epoch - 3]
+            span = max(epoch // 3, 3)
+            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE ** span * gaps[epoch - span]
             is_slow |= epoch == MOST_EPOCHS
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:
                 if (gap := self.prove()) <= self.progress.goal.proof:
@@ -390,12 +460,11 @@ cdef class DualAscent(Job):
                 if is_slow or hope > 1e3 or not gap > goal:
                     break
                 hope = max(2 * gap * value * gaps[epoch - 1] / square(gaps[epoch]), 2 * hope)
-            self.move_anchor(NULL)
         return True
 
     def unshard(self):
         """Before any fit, if other work keeps the other threads busy."""
-        self.n_shards = self.n_rounds = 1
+        self.n_shards, self.n_rounds = 1, ANCHOR_MOVES
 
     def solve(self, Penalty penalty, Progress progress, intercepts):
         """Returns the coefficients, loss, objective and lower bound; or None, if the method does not suit the data.
@@ -415,5 +484,7 @@ cdef class DualAscent(Job):
                     self.prepare()
                 progress.n_iter += 1
                 progress.name("dual coordinate ascent")
-                has_run = self.ascend(<const double*>NULL if is_again and weaker >= 1 else start)
+                if not (is_again and weaker >= 1):
+                    self.start_at(start)
+                has_run = self.ascend()
         return (coef, self.loss, self.value, self.lower_bound) if has_run else None
