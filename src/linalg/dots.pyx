@@ -97,12 +97,16 @@ cdef void add_outer(
     cdef double product
     cdef double* row
     cdef double* target
+    cdef double* second
     for a in range(size):
         row = out + downs[a]
         if depth == 1:
             product = values[a] * weights[0]
-            for b in range(a + 1):
-                row[acrosses[b]] += product * values[b]
+            for b in range((a + 1) >> 1):  # loads before stores, for which they would wait
+                target, second = row + acrosses[2 * b], row + acrosses[2 * b + 1]
+                target[0], second[0] = target[0] + product * values[2 * b], second[0] + product * values[2 * b + 1]
+            if not a & 1:
+                row[acrosses[a]] += product * values[a]
             continue
         for b in range(a + 1):
             target, product = row + acrosses[b], values[a] * values[b]

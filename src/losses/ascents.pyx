@@ -30,7 +30,8 @@ cdef class BinomialAscent(DualAscent):
     cdef inline double visit(self, Index i, float* table) noexcept nogil:
         cdef DualRow* row = self.rows + i
         cdef const Entry* entries = row.entries
-        cdef Entry four[4]
+        cdef int32_t columns[4]
+        cdef float moved[4]
         cdef Index at, k, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
         cdef double z = self.margin(row, table) + (offset - row.alone * row.residual)
@@ -44,9 +45,11 @@ cdef class BinomialAscent(DualAscent):
         row.residual += change
         if self.centre == NULL:
             for at in range((size + 3) >> 2):
-                memcpy(four, entries + 4 * at, sizeof(four))
+                for k in range(4):  # all loads first, or each would wait to learn where the last store goes
+                    columns[k] = entries[4 * at + k].column
+                    moved[k] = table[columns[k]] - move * entries[4 * at + k].value
                 for k in range(4):
-                    table[four[k].column] -= move * four[k].value
+                    table[columns[k]] = moved[k]
         else:
             for at in range(2 * size):
                 table[at] -= move * (<const float*>entries)[at]

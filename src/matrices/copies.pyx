@@ -97,14 +97,19 @@ cdef class SparseCopy(Csr):
         cdef const double* values = self.job.values
         cdef const int* columns = self.job.columns
         cdef const int* rows = self.job.rows
-        cdef Index at, start = self.job.starts[block.start], stop = self.job.starts[block.start + block.n_rows]
+        cdef Index start = self.job.starts[block.start], stop = self.job.starts[block.start + block.n_rows]
+        cdef Index at, k, step, quarter = (stop - start) >> 2
         if rows == NULL:
             Csr.product(self, block, coef, transposed)
         elif transposed:
             for at in range(start, stop):
                 coef[columns[at]] += values[at] * block.z[rows[at] - block.start]
         else:
-            for at in range(start, stop):
+            for step in range(quarter):  # four runs at once, as a row's entries must wait for each other
+                for k in range(4):
+                    at = start + k * quarter + step
+                    block.z[rows[at] - block.start] += values[at] * coef[columns[at]]
+            for at in range(start + 4 * quarter, stop):
                 block.z[rows[at] - block.start] += values[at] * coef[columns[at]]
 
     cdef int copy_from(self, Matrix source, Choice rows, Choice columns) except -1 nogil:
