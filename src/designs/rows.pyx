@@ -76,7 +76,8 @@ cdef class Rows(Design):
         cdef bint is_plain = matrix.centre == NULL and (n_margins == 1 or not matrix.class_major)
         self.passing.rewind()
         self.n_results, self.has_slopes = self.size * (out != NULL), False
-        cdef double* sums = self.passing.doubles(self.n_results + n_more)
+        cdef double* sums = out if is_plain and out != NULL and not n_more else NULL
+        sums = sums or self.passing.doubles(self.n_results + n_more)
         cdef double* own = self.passing.doubles(self.size * (coef != NULL and not is_plain))
         if coef != NULL:
             for j in range(last):
@@ -99,7 +100,7 @@ cdef class Rows(Design):
             for j in range(self.job.n_extremes):
                 sums[self.n_results + j] = max(sums[self.n_results + j], self.job.extremes[8 * thread + j])
         self.job.n_extremes = 0
-        if out != NULL and is_plain:
+        if out != NULL and is_plain and n_more:
             copy(out, sums, self.size)
         if out != NULL and not is_plain:
             for k in range(n_margins):
@@ -123,9 +124,17 @@ cdef class Rows(Design):
         return 0
 
     cdef int survey(self) except -1 nogil:
-        if self.moments == NULL:
-            self.n_sums = 2 + self.matrix.is_sparse
-            self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, self.n_sums * (self.n_columns + 1)))
+        if self.moments != NULL:
+            return 0
+        self.n_sums = 2 + self.matrix.is_sparse
+        if self.n_sums < 3 or self.matrix.class_major:
+            return self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, self.n_sums * (self.n_columns + 1)))
+        cdef Moments* moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))
+        self.job.work, self.n_results = visit_moments, 0
+        self.job.over(self.matrix, 1, 3 * (self.n_columns + 1))
+        self.job.sum_into(<double*>moments)
+        self.moments, self.total_weight = moments, moments[self.n_columns].sum
+        moments[self.n_columns] = Moments(self.total_weight, self.total_weight, self.total_weight)
         return 0
 
     cdef double evaluate(self, const double* coef, double* gradient) except? -1 nogil:

@@ -23,11 +23,14 @@ cdef class Penalty:
         self.reset()
 
     cdef int reset(self) except -1 nogil:
-        cdef Index j, g, width = self.n_columns + 1
+        cdef Index j, g, n_free = 0, width = self.n_columns + 1
+        cdef const double* ridge = self.ridge
+        cdef const double* scales = self.scales or ridge
         self.size, self.is_smooth = width * self.n_margins, self.scales == NULL and self.lower == NULL
-        self.has_free_intercept, self.n_free_columns, self.n_groups = self.is_free(self.n_columns), 0, 0
+        self.has_free_intercept, self.n_groups = self.is_free(self.n_columns), 0
         for j in range(self.n_columns):
-            self.n_free_columns += self.is_free(j)
+            n_free += (ridge[j] == 0) & (scales[j] == 0)
+        self.n_free_columns = n_free
         if self.groups == NULL:
             return 0
         for j in range(width):
@@ -71,7 +74,9 @@ cdef class Penalty:
     cdef double value(self, const double* x) noexcept nogil:
         cdef Index j, k
         cdef double total = 0, squares
-        for j in range(self.n_columns + 1):
+        for j in range(self.size * (self.n_margins == 1)):
+            total += self.ridge[j] * x[j] * x[j]
+        for j in range((self.n_columns + 1) * (self.n_margins > 1)):
             squares = 0
             for k in range(j * self.n_margins, (j + 1) * self.n_margins):
                 squares += self.ridge[j] * x[k] * x[k]

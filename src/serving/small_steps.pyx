@@ -33,8 +33,9 @@ def free_rows(ridge, scales):
     free = cnp.PyArray_EMPTY(1, &size, cnp.NPY_BOOL, 0)
     cdef const double* first = doubles_of(ridge)
     cdef const double* second = first if scales is None else doubles_of(scales)
-    for j in range(size):
-        (<cnp.npy_bool*>data_of(free))[j] = first[j] == 0 and second[j] == 0
+    cdef cnp.npy_bool* out = <cnp.npy_bool*>data_of(free)
+    for j in range(length_of(ridge, 0)):
+        out[j] = (first[j] == 0) & (second[j] == 0)
     return free
 
 

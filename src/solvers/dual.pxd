@@ -55,15 +55,14 @@ cdef class DualAscent(Job):
     cdef double* coef
     cdef double height, loss, value, lower_bound
     cdef double patience  # the epochs that Newton's method is worth, on dense data
-    cdef Index width, n_shared, n_lags, table_size, n_shards, n_rounds, n_visits
+    cdef Index width, n_shared, n_brisk, n_merged, n_lags, table_size, n_shards, n_rounds, n_visits
     cdef DualStage stage
 
     cdef void start_row(self, Index i) noexcept nogil
     cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil
     cdef void export(self, Index i) noexcept nogil
 
-    cdef double amplification(self, double squares) noexcept nogil
-    cdef double add_lags(self, const double* squares, double total) except? -1 nogil
+    cdef double place_columns(self, const int* shared, double total) except? -1 nogil
     cdef int survey(self) except -1 nogil
     cdef int prepare(self) except -1 nogil
     cdef void rescale(self, float factor) noexcept nogil
@@ -76,7 +75,7 @@ cdef class DualAscent(Job):
     cdef void embolden(self, const Index* chosen, Index count, float factor) noexcept nogil
     cdef void settle(self, Index* hot, Index n_hot, double* gains, double budget, double cold) noexcept nogil
     cdef int revisit(self, Index* order, Index count, double* gains, double* heat, double gap) except -1 nogil
-    cdef int merge_shards(self) except -1 nogil
+    cdef int merge_shards(self, bint is_whole) except -1 nogil
     cdef void move_anchors(self) noexcept nogil
     cdef double least_objective(self) noexcept nogil
     cdef int balance(self) except -1 nogil

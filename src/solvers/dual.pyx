@@ -42,14 +42,20 @@ cdef double LEAST_SHARED_REVISIT = 20  # in tables: less work is done sooner tha
 cdef float OVER_RELAXATION = 1.85
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
-cdef double SHARED_WORK = 2e5  # in multiplications: with less, a second shard costs more epochs than it saves time
+cdef double SHARED_WORK = 8e4  # in multiplications: with less, a second shard costs more epochs than it saves time
 cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
+cdef float LEAST_BRISK = 3  # squares: the shards' changes to shorter columns are added only after a whole sweep
 cdef double DENSE_WORK = 0.05  # of an entry
 
 cdef enum:
     MOST_EPOCHS = 200
     MERGES = 16  # of a shard's changes, in an epoch
     ANCHOR_MOVES = 4
+
+
+cdef inline float amplification(float squares, Index n_shards, Index n_rounds) noexcept nogil:
+    cdef float response = <float>TYPICAL_CURVATURE * squares
+    return 1 + (n_shards - 1) * response / (n_shards * n_rounds + response)
 
 
 cdef class DualAscent(Job):
@@ -69,61 +75,64 @@ cdef class DualAscent(Job):
     cdef void export(self, Index i) noexcept nogil:
         """Write the row's weighted `residuals`."""
 
-    cdef double amplification(self, double squares) noexcept nogil:
-        cdef double response = TYPICAL_CURVATURE * squares / (self.n_shards * self.n_rounds)
-        return 1 + (self.n_shards - 1) * response / (1 + response)
-
-    cdef double add_lags(self, const double* squares, double total) except? -1 nogil:
-        """Returns the share of the `total` squares that visits still meet."""
-        cdef double prompt, factor, rest = total, most = total / self.design.n_rows + LEAST_LAGGING
-        cdef Index j
+    cdef double place_columns(self, const int* shared, double total) except? -1 nogil:
+        """Order the shared columns, the brisk ones first. Returns the share of the `total` squares that visits meet."""
+        cdef float squares, prompt, factor, most = <float>(total / self.design.n_rows + LEAST_LAGGING)
+        cdef float least = LEAST_BRISK if self.centre == NULL else -1
+        cdef Index at, n_slow = 0
+        cdef bint is_brisk
+        cdef double rest = total
         cdef ColumnUse* use
-        self.lags, self.n_lags = <Lag*>self.arena.take(self.n_shared + 1, sizeof(Lag)), 0
-        for j in range(self.design.n_columns):
-            if squares[j] > most:
-                use, prompt = self.uses + j, max(most / squares[j], LEAST_PROMPTNESS)
-                rest, factor = rest - (1 - prompt) * squares[j], self.amplification(prompt * squares[j])
-                use.factor, self.shares[use.place] = sqrt(factor * prompt / self.penalty.ridge[j]), 1 / factor
+        self.lags, self.n_lags, self.n_brisk = <Lag*>self.arena.take(self.n_shared + 1, sizeof(Lag)), 0, 0
+        for at in range(self.n_shared):
+            use, squares, prompt = self.uses + shared[at], <float>self.gradient[at], 1
+            is_brisk = squares > least
+            use.place = <int32_t>(self.n_brisk * is_brisk + (self.n_shared - 1 - n_slow) * (1 - is_brisk))
+            self.n_brisk, n_slow = self.n_brisk + is_brisk, n_slow + 1 - is_brisk
+            if squares > most:
+                prompt = max(most / squares, <float>LEAST_PROMPTNESS)
+                rest -= (1 - prompt) * squares
                 self.lags[self.n_lags], self.n_lags = Lag(use.place, 1 - prompt), self.n_lags + 1
+            factor = amplification(prompt * squares, self.n_shards, 1 + (self.n_rounds - 1) * is_brisk)
+            use.factor, self.shares[use.place] = use.factor * sqrtf(factor * prompt), 1 / factor
         self.lags[self.n_lags] = Lag(<int32_t>self.n_shared, 1)
         self.n_lags += self.penalty.has_free_intercept
         return rest / (total + TINY)
 
     cdef int survey(self) except -1 nogil:
-        """Number the shared columns. Returns whether the method suits them."""
+        """Find the shared columns. Returns whether the method suits them."""
         cdef Index j, n_shared = 0, last = self.design.n_columns, n_rows = self.design.n_rows
         cdef const double* ridge = self.penalty.ridge
-        cdef double squares, softness, mean, factor, total = 0, leverage = 0, common = 0
-        cdef bint is_shared, is_dense = not self.design.matrix.is_sparse
-        cdef bint is_centred = is_dense and self.penalty.has_free_intercept
+        cdef double squares, factor, known = 0, softness = 0, total = 0, leverage = 0, common = 0
+        cdef float root = 0
+        cdef bint is_dense = not self.design.matrix.is_sparse, is_centred = is_dense and self.penalty.has_free_intercept
         cdef Moments own
         self.design.survey()
-        self.gradient = self.arena.doubles(self.design.size)
-        cdef double unit = 1 / self.design.total_weight, least_shared = 1.5 * self.design.least_weight
+        cdef double least_shared = -1 if is_dense else 1.5 * self.design.least_weight
+        cdef int* shared = self.arena.ints(last + 1)
         self.uses, self.shares = <ColumnUse*>self.arena.take(last, sizeof(ColumnUse)), self.arena.floats(last + 1)
-        self.centre = self.arena.zeros(last) if is_dense else NULL
+        self.centre, self.gradient = self.arena.zeros(last) if is_dense else NULL, self.arena.doubles(self.design.size)
         for j in range(last):
-            own, softness = self.design.moments[j], 1 / ridge[j]
-            mean, is_shared = own.sum * unit, is_dense | (own.nonzero > least_shared)
+            if ridge[j] != known:
+                known, softness, root = ridge[j], 1 / ridge[j], <float>(1 / sqrt(ridge[j]))
+            own = self.design.moments[j]
             if is_centred:
-                own.squares, self.centre[j], mean = self.design.spread(j), mean, 0
-            squares, common = own.squares * softness, common + own.sum * mean * softness
+                own.squares, self.centre[j], own.sum = self.design.spread(j), own.sum / self.design.total_weight, 0
+            squares, common = own.squares * softness, common + own.sum * own.sum * softness
             total, leverage = total + squares, leverage + squares / (squares + 1 / TYPICAL_CURVATURE)
-            self.gradient[j] = is_shared * squares
-            factor = self.amplification(is_shared * squares) if self.n_shards > 1 else 1
-            self.uses[j] = ColumnUse(sqrtf(<float>(factor * softness)), <int32_t>((n_shared + 1) * is_shared - 1))
-            self.shares[n_shared], n_shared = <float>1 / <float>factor, n_shared + is_shared
-        self.n_shared = n_shared
+            self.uses[j], shared[n_shared], self.gradient[n_shared] = ColumnUse(root, -1), <int>j, squares
+            n_shared += own.nonzero > least_shared
+        self.n_shared, common = n_shared, common / self.design.total_weight
         # More margins make Newton's passes slower, while a visit takes them all in a few vectors.
         if not total < 1e30 or not leverage >= min(
             LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)
         ):
             return False
-        cdef double met = self.add_lags(self.gradient, total)
+        cdef double met = self.place_columns(shared, total)
         squares = self.design.total_weight / ridge[last] if self.penalty.fit_intercept else 0
         if self.penalty.has_free_intercept:
             squares = max(INTERCEPT_SHARE * max(met * total, LEAST_LENGTH * n_rows), COMMON_SHARE * met * common)
-        factor = self.amplification(squares)
+        factor = amplification(<float>squares, self.n_shards, self.n_rounds)
         self.height, self.shares[self.n_shared] = sqrt(factor * squares / self.design.total_weight), <float>(1 / factor)
         self.patience = clipped(min(2 * sqrt(total / n_rows), 0.15 * n_rows), LEAST_PATIENCE, MOST_PATIENCE)
         return True
@@ -251,7 +260,7 @@ cdef class DualAscent(Job):
             start += size
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index size = self.n_shared + 1 if self.stage == MERGING else self.design.n_rows
+        cdef Index size = self.n_merged if self.stage == MERGING else self.design.n_rows
         cdef Index i, start, stop
         size = self.n_visits if self.stage == VISITING else size
         start, stop = share(size, part, self.n_parts), share(size, part + 1, self.n_parts)
@@ -271,20 +280,16 @@ cdef class DualAscent(Job):
 
     cdef double sweep(self, Index* order, Index count, double* gains, bint is_epoch) except? -1 nogil:
         """Visit these rows in a new order, and return the sum of their `gains`."""
-        cdef Index turn, first, n_rounds = min(
-            count, (self.n_rounds * count + self.design.n_rows - 1) // self.design.n_rows
-        )
+        cdef Index turn, first, n_rounds = (self.n_rounds * count + self.design.n_rows - 1) // self.design.n_rows
         shuffle_runs(order, count, 1, count + self.progress.n_passes)
         for turn in range(n_rounds):
             if is_epoch and turn * ANCHOR_MOVES % n_rounds < ANCHOR_MOVES:
                 self.move_anchors()
             first = share(count, turn, n_rounds)
             self.order, self.gains = order + first, gains + first
-            self.n_visits = share(count, turn + 1, n_rounds) - first
-            self.stage = VISITING
+            self.n_visits, self.stage = share(count, turn + 1, n_rounds) - first, VISITING
             self.launch(self.n_shards)
-            if self.n_shards > 1:
-                self.merge_shards()
+            self.merge_shards(turn + 1 == n_rounds)
         heed_signals()
         return vector_sum(gains, count)
 
@@ -320,21 +325,25 @@ cdef class DualAscent(Job):
         """Most of a sweep's gap lies in a few rows, such as near duplicates of different classes. Settle those."""
         cdef Index at, n_hot = 0
         cdef Index* hot = order + self.design.n_rows
-        cdef double cold = gap, budget = REVISITED_EPOCHS * count, work = self.width * self.design.matrix.n_entries
+        cdef double own, cold = 0, unit = count / gap, budget = REVISITED_EPOCHS * count
+        cdef double work = self.width * self.design.matrix.n_entries
         for at in range(count):
-            heat[order[at]] = 0.5 * heat[order[at]] + gains[at] * count / gap
-            if heat[order[at]] > LEAST_HEAT:
-                hot[n_hot], n_hot, cold = order[at], n_hot + 1, cold - gains[at]
+            heat[order[at]] = own = 0.5 * heat[order[at]] + gains[at] * unit
+            hot[n_hot], n_hot = order[at], n_hot + (own > LEAST_HEAT)
+            cold += gains[at] * <double>(own <= LEAST_HEAT)
         for at in range(2 * (self.n_shards > 1 and n_hot * work > LEAST_SHARED_REVISIT * count * self.table_size)):
             budget -= n_hot
             if not self.sweep(hot, n_hot, gains, False) > SETTLED * cold:
                 return 0
         self.settle(hot, n_hot, gains, budget / max(self.n_shards // 2, 1), cold)
-        return self.merge_shards() if self.n_shards > 1 else 0
+        return self.merge_shards(True)
 
-    cdef int merge_shards(self) except -1 nogil:
-        self.stage = MERGING
-        return self.launch(count_parts(self.n_shared + 1, 2.0 * self.table_size * self.n_shards))
+    cdef int merge_shards(self, bint is_whole) except -1 nogil:
+        if self.n_shards > 1:
+            self.stage, self.n_merged = MERGING, self.n_shared if is_whole else self.n_brisk
+            self.merge(self.n_shared, self.n_shared + 1)
+            self.launch(count_parts(self.n_merged, 2.0 * self.n_merged * self.width * self.n_shards))
+        return 0
 
     cdef void move_anchors(self) noexcept nogil:
         """To where their coefficients are now."""
@@ -413,12 +422,14 @@ cdef class DualAscent(Job):
         if self.penalty.has_free_intercept:
             self.balance()
         self.design.transpose(self.residuals, self.gradient)
-        for j in range(last + 1):
-            use = self.uses[j] if j < last else ColumnUse(<float>self.height, <int32_t>self.n_shared)
+        for k in range(n_margins):
+            self.coef[last * n_margins + k] = self.height * self.tables[self.n_shared * self.width + k]
+        for j in range(last):
+            use = self.uses[j]
             for k in range(n_margins):
-                choices[0] = <double>use.factor * self.tables[max(use.place, 0) * self.width + k]
-                choices[1] = -self.gradient[j * n_margins + k] / self.penalty.ridge[j]
-                self.coef[j * n_margins + k] = choices[use.place < 0]
+                choices[0] = self.tables[max(use.place, 0) * self.width + k]
+                choices[1] = -self.gradient[j * n_margins + k] * use.factor
+                self.coef[j * n_margins + k] = use.factor * choices[use.place < 0]
         if self.centre != NULL:
             self.coef[last] -= blas.dot(self.centre, self.coef, last)
         self.loss = self.design.diverge(self.coef, self.residuals, &move)
