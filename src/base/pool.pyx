@@ -19,6 +19,7 @@ cdef extern from "pool.h" nogil:
     void pool_close()
     Index pool_workers()
 
+cdef double PAIR_WORK = 4e4  # from here on a second part pays, although it is smaller than others must be
 cdef double SIGNAL_PERIOD = 0.05  # seconds between looks for Ctrl-C
 cdef double seconds_in_parts = 0
 cdef object thread_count = lambda: 1
@@ -45,7 +46,8 @@ def parallel_seconds():
 
 cdef Index count_parts(Index n_items, double work, Index result_size=0) noexcept nogil:
     """A power of two of parts for so many multiplications. Each part may have to clear and add a result of its own."""
-    cdef double most = min(work / PART_WORK, max(2.0, work / (32 * result_size + 1)), <double>min(n_items, MOST_PARTS))
+    cdef double most = min(work / PART_WORK, work / (32 * result_size + 1))
+    most = min(max(most, 2.0 * (work > PAIR_WORK + 4 * result_size)), <double>min(n_items, MOST_PARTS))
     cdef Index n_parts = 1
     while 2 * n_parts <= most:
         n_parts *= 2
