@@ -25,7 +25,11 @@ SMALL_COST = 2e5  # of a Hessian and its factor: no route is worth choosing, as 
 EASY_HESSIAN = 10  # passes: where the whole Hessian costs less, nothing is quicker than Newton's method
 LEAST_SAMPLED_PASS = 1.5e5  # below this cost, a sample's own fit takes longer than it saves
 LEAST_DUAL_WIDTH = 1 / 10  # columns for each row: with fewer, the rows overlap too much to be solved one by one
-LEAST_DENSE_DUAL_ROWS, MOST_DENSE_DUAL_HEIGHT = 150, 2  # fewer are solved sooner in their span; rows for each column
+LEAST_DENSE_DUAL_ROWS, LEAST_DENSE_DUAL_COLUMNS = 50, 150  # with fewer, a Hessian or the rows' span costs little
+SPANNED_ROWS, SPANNED_COLUMNS = 150, 3000  # so few rows of so many columns are solved sooner in their span
+MOST_DENSE_DUAL_MARGINS = 20  # with more, a pass is a product of matrices, and far quicker than the rows' visits
+MOST_DENSE_DUAL_HEIGHT = 150  # rows for each column
+MOST_DUAL_COPY = 2e7  # entries of a tall X that Newton's method would not copy
 LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
 MOST_SPAN_HEIGHT = 5  # rows for each column
 SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
@@ -56,6 +60,19 @@ def _has_costly_hessian(problem: Problem) -> bool:
     return problem.design.hessian_cost() > EASY_HESSIAN * problem.design.pass_cost
 
 
+def _repays_dense_dual(problem: Problem) -> bool:
+    design = problem.design.in_memory
+    if design is None or design.n_rows < LEAST_DENSE_DUAL_ROWS or design.n_margins > MOST_DENSE_DUAL_MARGINS:
+        return False
+    if design.n_rows < SPANNED_ROWS * design.n_margins**0.5 and design.n_columns > SPANNED_COLUMNS:
+        return False
+    if design.n_rows <= 2 * design.n_columns:
+        return design.n_rows + design.n_columns >= 2 * LEAST_DENSE_DUAL_COLUMNS
+    if design.n_entries > MOST_DUAL_COPY and not (design.storage.item_size == 8 and _wants_single(design, True)):
+        return False
+    return design.n_columns >= max(LEAST_DENSE_DUAL_COLUMNS, design.n_rows / MOST_DENSE_DUAL_HEIGHT)
+
+
 STARTS = (
     Route(
         "sample",
@@ -73,10 +90,8 @@ STARTS = (
     ),
     Route(
         "dense dual",
-        lambda problem: _can_ascend(problem) and not problem.design.is_sparse and problem.design.n_margins == 1,
-        lambda problem: (
-            LEAST_DENSE_DUAL_ROWS <= problem.design.n_rows <= MOST_DENSE_DUAL_HEIGHT * problem.design.n_columns
-        ),
+        lambda problem: _can_ascend(problem) and not problem.design.is_sparse,
+        _repays_dense_dual,
         _starts.by_dual_ascent,
     ),
     Route("span", lambda problem: problem.penalty.is_smooth, _starts.repays_span, _starts.in_span),

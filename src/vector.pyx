@@ -18,7 +18,8 @@ from .linalg.blas cimport *  # no-cython-lint
 from .linalg.cholesky cimport Cholesky, substitute  # no-cython-lint
 from .losses.loss cimport *  # no-cython-lint
 from .matrices.matrix cimport *  # no-cython-lint
-from .solvers.dual cimport DualAscent, DualRow, Entry  # no-cython-lint
+from .solvers.dual cimport DualAscent  # no-cython-lint
+from .solvers.dual_table cimport DualRow, Entry  # no-cython-lint
 from .solvers.line_search cimport LineSearch  # no-cython-lint
 
 cnp.import_array()

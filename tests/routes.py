@@ -24,6 +24,14 @@ def few_factors():
     return X, draw_labels(X, 2, rng)
 
 
+def correlated(n_rows, n_columns, n_classes=2):
+    """Its principal components fall off by a power law."""
+    rng = np.random.default_rng(2)
+    components = rng.normal(size=(n_rows, n_columns)) / np.arange(1, n_columns + 1) ** 0.7
+    X = components @ rng.normal(size=(n_columns, n_columns)) / n_columns**0.5
+    return X + 1, draw_labels(X, n_classes, rng, signal=4)
+
+
 def with_timestamps():
     X, y = one_hot(5000, (700, 600, 12), 3)
     return sp.hstack([X, sp.csr_array(1.8e9 + 1e4 * np.arange(5000)[:, None])], format="csr"), y
@@ -35,6 +43,11 @@ def word_counts(n_rows=12_000, n_columns=3000, row_length=30):
     rows = np.repeat(np.arange(n_rows), row_length)
     X = sp.csr_array((np.ones(len(rows)), (rows, (n_columns ** rng.random(len(rows))).astype(int) - 1)))
     return X, draw_labels(X, 2, rng)
+
+
+def contradicted_texts():
+    X, y = word_counts(1000, 20_000, 60)
+    return sp.vstack([X, X[:300]], format="csr"), np.append(y, 1 - y[:300])
 
 
 SPARSE, LASSO, WEAK_LASSO = {"density": 0.002}, {"l1_ratio": 1}, {"l1_ratio": 1, "C": 30}
@@ -50,15 +63,19 @@ ROUTES = {
     "dual": (lambda: make_data(1500, 5000, **SPARSE), {}, DUAL, 7, 0, 0),
     "dual classes": (lambda: make_data(1500, 7000, 4, **SPARSE), {}, DUAL, 8, 0, 0),
     "dual under a strong ridge": (lambda: make_data(1500, 5000, **SPARSE), {"C": 1e-4}, DUAL, 6, 0, 0),
-    "dual under a weak ridge": (near_duplicates, {"C": 10}, DUAL, 46, 0, 0),
-    "dense dual": (lambda: make_data(200, 300), {"C": 0.1}, DUAL, 13, 0, 0),
+    "dual under a weak ridge": (near_duplicates, {"C": 10}, DUAL, 13, 0, 0),
+    "dual with lagging counts": (lambda: word_counts(2000, 20_000, 100), {}, DUAL, 16, 0, 0),
+    "dual with contradicted rows": (contradicted_texts, {"C": 10}, DUAL, 36, 0, 0),
+    "dense dual": (lambda: make_data(200, 300), {"C": 0.1}, DUAL, 11, 0, 0),
+    "tall dense dual": (lambda: correlated(1200, 160), {"C": 0.3}, DUAL, 11, 0, 0),
+    "dense dual classes": (lambda: correlated(1200, 160, 3), {"C": 0.1}, DUAL, 11, 0, 0),
     "frequent words": (lambda: word_counts(6000, 1200), {}, "a diagonal", 24, 0, 0),
     "stiff column": (with_timestamps, {}, "a diagonal", 27, 1, 0),
-    "span": (lambda: make_data(80, 900), {"C": 100}, "the span of the rows", 4, 0, 0),
+    "span": (lambda: make_data(40, 900), {"C": 100}, "the span of the rows", 4, 0, 0),
     "span after the dual": (few_factors, {}, "the span of the rows", 9, 0, 0),
-    "span of classes": (lambda: make_data(50, 400, 4), {}, "the span of the rows", 5, 0, 0),
-    "rows of most curvature": (lambda: make_data(400, 300, 3, signal=5), {"C": 1e3}, ROWS, 59, 1, 0),
-    "float32": (lambda: make_data(700, 300), {"C": 0.01}, "float32 passes", 14, 0, 0),
+    "span of classes": (lambda: make_data(45, 400, 4), {}, "the span of the rows", 5, 0, 0),
+    "rows of most curvature": (lambda: make_data(400, 300, 3, signal=5), {"C": 1e3}, ROWS, 66, 1, 0),
+    "float32": (lambda: make_data(1300, 300), {"C": 0.01}, "float32 passes", 14, 2, 0),
     "truncated": (
         lambda: make_data(3000, 2000, density=0.004),
         {"C": 1e4, "penalty_factor": np.arange(2000) > 0},

@@ -127,11 +127,12 @@ cdef class Rows(Design):
         if self.moments != NULL:
             return 0
         self.n_sums = 2 + self.matrix.is_sparse
+        cdef Index size = self.n_sums * (self.n_columns + 1)
         if self.n_sums < 3 or self.matrix.class_major:
-            return self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, self.n_sums * (self.n_columns + 1)))
-        cdef Moments* moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))
+            return self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, size))
+        cdef Moments* moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))  # summed in place
         self.job.work, self.n_results = visit_moments, 0
-        self.job.over(self.matrix, 1, 3 * (self.n_columns + 1))
+        self.job.over(self.matrix, 1, size)
         self.job.sum_into(<double*>moments)
         self.moments, self.total_weight = moments, moments[self.n_columns].sum
         moments[self.n_columns] = Moments(self.total_weight, self.total_weight, self.total_weight)

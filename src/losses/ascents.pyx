@@ -7,10 +7,36 @@ cdef inline void expect_table(const DualRow* row, const float* table, Index widt
             prefetch_near(table + row.entries[entry].column * width + 16 * line)
 
 
+cdef inline float dense_margin(const DualRow* row, const float* table, const DualRow* ahead) noexcept nogil:
+    """It fetches the row `ahead` meanwhile."""
+    cdef const float* values = <const float*>row.entries
+    cdef vf sums[8]
+    cdef Index at, k
+    for k in range(32 // VF):
+        sums[k] = splat_floats(0)
+    for at in range(0, 2 * row.size, 32):
+        prefetch(<const float*>ahead.entries + at)
+        prefetch(<const float*>ahead.entries + at + 16)
+        for k in range(32 // VF):
+            sums[k] += load_floats(values + at + k * VF) * load_floats(table + at + k * VF)
+    for k in range(1, 32 // VF):
+        sums[0] += sums[k]
+    return floats_sum(sums[0])
+
+
+cdef inline void move_dense(const DualRow* row, float move, float* table) noexcept nogil:
+    cdef const float* values = <const float*>row.entries
+    cdef Index at, k
+    for at in range(0, 2 * row.size, 32):
+        for k in range(32 // VF):
+            store_floats(
+                table + at + k * VF,
+                load_floats(table + at + k * VF) - splat_floats(move) * load_floats(values + at + k * VF),
+            )
+
+
 @cython.final
 cdef class BinomialAscent(DualAscent):
-    """The only one that also takes dense rows, for a single fit."""
-
     def __init__(self, design):
         DualAscent.__init__(self, design, 1)
 
@@ -18,8 +44,6 @@ cdef class BinomialAscent(DualAscent):
         cdef const Entry* entry = row.entries
         cdef const Entry* stop = entry + row.size
         cdef float first = 0, second = 0, third = 0, fourth = 0
-        if self.centre != NULL:
-            return float_dot(<const float*>entry, table, self.table_size)
         while entry < stop:
             first += entry[0].value * table[entry[0].column]
             second += entry[1].value * table[entry[1].column]
@@ -27,21 +51,25 @@ cdef class BinomialAscent(DualAscent):
             fourth, entry = fourth + entry[3].value * table[entry[3].column], entry + 4
         return (first + second) + (third + fourth)
 
-    cdef inline double visit(self, Index i, float* table) noexcept nogil:
+    cdef inline double visit(self, Index i, float* table, const DualRow* ahead) noexcept nogil:
         cdef DualRow* row = self.rows + i
         cdef const Entry* entries = row.entries
         cdef int32_t columns[4]
         cdef float moved[4]
         cdef Index at, k, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
-        cdef double z = self.margin(row, table) + (offset - row.alone * row.residual)
+        cdef double z = self.margin(row, table) if self.centre == NULL else dense_margin(row, table, ahead)
+        z += offset - row.alone * row.residual
         cdef float tails[VF]
         store_floats(tails, exp_floats(splat_floats(<float>-fabs(z))))
         cdef double chance = self.design.now.y[i] + row.residual, rarer = tails[0] / (1.0 + tails[0])
         cdef double excess = 0.5 + copysign(0.5, z) - chance - copysign(rarer, z)
         cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
-        cdef double change = excess / (1 + row.reach * variance)
-        cdef float move = <float>(row.weight * change)
+        cdef double change = excess / (1 + self.reach_of(row) * variance)
+        cdef double gain = 0.5 * row.weight * excess * excess / variance
+        cdef float move = <float>(row.weight * self.promptness * change)
+        if gain < self.least_gain:
+            return gain
         row.residual += change
         if self.centre == NULL:
             for at in range((size + 3) >> 2):
@@ -51,15 +79,14 @@ cdef class BinomialAscent(DualAscent):
                 for k in range(4):
                     table[columns[k]] = moved[k]
         else:
-            for at in range(2 * size):
-                table[at] -= move * (<const float*>entries)[at]
-        return 0.5 * row.weight * excess * excess / variance
+            move_dense(row, move, table)
+        return gain
 
     cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:
         cdef Index at
         for at in range(start, stop):
             prefetch(self.design.now.y + (self.look_ahead(at, stop) - self.rows))
-            self.gains[at] = self.visit(self.order[at], table)
+            self.gains[at] = self.visit(self.order[at], table, self.rows + self.order[min(at + 2, stop - 1)])
 
     cdef void export(self, Index i) noexcept nogil:
         cdef double y = self.design.now.y[i]
@@ -75,23 +102,28 @@ cdef class MultinomialAscent(DualAscent):
         memset(self.chances + i * self.width, 0, self.width * sizeof(float))
         self.chances[i * self.width + <Index>self.design.now.y[i]] = 1
 
-    cdef inline double visit(self, Index i, float* table, float* z, float* damping) noexcept nogil:
+    cdef inline double visit(self, Index i, float* table, float* z, const DualRow* ahead) noexcept nogil:
         """The new q solves log(q / p) = -reach (q - old q) + a constant, with the logarithm's slope at their mean."""
         cdef DualRow* row = self.rows + i
         cdef Index k, entry, width = self.width, own = <Index>self.design.now.y[i]
+        cdef Index size = row.size * (self.centre == NULL), n_dense = self.design.n_margins * (self.centre != NULL)
         cdef float* chances = self.chances + i * width
         cdef const Entry* entries = row.entries
         cdef float* line
+        cdef float* damping = z + width + 16
+        cdef vf reach = splat_floats(self.reach_of(row))
         cdef vf total, largest = splat_floats(-1e30), chance, old, mean, gap = splat_floats(0)
         cdef vf new_sum = splat_floats(0), old_sum = splat_floats(0), factor
         for k in range(width // VF):
             total = splat_floats(-row.alone) * load_floats(chances + k * VF)
-            for entry in range(row.size):
+            for entry in range(size):
                 total += splat_floats(entries[entry].value) * load_floats(
                     table + entries[entry].column * width + k * VF
                 )
             store_floats(z + k * VF, total)
         z[own] += row.alone
+        for k in range(n_dense):
+            z[k] = dense_margin(row, table + k * self.across, <const DualRow*>row if k else ahead)
         for k in range(self.design.n_margins, width):
             z[k] = -1e30
         if self.design.offset != NULL:
@@ -108,33 +140,39 @@ cdef class MultinomialAscent(DualAscent):
         for k in range(width // VF):
             chance, old = load_floats(z + k * VF) * factor, load_floats(chances + k * VF)
             mean = splat_floats(0.5) * (chance + old)
-            total = splat_floats(1) / (mean + splat_floats(row.reach) * mean * mean)
-            gap += (chance - old) * (chance - old) * total * (splat_floats(1) + splat_floats(row.reach) * mean)
+            total = splat_floats(1) / (mean + reach * mean * mean)
+            gap += (chance - old) * (chance - old) * total * (splat_floats(1) + reach * mean)
             chance, old = chance * total * mean, old * total * mean
             new_sum, old_sum = new_sum + chance, old_sum + old
             store_floats(z + k * VF, chance)
             store_floats(damping + k * VF, old)
+        cdef double gain = 0.5 * row.weight * floats_sum(gap)
+        if gain < self.least_gain:
+            return gain
         factor = splat_floats(floats_sum(old_sum) / floats_sum(new_sum))
         for k in range(width // VF):
             total = factor * load_floats(z + k * VF) - load_floats(damping + k * VF)
             store_floats(chances + k * VF, load_floats(chances + k * VF) + total)
-            total *= splat_floats(row.weight)
-            for entry in range(row.size):
+            total *= splat_floats(row.weight * self.promptness)
+            store_floats(z + k * VF, total)
+            for entry in range(size):
                 line = table + entries[entry].column * width + k * VF
                 store_floats(line, load_floats(line) - splat_floats(entries[entry].value) * total)
+        for k in range(n_dense):
+            move_dense(row, z[k], table + k * self.across)
         row.residual = 1 - chances[own]
-        return 0.5 * row.weight * floats_sum(gap)
+        return gain
 
     cdef void visit_rows(self, Index start, Index stop, float* table, float* room) noexcept nogil:
         cdef Index at, later
-        cdef bint is_far = self.table_size > CACHED_COLUMNS
+        cdef bint is_far = self.table_size > CACHED_COLUMNS and self.centre == NULL
         for at in range(start, stop):
             later = self.look_ahead(at, stop) - self.rows
             prefetch(self.design.now.y + later)
             prefetch_range(self.chances + later * self.width, self.width * sizeof(float) - 1)
             if is_far:
                 expect_table(self.rows + self.order[min(at + 1, stop - 1)], table, self.width)
-            self.gains[at] = self.visit(self.order[at], table, room, room + self.width + 16)
+            self.gains[at] = self.visit(self.order[at], table, room, self.rows + self.order[min(at + 1, stop - 1)])
 
     cdef void export(self, Index i) noexcept nogil:
         cdef const float* chances = self.chances + i * self.width
@@ -195,11 +233,11 @@ cdef class LabelAscent(DualAscent):
             excess = splat_floats(1) / (splat_floats(1) + odds) - wrong
             mean = wrong + splat_floats(0.5) * excess
             variance = larger_floats(mean * (splat_floats(1) - mean), splat_floats(1e-20))
-            change = excess / (splat_floats(1) + splat_floats(row.reach) * factor * variance)
+            change = excess / (splat_floats(1) + splat_floats(self.reach_of(row)) * factor * variance)
             gap += factor * excess * (excess / variance)
             store_floats(self.chances + i * width + k, wrong + change)
             total += factor * wrong
-            change *= splat_floats(row.weight) * factor * sign
+            change *= splat_floats(row.weight * self.promptness) * factor * sign
             for entry in range(row.size):
                 line = table + entries[entry].column * width + k
                 store_floats(line, load_floats(line) - splat_floats(entries[entry].value) * change)
