@@ -15,6 +15,7 @@ Solve = Callable[[Problem, _native.Progress], Solution]
 
 SAMPLE_SHARE, SAMPLE_TOL = 1 / 16, 0.02
 LEAST_ROWS_PER_COLUMN = 20  # in each class of the sample
+NEAR = 1e-6  # from a larger gap, dense rows go on better without dual ascent's coefficients
 LEAST_SPAN_WIDTH = 3  # columns for each row
 SPAN_COST, SPAN_PASSES = 0.03, (25, 200)  # for each row and entry; the least and most passes that it saves
 
@@ -57,7 +58,7 @@ def in_span(problem: Problem, progress: _native.Progress, solve: Solve) -> Solut
     assert design is not None
     span = _span.Span(design, problem.penalty)
     found = solve(
-        Problem(design.with_storage(span.storage), span.penalty), Progress(0.01 * progress.tol, wants_proof=False)
+        Problem(design.with_storage(span.storage), span.penalty), Progress(1e-4 * progress.tol, wants_proof=False)
     )
     progress.note("the span of the rows")
     return Solution(problem.outward(span.expanded(found.coef)), math.nan, Status.RUNNING)
@@ -84,4 +85,5 @@ def ascend(ascent: _native.DualAscent, problem: Problem, progress: _native.Progr
     solution = Solution(problem.outward(coef), loss, Status.RUNNING, value, lower_bound)
     if solution.gap <= progress.proof_target:
         solution.status = Status.CONVERGED
-    return solution if value < math.inf else None
+        return solution
+    return solution if value < math.inf and (design.is_sparse or solution.gap < NEAR) else None

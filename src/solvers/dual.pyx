@@ -14,7 +14,7 @@ from ..losses.loss cimport DualMove
 from ..penalties.penalty cimport Penalty, Tolerance
 from .dual_table cimport EXPORTING, MERGING, MOVING, VISITING
 
-cdef double SLOWEST_RATE = 0.965  # of the gap, in an epoch; beyond it Newton's method is quicker
+cdef double SLOWEST_RATE = 0.985  # of the gap, in an epoch; beyond it Newton's method is quicker
 # On dense data Newton's method is worth so many epochs for each column or row, and a share of them shows the rate.
 cdef double PATIENCE = 0.2, LEAST_PATIENCE = 30, MOST_PATIENCE = 120, TRIAL_SHARE = 0.12
 cdef double BRISK_RATE = 0.4  # while the gap of sparse rows falls faster, only their longest columns lag
@@ -30,6 +30,7 @@ cdef double LEAST_GAP = 2e-8  # that float32 reaches
 
 cdef enum:
     MOST_EPOCHS = 200
+    TRIAL = 20  # epochs, in which the promptness finds its level
     ANCHOR_MOVES = 4  # in an epoch; half as many if all columns lag
 
 
@@ -204,14 +205,14 @@ cdef class DualAscent(DualTable):
             order[count], count = i, count + (self.rows[i].weight > 0)
         for epoch in range(1, MOST_EPOCHS + 1):
             gaps[epoch], span = self.take_epoch(order, count, gains, heat, epoch), max(epoch // 3, 3)
-            value = self.least_objective() if epoch == 3 or epoch == 12 else value
+            value = self.least_objective() if epoch == 3 or epoch % TRIAL == 0 else value
             if not gaps[epoch] < INFINITY or self.is_hopeless(gaps, epoch, goal * value):
                 return False
             if not self.is_balancing and epoch > 4 and gaps[epoch] > square(BRISK_RATE) * gaps[epoch - 2]:
                 self.lag_all()
                 self.is_balancing = True
-            is_slow = epoch > 3 and self.centre == NULL and not gaps[epoch] < SLOWEST_RATE ** span * gaps[epoch - span]
-            is_slow |= epoch == MOST_EPOCHS
+            is_slow = epoch > TRIAL and not gaps[epoch] < SLOWEST_RATE ** span * gaps[epoch - span]
+            is_slow = is_slow and self.centre == NULL or epoch == MOST_EPOCHS
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:
                 if (gap := self.prove()) <= self.progress.goal.proof:
                     self.progress.add_step(self.value, gaps[epoch] / self.value)
