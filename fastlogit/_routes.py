@@ -88,7 +88,7 @@ STARTS = (
         ),
         _starts.by_dual_ascent,
     ),
-    Route(
+    DENSE_DUAL := Route(
         "dense dual",
         lambda problem: _can_ascend(problem) and not problem.design.is_sparse,
         _repays_dense_dual,

@@ -33,7 +33,8 @@ MOST_HELD_FOLDS = 2  # whose solvers, with their copies and Hessians, wait for t
 
 
 def suits_dual(problem: Problem) -> bool:
-    return problem.design.hessian_cost() > _routes.SMALL_COST and _routes.DUAL.suits(problem)
+    route = _routes.DUAL if problem.design.is_sparse else _routes.DENSE_DUAL
+    return problem.design.hessian_cost() > _routes.SMALL_COST and route.suits(problem)
 
 
 class Fits:
@@ -52,7 +53,8 @@ class Fold:
     def __init__(self, problem: Problem, held_out: HeldOut, strongest: float, model: Estimator) -> None:
         self.problem, self.held_out, self.strongest, self.model = problem, held_out, strongest, model
         self.rough, self.exact, self.is_dual = Fits(), Fits(), suits_dual(problem)
-        self.is_alone = False  # whether it has all the threads
+        self.is_alone = False  # whether it always has all the threads
+        self.is_beside = False  # whether it runs beside others now
         self.rest()
 
     def rest(self) -> None:
@@ -78,7 +80,7 @@ class Fold:
         if self.is_dual:
             if self.ascent is None:
                 self.ascent = _starts.dual_ascent(problem)
-                if not self.is_alone:
+                if self.is_beside:
                     self.ascent.unshard()
             found = _starts.ascend(self.ascent, problem, progress)
             if found and (found.status is Status.CONVERGED or not guide):
@@ -166,12 +168,13 @@ class Walk:
 
         def visit(at: int) -> None:
             fold = folds[at]
+            fold.is_beside = at < n_together
             fold.visit(depths, None if is_rough else (fold if fold in self.scouts else self.scouts[0]).rough)
             if self.design.pass_cost > least and not (is_rough and at < MOST_HELD_FOLDS):
                 fold.rest()
             self.advance(len(depths))
 
-        is_side_by_side = least < self.design.pass_cost < most or folds[0].is_dual
+        is_side_by_side = least < self.design.pass_cost < most or (folds[0].is_dual and self.design.is_sparse)
         n_together = (len(folds) - folds[-1].is_alone) * is_side_by_side
         _threads.run(visit, n_together)
         for at in range(n_together, len(folds)):

@@ -88,6 +88,13 @@ cdef class ElasticNet(Penalty):
     cdef void violations(self, const double* x, const double* gradient, double share, double* out) noexcept nogil:
         cdef Index j, at
         cdef Terms terms
+        cdef double held, excess
+        if self.lower == NULL and self.scales != NULL and self.n_margins == 1:  # the usual case, in vectors
+            for j in range(self.size):
+                held = share * self.scales[j]
+                excess = fabs(gradient[j]) - held
+                out[j] = INFINITY if (x[j] != 0) | (held == 0) else excess
+            return
         for j in range(self.n_columns + 1):
             for at in range(j * self.n_margins, (j + 1) * self.n_margins):
                 terms = self.terms(j, at)

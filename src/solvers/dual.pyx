@@ -231,7 +231,7 @@ cdef class DualAscent(DualTable):
     def solve(self, Penalty penalty, Progress progress, intercepts):
         """Returns the coefficients, loss, objective and lower bound; or None, if the method does not suit the data.
 
-        Later fits of sparse rows, whose penalties may differ only in strength, share the first one's copy of them.
+        Later fits, whose penalties may differ only in strength, share the first one's copy of the rows.
         """
         coef = new_array(self.design.n_columns + 1, self.design.n_margins)
         cdef const double* start = doubles_of(intercepts)

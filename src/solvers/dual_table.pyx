@@ -211,13 +211,13 @@ cdef class DualTable(Job):
         own.size, own.reach, own.alone = <int32_t>size + 1, own.weight * squares, own.weight * alone
 
     cdef void rescale(self, float factor) noexcept nogil:
-        """Keep the copy of sparse rows, for a ridge that is factor² times weaker. A stronger one starts afresh."""
+        """Keep the copy of the rows, for a ridge that is factor² times weaker. A stronger one starts afresh."""
         cdef float kept = factor ** (-2 * RESIDUAL_POWER) if factor >= 1 else 0
         cdef float* own
         cdef Index i, at
         cdef DualRow* row
         for at in range(self.design.n_margins):
-            self.gradient[at] = self.height * self.tables[at]
+            self.gradient[at] = self.height * self.tables[at * self.across]
         self.height *= factor
         for at in range(self.table_size):
             self.tables[at] *= factor * kept
@@ -230,8 +230,12 @@ cdef class DualTable(Job):
             row, own = self.rows + i, self.chances + i * self.width
             row.reach, row.alone = factor * factor * row.reach, factor * factor * row.alone
             row.residual *= kept
-            for at in range(row.size):
-                row.entries[at].value *= factor
+            if self.centre == NULL:
+                for at in range(row.size):
+                    row.entries[at].value *= factor
+            else:
+                for at in range(2 * row.size):
+                    (<float*>row.entries)[at] *= factor
             if self.width > 1:
                 memcpy(self.room, own, self.width * sizeof(float))
                 self.start_row(i)

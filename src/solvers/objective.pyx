@@ -22,6 +22,7 @@ cdef class Objective:
     cdef double* step
     cdef double* start
     cdef double* spare
+    cdef double* units  # see `column_units`
     cdef double loss, value
     cdef double noise  # the value's rounding error, where that is known to be unusual
     cdef double least_loss  # that a search need go on from
@@ -37,10 +38,22 @@ cdef class Objective:
     cdef int resize(self) except -1 nogil:
         self.size, self.n_margins, self.noise = self.design.size, self.design.n_margins, 0
         self.arena.rewind()
-        self.coef = self.arena.doubles(5 * self.size)
+        self.coef, self.units = self.arena.doubles(5 * self.size), NULL
         self.gradient, self.step = self.coef + self.size, self.coef + 2 * self.size
         self.start, self.spare = self.coef + 3 * self.size, self.coef + 4 * self.size
         return self.vectors.resize(self.size)
+
+    cdef const double* column_units(self) except NULL nogil:
+        """The reciprocal of each one's length, which a free intercept centres."""
+        cdef Index j
+        cdef bint is_centred = self.penalty.has_free_intercept
+        if self.units == NULL:
+            self.units = self.arena.doubles(self.design.n_columns + 1)
+            for j in range(self.design.n_columns + 1):
+                self.units[j] = self.design.spread(j) if is_centred else self.design.moments[j].squares
+            for j in range(self.design.n_columns + 1):
+                self.units[j] = 1 / sqrt(self.units[j] + TINY)
+        return self.units
 
     cdef inline void count_pass(self) noexcept nogil:
         self.progress.n_passes += 1

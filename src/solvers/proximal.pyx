@@ -11,31 +11,29 @@ cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
 
 
-cdef void rank_waiting(Objective objective, double share, double* out) noexcept nogil:
+cdef int rank_waiting(Objective objective, double share, double* out) except -1 nogil:
     """For each coefficient, how much it wants to leave zero under a share of the term. A group's are all the same."""
     cdef Index j, at, n_margins = objective.n_margins, width = objective.design.n_columns + 1
     cdef const Index* groups = objective.penalty.groups
     cdef double* most = objective.penalty.sums
-    cdef double factor
+    cdef const double* units = objective.column_units()
     objective.penalty.violations(objective.coef, objective.gradient, share, out)
+    for j in range(width * (n_margins == 1)):
+        out[j] *= units[j]
+    for j in range(width * (n_margins > 1)):
+        for at in range(j * n_margins, (j + 1) * n_margins):
+            out[at] *= units[j]
     if groups != NULL:
         for j in range(objective.penalty.n_groups):
             most[j] = -INFINITY
-    for j in range(width):
-        factor = objective.design.moments[j].squares
-        if objective.penalty.has_free_intercept:
-            factor = objective.design.spread(j)
-        factor = 1 / sqrt(factor + TINY)
-        for at in range(j * n_margins, (j + 1) * n_margins):
-            out[at] *= factor
-        if groups != NULL:
+        for j in range(width):
             most[groups[j]] = max(most[groups[j]], out[j * n_margins])
-    if groups != NULL:
         for j in range(width):
             for at in range(j * n_margins, (j + 1) * n_margins):
                 out[at] = most[groups[j]]
     for at in range(objective.size - n_margins * (not objective.penalty.fit_intercept), objective.size):
         out[at] = -INFINITY
+    return 0
 
 
 @cython.final
@@ -153,7 +151,7 @@ cdef class Proximal(Direction):
         cdef double cost = self.objective.design.hessian_cost(extent, False) + factor_cost(count)
         return cost < 0.2 * self.objective.design.pass_cost
 
-    cdef double least_rank(self, Index count) noexcept nogil:
+    cdef double least_rank(self, Index count) except? -1 nogil:
         """Of so many, ranked anew by the whole term: else small columns that nearly enter could bar one that must."""
         rank_waiting(self.objective, 1, self.ranks)
         copy(self.objective.spare, self.ranks, self.objective.size)

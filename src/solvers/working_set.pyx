@@ -34,19 +34,22 @@ cdef class WorkingSet(Method):
         self.ranks, self.count = self.arena.doubles(self.objective.design.n_columns + 1), 0
         return 0
 
-    cdef double rank_columns(self, Index* n_used, Index* n_waiting) noexcept nogil:
+    cdef double rank_columns(self, Index* n_used, Index* n_waiting) except? -1 nogil:
         """Returns a guess at the relative gain from those that wait: one row's curvature is about its loss."""
         cdef Index j, k, n_margins = self.objective.n_margins
+        cdef Index used = 0, waiting = 0
         cdef double rank, squares = 0
-        rank_waiting(self.objective, 1, self.objective.spare)
-        n_used[0] = n_waiting[0] = 0
-        for j in range(self.objective.design.n_columns):
-            rank = self.objective.spare[j * n_margins]
+        rank_waiting(self.objective, 1, self.ranks if n_margins == 1 else self.objective.spare)
+        for j in range(self.objective.design.n_columns * (n_margins > 1)):
+            self.ranks[j] = self.objective.spare[j * n_margins]
             for k in range(1, n_margins):
-                rank = max(rank, self.objective.spare[j * n_margins + k])
-            self.ranks[j], n_used[0] = rank, n_used[0] + (rank == INFINITY)
-            if 0 < rank < INFINITY:
-                n_waiting[0], squares = n_waiting[0] + 1, squares + rank * rank
+                self.ranks[j] = max(self.ranks[j], self.objective.spare[j * n_margins + k])
+        for j in range(self.objective.design.n_columns):
+            if (rank := self.ranks[j]) == INFINITY:
+                used += 1
+            elif rank > 0:
+                waiting, squares = waiting + 1, squares + rank * rank
+        n_used[0], n_waiting[0] = used, waiting
         return squares * self.objective.design.total_weight / (self.objective.loss + TINY) / self.objective.value
 
     cdef bint is_safe(self) noexcept nogil:
