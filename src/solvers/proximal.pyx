@@ -206,6 +206,8 @@ cdef class Proximal(Direction):
             if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:
                 self.swept.has_faces = True
             self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
+            if self.is_doubted:  # one dear held step must not bar the only way to a proof
+                self.n_factors = max(0.5 * self.n_factors, 1.0)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
         self.softness, self.precision = max(10 * self.softness, FIRST_SOFTNESS), 2 * self.precision
