@@ -29,7 +29,7 @@ LEAST_DENSE_DUAL_ROWS, LEAST_DENSE_DUAL_COLUMNS = 50, 150  # with fewer, a Hessi
 SPANNED_ROWS, SPANNED_COLUMNS = 150, 3000  # so few rows of so many columns are solved sooner in their span
 MOST_DENSE_DUAL_MARGINS = 20  # with more, a pass is a product of matrices, and far quicker than the rows' visits
 MOST_DENSE_DUAL_HEIGHT = 150  # rows for each column
-MOST_DUAL_COPY = 2e7  # entries of a tall X that Newton's method would not copy
+MOST_DUAL_COPY = 2e7  # entries of an X that Newton's method would not copy
 LEAST_SET_COLUMNS = 150  # with fewer, a working set would be all of them
 MOST_SPAN_HEIGHT = 5  # rows for each column
 SPAN_SIZES = (96, 256, 700, 2000, 6000)  # rows, in the models for wide data
@@ -62,15 +62,14 @@ def _has_costly_hessian(problem: Problem) -> bool:
 
 def _repays_dense_dual(problem: Problem) -> bool:
     design = problem.design.in_memory
-    if design is None or design.n_rows < LEAST_DENSE_DUAL_ROWS or design.n_margins > MOST_DENSE_DUAL_MARGINS:
+    if design is None or design.storage.item_size < 4 or design.n_margins > MOST_DENSE_DUAL_MARGINS:
         return False
-    if design.n_rows < SPANNED_ROWS * design.n_margins**0.5 and design.n_columns > SPANNED_COLUMNS:
-        return False
-    if design.n_rows <= 2 * design.n_columns:
-        return design.n_rows + design.n_columns >= 2 * LEAST_DENSE_DUAL_COLUMNS
+    n_rows, n_columns = design.n_rows, design.n_columns
     if design.n_entries > MOST_DUAL_COPY and not (design.storage.item_size == 8 and _wants_single(design, True)):
         return False
-    return design.n_columns >= max(LEAST_DENSE_DUAL_COLUMNS, design.n_rows / MOST_DENSE_DUAL_HEIGHT)
+    if n_rows < (SPANNED_ROWS * design.n_margins**0.5 if n_columns > SPANNED_COLUMNS else LEAST_DENSE_DUAL_ROWS):
+        return False
+    return n_columns >= max(LEAST_DENSE_DUAL_COLUMNS, n_rows / MOST_DENSE_DUAL_HEIGHT)
 
 
 STARTS = (

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import PROMISED_GAP, Problem, make_data, stacked
+from routes import correlated
 from scipy.special import expit
 from sklearn import config_context, linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -106,6 +107,14 @@ def test_a_large_sparse_folds_later_strengths_start_from_its_earlier_ones():
     model = LogisticRegressionCV(cv=cv).fit(X, y)
     assert "dual" in model.route_
     assert_folds_optimal(model, X, y * 1)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_correlated_dense_folds_share_one_copy_between_strengths(n_classes):
+    X, y = correlated(1500, 160, n_classes)
+    model = LogisticRegressionCV(cv=list(KFold(3).split(X))).fit(X, y)
+    assert model.route_.startswith("dual coordinate ascent:")
+    assert_folds_optimal(model, X, y)
 
 
 def test_the_walk_goes_on_to_small_columns_beside_large_ones():

@@ -22,7 +22,10 @@ THREADED = {
     "F order": (lambda: (np.asfortranarray((data := make_data(20_000, 30, 3))[0]), data[1]), {}),
     "tall lasso": (lambda: make_data(30_000, 30), {"l1_ratio": 1, "standardize": True}),
     "sgd": (lambda: make_data(80_000, 30), {"solver": "sgd", "random_state": 0, "tol": 1e-2}),
-} | {name: ROUTES[name][:2] for name in ("sampled", "sample start", "one-hot", "class blocks", "dual classes")}
+} | {
+    name: ROUTES[name][:2]
+    for name in ("sampled", "sample start", "one-hot", "class blocks", "dual classes", "dense dual classes")
+}
 
 
 @pytest.mark.parametrize("name", THREADED)
