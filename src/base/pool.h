@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <time.h>
 
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN /* or it defines `small` and other plain words */
@@ -53,6 +54,11 @@ static THREAD_LOCAL int is_in_part; /* where no error can be raised */
 #define MOST_THREADS 64
 #define SPINS 16384 /* a few tenths of a millisecond, which outlasts the Python between two passes */
 #define PART_BITS 48
+/* Where another thread spins on a worker's core, as OpenBLAS's do after each call, a yield loses the core for
+ * milliseconds, while a sleeper gets it back on waking. So after such a yield, a worker sleeps soon for a while. */
+#define CONTENDED_SPINS 640
+#define LONG_YIELD 1e-3 /* seconds, as is the next */
+#define CONTENDED_TIME 0.5
 
 typedef void (*Task)(void *job, ptrdiff_t part, ptrdiff_t thread);
 
@@ -85,13 +91,24 @@ static int pool_work(ptrdiff_t thread) {
     return 0;
 }
 
+static double seconds_now(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
 static void pool_serve(void *number) {
     ptrdiff_t thread = (ptrdiff_t)number;
-    for (;;) {
-        for (int spin = 1; spin < SPINS; spin++) {
+    for (double contended_at = 0;;) {
+        int is_contended = seconds_now() < contended_at + CONTENDED_TIME;
+        for (int spin = 1; spin < (is_contended ? CONTENDED_SPINS : SPINS); spin++) {
             if (pool_work(thread)) spin = 0;
-            else if (spin % 512) relax();
-            else yield_core();
+            else if (spin % 512 || is_contended) relax();
+            else {
+                double before = seconds_now();
+                yield_core();
+                if ((is_contended = seconds_now() > before + LONG_YIELD)) contended_at = before;
+            }
         }
         shared_swap(&pool.workers[thread].asleep, 1);
         /* Whoever takes the flag back ends the sleep: this thread if a job came meanwhile, or else the next caller. */

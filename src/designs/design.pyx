@@ -16,7 +16,7 @@ cdef class Design:
     """
 
     def __cinit__(self):
-        self.arena, self.roughness, self.sample_passes, self.kept_share = Arena.__new__(Arena), 1, 1.5, 1
+        self.arena, self.roughness, self.sample_passes, self.kept_share = Arena.__new__(Arena), 1, 2.5, 1
 
     cdef double evaluate(self, const double* coef, double* gradient) except? -1 nogil:
         """Returns Σ w loss(X @ coef + offset)."""
