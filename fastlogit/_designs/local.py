@@ -15,7 +15,7 @@ from fastlogit._losses import Loss, loss_for
 from fastlogit._types import Floats, Indices
 
 LEAST_TILED_MARGINS = 16  # from here on, matrix products beat the kernels that stream X
-MOST_COPIED = 1 << 21  # entries of a narrow X, which a fit reads sooner by columns
+MOST_COPIED = 1 << 21  # entries of an X that a fit reads sooner from a copy, as a narrow one by columns
 MOST_NARROW = 64  # columns
 
 
@@ -117,6 +117,8 @@ class LocalDesign(Design):
         matrix, size = self.matrix, self.n_rows * self.n_columns
         if size <= MOST_COPIED and self.n_columns <= MOST_NARROW and 3 * self.n_entries > size and not is_rough:
             matrix = _native.DenseCopy(matrix)
+        elif self.is_sparse and self.n_entries <= MOST_COPIED and isinstance(matrix, _native.Shifted):
+            matrix = _native.SparseCopy(matrix)  # or each pass would subtract again
         self._surveyor = kernel = self.kernel(matrix)
         if is_rough:
             if self.storage.item_size == 8:

@@ -89,8 +89,11 @@ cdef class SparseCopy(Csr):
 
     cdef Compressing job
 
-    def __init__(self):
+    def __init__(self, Matrix source=None):
         self.job, self.has_wide_starts = Compressing(), True
+        if source is not None:
+            with nogil:
+                self.copy_from(source, Choice(NULL, 0, source.n_rows), Choice(NULL, 0, source.n_columns))
 
     cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
         """One flat loop, since the end of each short row would be a branch that is guessed wrongly."""
