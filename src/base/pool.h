@@ -18,6 +18,7 @@
 #else
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 #define yield_core() sched_yield()
 #endif
 
@@ -67,7 +68,7 @@ static struct {
      * never waits for a worker that has been slow to wake. */
     Shared ticket;
     char own_line[128];
-    Shared unfinished, busy;
+    Shared unfinished, busy, core; /* the last is the caller's */
     Task task;
     void *job;
     ptrdiff_t n_parts, n_workers;
@@ -97,14 +98,33 @@ static double seconds_now(void) {
     return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
+#ifdef __linux__
+#define current_core() sched_getcpu()
+/* While no core is idle, Linux wakes a worker on its caller's, where it is of no use. It may have any other of the
+ * process's cores. */
+static void leave_core(void) {
+    cpu_set_t cores;
+    int own = current_core();
+    if (own == shared_read(&pool.core) && !sched_getaffinity(getpid(), sizeof cores, &cores)) {
+        CPU_CLR(own, &cores);
+        sched_setaffinity(0, sizeof cores, &cores); /* which refuses an empty set */
+    }
+}
+#else
+#define current_core() 0
+#define leave_core() ((void)0)
+#endif
+
 static void pool_serve(void *number) {
     ptrdiff_t thread = (ptrdiff_t)number;
     for (double contended_at = 0;;) {
         int is_contended = seconds_now() < contended_at + CONTENDED_TIME;
+        leave_core();
         for (int spin = 1; spin < (is_contended ? CONTENDED_SPINS : SPINS); spin++) {
             if (pool_work(thread)) spin = 0;
             else if (spin % 512 || is_contended) relax();
             else {
+                leave_core();
                 double before = seconds_now();
                 yield_core();
                 if ((is_contended = seconds_now() > before + LONG_YIELD)) contended_at = before;
@@ -139,6 +159,7 @@ static void pool_grow(ptrdiff_t n_threads) {
 static int pool_open(Task task, void *job, ptrdiff_t n_parts, ptrdiff_t n_threads) {
     if (!shared_replace(&pool.busy, 0, 1)) return 0;
     pool.task = task, pool.job = job, pool.n_parts = n_parts;
+    shared_swap(&pool.core, current_core());
     shared_swap(&pool.unfinished, n_parts);
     shared_swap(&pool.ticket, (int64_t)n_threads << PART_BITS | n_parts);
     for (ptrdiff_t thread = 1; thread < n_threads && thread <= pool.n_workers; thread++)
