@@ -116,9 +116,9 @@ class LocalDesign(Design):
         """One for many passes, which may hold a copy: of a small X, or in float32."""
         matrix, size = self.matrix, self.n_rows * self.n_columns
         if size <= MOST_COPIED and self.n_columns <= MOST_NARROW and 3 * self.n_entries > size and not is_rough:
-            matrix = _native.DenseCopy(matrix)
+            matrix = _native.DenseCopy().of(matrix)
         elif self.is_sparse and self.n_entries <= MOST_COPIED and isinstance(matrix, _native.Shifted):
-            matrix = _native.SparseCopy(matrix)  # or each pass would subtract again
+            matrix = _native.SparseCopy().of(matrix)  # or each pass would subtract again
         self._surveyor = kernel = self.kernel(matrix)
         if is_rough:
             if self.storage.item_size == 8:

@@ -2,6 +2,9 @@
 
 cdef Index SHORT_ROWS = 12  # entries
 
+cdef enum:
+    SIFTED_AT_ONCE = 1024  # entries
+
 
 cdef class Copying(Job):
     cdef void* source
@@ -36,11 +39,8 @@ cdef class DenseCopy(Dense):
 
     cdef Copying job
 
-    def __init__(self, Matrix source=None):
+    def __init__(self):
         self.job = Copying()
-        if source is not None:
-            with nogil:
-                self.copy_from(source, Choice(NULL, 0, source.n_rows), Choice(NULL, 0, source.n_columns))
 
     cdef int copy_from(self, Matrix source, Choice rows, Choice columns) except -1 nogil:
         cdef Index j, stride = round_up(rows.count, PADDING) + 8
@@ -56,44 +56,80 @@ cdef class DenseCopy(Dense):
 
 
 cdef class Compressing(Copying):
-    """One pass counts each row's entries, and a second writes them."""
+    """One pass counts each part's entries, and a second writes them."""
 
     cdef int64_t* starts
     cdef double* values
     cdef int* columns
     cdef int* rows  # of each entry, if they are wanted
+    cdef Index firsts[MOST_PARTS + 1]  # of each part's entries
+
+    cdef Index sift(self, Row run, Index i, Index count, Index at) noexcept nogil:
+        """Write a run's wanted entries from `at` on, and where its rows end.
+
+        In one loop, each load would wait to learn where the last store goes.
+        """
+        cdef int ends[SIFTED_AT_ONCE + 1]
+        cdef int kept[SIFTED_AT_ONCE + 1]
+        cdef Index entry, k, size, stop = i + count, end = run.size if count == 1 else (<Matrix>self.source).row_size(i)
+        cdef const int* lines = self.tile.lines
+        cdef int* columns = self.columns
+        cdef double* values = self.values
+        cdef int n_kept
+        while i < stop:
+            size, ends[0], n_kept = min(run.size, <Index>SIFTED_AT_ONCE), 0, 0
+            for entry in range(size):
+                ends[entry + 1] = n_kept = n_kept + (lines[run.columns[entry]] >= 0)
+            for entry in range(size):
+                kept[ends[entry]] = <int>entry
+            for k in range(n_kept):
+                entry = kept[k]
+                columns[at + k], values[at + k] = lines[run.columns[entry]], run.values[entry]
+            while i < stop and end <= size:
+                self.starts[i + 1], i = at + ends[end], i + 1
+                end += (<Matrix>self.source).row_size(i) if i < stop else 0
+            run, end, at = Row(run.values + size, run.columns + size, run.size - size), end - size, at + n_kept
+        return at
+
+    cdef void name_rows(self, Index first, Index stop, Index start, Index limit) noexcept nogil:
+        cdef Index i, at = start
+        cdef int* rows = self.rows
+        cdef int row = 0
+        memset(rows + start, 0, (limit - start) * sizeof(int))
+        for i in range(first, stop):
+            if at < limit:
+                rows[at], at = <int>i, self.starts[i + 1]
+        for at in range(start, limit):
+            rows[at] = row = max(row, rows[at])
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
-        cdef Index i, entry, at, stop, n_rows = self.tile.rows.count
+        cdef Index entry, count, first = share(self.tile.rows.count, part, self.n_parts), i = first
+        cdef Index stop = share(self.tile.rows.count, part + 1, self.n_parts)
+        cdef Index at = 0 if self.values == NULL else self.firsts[part]
         cdef const int* lines = self.tile.lines
-        cdef int line
-        cdef Row row
-        for i in range(share(n_rows, part, self.n_parts), share(n_rows, part + 1, self.n_parts)):
-            row = (<Matrix>self.source).row(chosen(self.tile.rows, i), self.rooms[thread].scratch)
+        cdef Row run
+        while i < stop:
+            count = stop - i
+            run = (<Matrix>self.source).run(i, &count, self.rooms[thread].scratch)
             if self.values == NULL:
-                at = 0
-                for entry in range(row.size):
-                    at += lines[row.columns[entry]] >= 0
-                self.starts[i + 1] = at
-                continue
-            at, stop, entry = self.starts[i], self.starts[i + 1], 0
-            while at < stop:  # without a branch: an unwanted entry is overwritten
-                self.columns[at] = line = lines[row.columns[entry]]
-                if self.rows != NULL:
-                    self.rows[at] = <int>i
-                self.values[at], at, entry = row.values[entry], at + (line >= 0), entry + 1
+                for entry in range(run.size):
+                    at += lines[run.columns[entry]] >= 0
+            else:
+                at = self.sift(run, i, count, at)
+            i += count
+        if self.values == NULL:
+            self.firsts[part + 1] = at
+        elif self.rows != NULL:
+            self.name_rows(first, stop, self.firsts[part], at)
 
 
 cdef class SparseCopy(Csr):
-    """Of a sparse matrix."""
+    """Of some columns of a sparse matrix, with all its rows."""
 
     cdef Compressing job
 
-    def __init__(self, Matrix source=None):
+    def __init__(self):
         self.job, self.has_wide_starts = Compressing(), True
-        if source is not None:
-            with nogil:
-                self.copy_from(source, Choice(NULL, 0, source.n_rows), Choice(NULL, 0, source.n_columns))
 
     cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
         """One flat loop, since the end of each short row would be a branch that is guessed wrongly."""
@@ -119,12 +155,12 @@ cdef class SparseCopy(Csr):
         cdef Index i
         self.job.begin(source, rows, columns)
         cdef int64_t* starts = <int64_t*>self.job.arena.take(rows.count + 1, sizeof(int64_t))
-        self.job.starts, self.job.values, starts[0], self.longest_row = starts, NULL, 0, 0
+        self.job.starts, self.job.values, starts[0] = starts, NULL, 0
         self.job.launch(self.job.n_parts)
-        for i in range(rows.count):
-            self.longest_row = max(self.longest_row, <Index>starts[i + 1])
-            starts[i + 1] += starts[i]
-        self.n_rows, self.n_columns, self.n_entries = rows.count, columns.count, starts[rows.count]
+        for i in range(self.job.n_parts):
+            self.job.firsts[i + 1] = self.job.firsts[i] + self.job.firsts[i + 1]
+        self.n_rows, self.n_columns, self.n_entries = rows.count, columns.count, self.job.firsts[self.job.n_parts]
+        self.longest_row = min(source.longest_row, columns.count)
         self.job.values, self.job.columns = self.job.arena.doubles(self.n_entries), self.job.arena.ints(self.n_entries)
         self.job.rows = NULL
         if self.n_entries < SHORT_ROWS * rows.count < SHORT_ROWS << 31:

@@ -72,6 +72,7 @@ cdef class Matrix:
     cdef Index column_stride
 
     cdef Row row(self, Index i, Scratch scratch) noexcept nogil
+    cdef Row run(self, Index first, Index* count, Scratch scratch) noexcept nogil
     cdef Index row_size(self, Index i) noexcept nogil
     cdef void expect(self, Index i) noexcept nogil
     cdef void expect_later(self, Index i) noexcept nogil

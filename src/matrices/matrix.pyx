@@ -18,6 +18,11 @@ cdef class Matrix:
         """Row i, valid until `scratch` is used again. No column appears twice."""
         return Row(NULL, NULL, 0)
 
+    cdef Row run(self, Index first, Index* count, Scratch scratch) noexcept nogil:
+        """Up to `count` rows end to end, for loops that would guess the end of each wrongly. Sets how many they are."""
+        count[0] = 1
+        return self.row(first, scratch)
+
     cdef Index row_size(self, Index i) noexcept nogil:
         """At least its number of entries, and over all rows at most `n_entries`."""
         return self.longest_row
@@ -49,6 +54,12 @@ cdef class Matrix:
     cdef int copy_from(self, Matrix source, Choice rows, Choice columns) except -1 nogil:
         """Only for a format that holds a copy: become source[rows][:, columns]."""
         raise NotImplementedError
+
+    def of(self, Matrix source):
+        """The same for all of it. Returns this matrix."""
+        with nogil:
+            self.copy_from(source, Choice(NULL, 0, source.n_rows), Choice(NULL, 0, source.n_columns))
+        return self
 
 
 cdef class Shape(Matrix):

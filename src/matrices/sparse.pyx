@@ -78,6 +78,12 @@ cdef class Csr(ByRows):
             row.columns = <const int*>self.indices + start
         return row
 
+    cdef Row run(self, Index first, Index* count, Scratch scratch) noexcept nogil:
+        cdef Row row = self.row(first, scratch)
+        count[0] = 1 if self.single or self.wide else count[0]
+        row.size = self.row_start(first + count[0]) - self.row_start(first)
+        return row
+
     cdef void product(self, Block block, double* coef, bint transposed) noexcept nogil:
         if self.single and self.wide:
             compressed_product(self, <float*>self.values, <int64_t*>self.indices, block, coef, transposed)

@@ -9,6 +9,7 @@ cdef double CREEPING_GAP = 1e-5  # sweeps that spend all those for less than thi
 
 cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
+    MANY_STEPS = 40  # after which swept steps, however cheap, are weighed by their total cost
 
 
 cdef int rank_waiting(Objective objective, double share, double* out) except -1 nogil:
@@ -54,10 +55,10 @@ cdef class Proximal(Direction):
     cdef bint is_complete  # whether every coefficient that wants to move is a member
 
     def __init__(self, HeldQuadratic held, Quadratic swept):
-        self.subproblem, self.held, self.swept, self.n_factors = Subproblem.__new__(Subproblem), held, swept, 1
+        self.held, self.swept, self.n_factors = held, swept, 1
 
     cdef int attach(self, Objective objective) except -1:
-        self.subproblem.objective = objective
+        self.subproblem = Subproblem(objective, self.swept is not None and self.swept.has_sweeps)
         if self.held is not None:
             self.held.objective = objective
         if self.swept is not None:
@@ -160,6 +161,7 @@ cdef class Proximal(Direction):
     cdef double renew(self) except? -1 nogil:
         cdef Index at, n_used = 0, n_waiting = 0, n_new
         cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
+        cdef bint is_idle
         cdef Plan plan = Plan(INFINITY, INFINITY, False)
         rank_waiting(self.objective, NEARLY * self.objective.outlook, self.ranks)
         for at in range(self.objective.size):
@@ -205,7 +207,8 @@ cdef class Proximal(Direction):
             spent = self.objective.progress.spent - spent
             if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:
                 self.swept.has_faces = True
-            self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
+            is_idle = self.is_doubted or self.n_steps > MANY_STEPS
+            self.swept_cost = self.swept_cost + spent if is_idle else max(spent, 0.5 * self.swept_cost)
             if self.is_doubted:  # one dear held step must not bar the only way to a proof
                 self.n_factors = max(0.5 * self.n_factors, 1.0)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
@@ -237,7 +240,7 @@ cdef class Proximal(Direction):
                 self.subproblem.gradient[place] = gradient[at] + ridge[place] * self.subproblem.x[place]
         self.subproblem.tolerance = self.tolerance
         if not has_faces:
-            self.subproblem.minimise(0, 0.3 * goal, goal / (1 + self.is_doubted + (self.precision > 4)))
+            self.subproblem.minimise(0, 0.3 * goal, goal / (2 + 2 * self.is_doubted + 2 * (self.precision > 4)))
         elif not (is_first and self.is_direct):
             self.subproblem.minimise(0, 0, goal)
         self.subproblem.write_step(step)

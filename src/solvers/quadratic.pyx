@@ -6,6 +6,7 @@
 
 cdef double OVERSHOOT = 1.3  # a batch that meets this much more curvature than its diagonal has takes shorter steps
 cdef double REACH = 3, OWN_REACH = 0.3  # how far a coefficient may move the margins; what share of its own effect more
+cdef double NEARLY_SOLVED = 10  # times what may be left: from here, sweeps end sooner than anything else could
 cdef double MOST_DECREASE = 0.4  # of the objective: a quadratic that promises more is past belief
 
 cdef struct Range:
@@ -20,6 +21,7 @@ cdef struct Outcome:  # of sweeps
     double slack  # about the duality gap that the slopes' errors would leave
     double error  # the largest, as a share of the term
     bint is_solved
+    bint is_creeping
 
 
 cdef class Quadratic(Job):
@@ -311,12 +313,18 @@ cdef class Quadratic(Job):
             self.visit(self.batches[at])
         return self.end_turn()
 
-    cdef int sweep(self, const double* x, const double* gradient, Face face, Accuracy accuracy) except -1 nogil:
-        """Leaves a better `aim` than x, where the quadratic has this gradient and x this face."""
-        cdef Index at, age = 0, count = self.members.count
+    cdef int sweep(
+        self, const double* x, const double* gradient, Face face, Accuracy accuracy, Index n_done
+    ) except -1 nogil:
+        """Leaves a better `aim` than x, where the quadratic has this gradient and x this face.
+
+        The more sweeps it has taken, with the `n_done` before these, the more is thought to be left.
+        """
+        cdef Index at, age = 0, n_own = 0, count = self.members.count
         cdef double* earlier = self.aim + 2 * count
         cdef double momentum, left, allowed, decrease = 0, last_gain = INFINITY
-        self.gradient, self.face, self.outcome = gradient, face, Outcome(0, 0, 0, 0, 0, 0, False)
+        cdef bint is_exact, is_near
+        self.gradient, self.face, self.outcome = gradient, face, Outcome(n_done, 0, 0, 0, 0, 0, False, False)
         copy(self.aim, x, count)
         clear(self.change, count)
         clear(self.last_gains, count)
@@ -327,30 +335,34 @@ cdef class Quadratic(Job):
                 self.aim[at], earlier[at] = (
                     self.aim[at] + momentum * (self.aim[at] - earlier[at]) if age else self.aim[at], self.aim[at]
                 )
-            self.begin_sweep(momentum if self.outcome.n_sweeps else NAN)
+            self.begin_sweep(momentum if n_own else NAN)
             shuffle_runs(self.turns, self.n_turns, 3, self.outcome.n_sweeps)
             for at in range(self.n_turns):
                 self.take_turn(self.turns + 3 * at)
-            self.outcome.n_sweeps, age = self.outcome.n_sweeps + 1, (age + 1) * (self.outcome.advance > 0)
+            n_own, age = n_own + 1, (age + 1) * (self.outcome.advance > 0)
+            self.outcome.n_sweeps = n_done + n_own
             left = max(self.outcome.gain, 0.5 * self.outcome.advance)
             decrease, left = decrease + left, left * self.outcome.n_sweeps
             allowed = max(accuracy.share * decrease, accuracy.enough)
-            self.outcome.is_solved = self.has_sweeps and left <= allowed
-            self.outcome.is_solved &= self.outcome.slack <= self.most_slack and self.outcome.error <= self.most_error
+            is_exact = self.outcome.slack <= self.most_slack and self.outcome.error <= self.most_error
+            is_near = left < NEARLY_SOLVED * allowed
+            self.outcome.is_solved = self.has_sweeps and left <= allowed and is_exact
             if self.outcome.is_solved or not (
                 self.outcome.n_sweeps * self.sweep_cost < self.budget and left < INFINITY
             ):
                 break
-            if not self.has_faces and decrease > MOST_DECREASE * self.objective.value:
+            if self.has_faces:
+                self.outcome.is_creeping = n_own > 2 and self.outcome.gain > 0.5 * last_gain and not is_near
+            elif decrease > MOST_DECREASE * self.objective.value:
                 break
-            if self.has_faces and self.outcome.n_sweeps > 2 and (
-                self.outcome.gain > 0.5 * last_gain and not left < 10 * allowed
-            ):
+            else:
+                self.outcome.is_creeping = n_own >= accuracy.most_steps * (1 + (is_near and is_exact))
+            if self.outcome.is_creeping:
                 break
             last_gain = self.outcome.gain
             heed_signals()
         for at in range(self.objective.n_margins):
             if self.intercepts[at] >= 0:
                 self.aim[self.intercepts[at]] += self.change[self.intercepts[at]]
-        self.objective.progress.spent += self.outcome.n_sweeps * self.sweep_cost
+        self.objective.progress.spent += n_own * self.sweep_cost
         return 0

@@ -1,13 +1,16 @@
 # The subproblem of proximal Newton: a quadratic plus the penalty's term.
 #
 # Sweeps find which coefficients are zero or at a bound, but converge slowly among correlated columns. So they alternate
-# with Newton's steps on the others, the face, projected back as in Lin and Moré's TRON (1999).
+# with Newton's steps on the others, the face, projected back as in Lin and Moré's TRON (1999). Where that would be
+# too dear, the slow directions mostly lie among a few columns that are almost alike, and those alone are solved so.
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
 cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
 cdef double LEAST_FACE_BUDGET = 2e8
+cdef double HOT_SIZE = 3  # times the cube root of a sweep's cost, so that their factor costs about one sweep
 
 cdef enum:
+    FIRST_SWEEPS = 6  # before the hot members are settled, and more each time, above all if that gained little
     MOST_ROUNDS = 50
     MOST_FACE_PRODUCTS = 500
     MOST_SUBPROBLEM_PASSES = 1500
@@ -19,6 +22,8 @@ cdef class Subproblem(LinearSystem):
 
     cdef Objective objective
     cdef void* model
+    cdef Subproblem inner  # among the members that move most, as is the next
+    cdef HeldQuadratic hot
     cdef Members members
     cdef Face face
     cdef Tolerance tolerance
@@ -33,6 +38,12 @@ cdef class Subproblem(LinearSystem):
     cdef double decrease
     cdef double goal  # if not zero, the duality gap that the solution must be fit to prove
     cdef Index n_products
+
+    def __init__(self, Objective objective, bint has_sweeps):
+        self.objective = objective
+        if has_sweeps:
+            self.inner, self.hot = Subproblem(objective, False), HeldQuadratic()
+            self.hot.objective = objective
 
     cdef int begin(self, Quadratic model) except -1 nogil:
         """From where the objective stands."""
@@ -258,11 +269,46 @@ cdef class Subproblem(LinearSystem):
             length *= 0.4
         return is_flat and self.follow_edge()
 
+    cdef int settle(self) except -1 nogil:
+        """Solve for the members that moved most in the last sweep, and any free intercepts."""
+        cdef Index place, at, count = self.members.count, n_hot = 0
+        cdef Index size = min(<Index>(HOT_SIZE * (<Quadratic>self.model).sweep_cost ** (1 / 3.0)), count)
+        cdef const double* aim = (<Quadratic>self.model).aim
+        cdef Member* hottest = <Member*>self.response
+        cdef Index* places = <Index*>self.slope
+        for place in range(count):
+            self.step[place] = (<Quadratic>self.model).curvature[place] * square(aim[place] - aim[2 * count + place])
+        copy(self.trial, self.step, count)
+        cdef double least = nth_largest(self.trial, count, size)
+        for place in range(count):
+            at = (<Quadratic>self.model).intercepts[self.members.listed[place].margin]
+            if self.step[place] > least or place == at:
+                hottest[n_hot], places[n_hot], n_hot = self.members.listed[place], place, n_hot + 1
+        self.hot.trust = (<Quadratic>self.model).trust
+        self.hot.build(Members(hottest, n_hot), Plan(INFINITY, 0, False))
+        self.inner.begin(self.hot)
+        for at in range(n_hot):
+            self.inner.x[at], self.inner.gradient[at] = self.x[places[at]], self.gradient[places[at]]
+        self.inner.minimise(0.01, 0, 0)
+        copy(self.step, self.x, count)
+        for at in range(n_hot):
+            self.step[places[at]] = self.inner.x[at]
+        return self.move_toward(self.step)
+
     cdef int only_sweep(self, Accuracy accuracy, double most_slack, double most_error) except -1 nogil:
+        cdef Outcome swept
         (<Quadratic>self.model).most_slack, (<Quadratic>self.model).most_error = most_slack, most_error
-        (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy)
-        self.objective.progress.n_sweeps += (<Quadratic>self.model).outcome.n_sweeps
-        return self.move_toward((<Quadratic>self.model).aim)
+        accuracy.most_steps, swept.n_sweeps = FIRST_SWEEPS if self.objective.penalty.groups == NULL else 1 << 30, 0
+        while True:
+            (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy, swept.n_sweeps)
+            swept = (<Quadratic>self.model).outcome
+            self.move_toward((<Quadratic>self.model).aim)
+            if not swept.is_creeping:
+                self.objective.progress.n_sweeps += swept.n_sweeps
+                return 0
+            self.settle()
+            accuracy.enough = max(accuracy.enough, accuracy.share * self.decrease)
+            accuracy.most_steps += 1 if self.inner.decrease > 2 * swept.advance else accuracy.most_steps
 
     cdef int repair(self, double* step, double* gradient, double goal) except -1 nogil:
         """Add to a proof's step the least that brings each slope within the term.
@@ -280,11 +326,12 @@ cdef class Subproblem(LinearSystem):
             self.gradient[place] = (1 + margin) * (gradient[at] + (<Quadratic>self.model).ridge[place] * self.x[place])
             if lower == NULL or lower[at] < self.x[place] < upper[at] and lower[at] <= 0 <= upper[at]:
                 self.x[place] = 0
-        clear(self.response, self.members.count)
+        copy(self.face.slope, self.gradient, self.members.count)
         self.only_sweep(Accuracy(0, 0.01 * goal, INFINITY, 0), INFINITY, margin)
         for place in range(self.members.count):
             at = index_of(self.members.listed[place], self.objective.n_margins)
-            step[at], gradient[at] = step[at] + self.moved[place], gradient[at] + self.response[place]
+            step[at] += self.moved[place]
+            gradient[at] += self.gradient[place] - self.face.slope[place]
         return 0
 
     cdef int minimise(self, double share, double enough, double goal) except -1 nogil:
@@ -303,7 +350,7 @@ cdef class Subproblem(LinearSystem):
         for _round in range(MOST_ROUNDS):
             before = self.decrease
             self.objective.penalty.face(self.members, self.x, self.face)
-            (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy)
+            (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy, 0)
             swept = (<Quadratic>self.model).outcome
             if is_solved and is_direct and not swept.n_entered and self.face.bend == NULL:
                 break

@@ -97,8 +97,7 @@ cdef class WorkingSet(Method):
             whole += self.objective.design.moments[at].nonzero
         return clipped(0.5 * own / whole, 0.01, 0.1)
 
-    cdef int solve_set(self, Goal goal) except -1 nogil:
-        self.inner.takes_last_step = goal.proof == INFINITY
+    cdef int take_set(self) except -1 nogil:
         self.inner.objective.design.select(self.columns, self.count)
         self.inner.objective.penalty.select(self.objective.penalty, self.columns, self.count)
         cdef Index n_cuts = self.inner.direction.n_cuts
@@ -106,7 +105,10 @@ cdef class WorkingSet(Method):
         self.inner.direction.n_cuts = n_cuts
         self.exchange(self.objective.coef, self.inner.objective.coef, False)
         self.inner.lower_bound, self.inner.has_ray = -INFINITY, False
-        self.inner.objective.evaluate()
+        return self.inner.objective.evaluate()
+
+    cdef int solve_set(self, Goal goal) except -1 nogil:
+        self.inner.takes_last_step = goal.proof == INFINITY
         cdef int status = self.inner.minimise(goal)
         self.exchange(self.objective.coef, self.inner.objective.coef, True)
         self.objective.loss, self.objective.value = self.inner.objective.loss, self.inner.objective.value
@@ -119,12 +121,13 @@ cdef class WorkingSet(Method):
         cdef Index at, n_used, n_waiting, size, n_columns = self.objective.design.n_columns
         cdef Goal own = Goal(0, 0, max(goal.max_iter, <Index>INNER_ITERATIONS))
         cdef int status = RUNNING
-        cdef bint is_last = False, was_last = False
+        cdef bint is_safe, is_last = False, was_last = False
         cdef double missing
         self.objective.progress.name("working sets")
         while True:
             missing = self.rank_columns(&n_used, &n_waiting)
-            if is_last and self.is_safe():
+            is_safe = status != RUNNING and self.is_safe()
+            if is_last and is_safe:
                 break
             if self.objective.progress.n_iter >= goal.max_iter:
                 return OUT_OF_ITERATIONS
@@ -135,7 +138,10 @@ cdef class WorkingSet(Method):
             is_last = n_used + n_waiting <= size and (
                 n_waiting <= 0.1 * n_used + 5 or missing < 100 * goal.target or is_last
             )
-            self.choose(min(size, <Index>(1.2 * (n_used + n_waiting)) + 20))
+            size = min(size, <Index>(1.2 * (n_used + n_waiting)) + 20)
+            if not is_safe or self.count > GROWTH * size:  # else it goes on with the copy and the model that it has
+                self.choose(size)
+                self.take_set()
             is_last |= self.count == n_columns
             own.target = goal.target if is_last else max(min(missing, 1.0) * self.inner_share(), goal.target)
             own.proof = goal.proof if is_last else INFINITY
