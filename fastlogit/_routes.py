@@ -110,11 +110,12 @@ def _models(problem: Problem, kernel: _native.Design) -> list[_native.Model]:
     if isinstance(kernel, _native.Rows):
         sizes = [size for size in SPAN_SIZES if size < min(0.7 * width, 2 * design.n_rows)]
         sizes = sizes if design.n_rows < MOST_SPAN_HEIGHT * width else []
-        sizes += [design.n_rows] * (max(sizes, default=0) < design.n_rows < min(width, SPAN_SIZES[-1]))
+        may_span_all = design.n_rows < min(width, SPAN_SIZES[-1])
         if design.is_sparse:  # rows overlap little, so a few would remove little, and all are for a last resort
             most = (5 * design.n_entries) ** 0.5
             sizes = [size for size in sizes if design.n_rows / 4 <= size <= most]
-            sizes += [design.n_rows] * (n_margins == 1 and most < design.n_rows < min(width, SPAN_SIZES[-1]))
+            may_span_all &= n_margins == 1 or design.n_rows <= most
+        sizes += [design.n_rows] * (may_span_all and max(sizes, default=0) < design.n_rows)
         models += [_native.RowSpan(kernel, size) for size in sizes]
     if design.in_memory and isinstance(kernel, _native.Rows) and _principal.suits(design.in_memory):
         models[1:] = [

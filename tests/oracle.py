@@ -140,8 +140,9 @@ class Problem:
         value, coef = self.objective(coef), self._shifted(coef)
         with np.errstate(all="ignore"):
             bound = self._lower_bound(coef)
-            if not bound > value * (1 - 0.1 * PROMISED_GAP):
-                bound = max(bound, self._lower_bound(self._descend(coef)))
+            for share in (0.1, 1, 1):
+                if not bound > value * (1 - share * PROMISED_GAP):
+                    bound = max(bound, self._lower_bound(coef := self._descend(coef)))
         return 1 - bound / value
 
     def shortfall(self, coef, rivals=()):

@@ -248,7 +248,10 @@ class Design(ABC):
 
     def shifted(self, shift: Floats) -> Design:
         """The design of X - shift."""
-        return self.derived(lambda part: part.with_shift(shift))
+        design = self.derived(lambda part: part.with_shift(shift))
+        if "diagonal_block" in vars(self) and not shift[self.diagonal_block].any():
+            design.diagonal_block = self.diagonal_block
+        return design
 
     def one_versus_rest(self, k: int) -> Design:
         """The binary design of class k against the others."""

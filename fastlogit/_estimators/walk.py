@@ -54,7 +54,6 @@ class Fold:
         self.problem, self.held_out, self.strongest, self.model = problem, held_out, strongest, model
         self.rough, self.exact, self.is_dual = Fits(), Fits(), suits_dual(problem)
         self.is_alone = False  # whether it always has all the threads
-        self.is_beside = False  # whether it runs beside others now
         self.rest()
 
     def rest(self) -> None:
@@ -62,9 +61,13 @@ class Fold:
         self.solver: Solver | None = None
         self.ascent: _native.DualAscent | None = None
 
-    def visit(self, depths: Sequence[float], guide: Fits | None) -> None:
-        """Fit roughly, or else with the help of a scout's fits."""
+    def visit(self, depths: Sequence[float], guide: Fits | None, is_beside: bool) -> None:
+        """Fit roughly, or else with the help of a scout's fits; perhaps beside other folds."""
         fits = self.exact if guide else self.rough
+        if self.is_dual and self.ascent is None:
+            self.ascent = _starts.dual_ascent(self.problem)
+            if is_beside:
+                self.ascent.shard(1)
         for depth in depths:
             fits.solutions[depth], progress = self._fit(depth, guide)
             fits.n_iter[depth] = progress.n_iter
@@ -77,11 +80,7 @@ class Fold:
         progress = Progress(model.tol if guide else ROUGH_DUAL_TOL, model.max_iter, leaps=True)
         if penalty.has_free_intercept and np.count_nonzero(problem.design.class_totals) < 2:
             return Solution(problem.null_coef(), 0.0, Status.CONVERGED), progress
-        if self.is_dual:
-            if self.ascent is None:
-                self.ascent = _starts.dual_ascent(problem)
-                if self.is_beside:
-                    self.ascent.unshard()
+        if self.is_dual and self.ascent:
             found = _starts.ascend(self.ascent, problem, progress)
             if found and (found.status is Status.CONVERGED or not guide):
                 return found, progress
@@ -168,8 +167,8 @@ class Walk:
 
         def visit(at: int) -> None:
             fold = folds[at]
-            fold.is_beside = at < n_together
-            fold.visit(depths, None if is_rough else (fold if fold in self.scouts else self.scouts[0]).rough)
+            guide = None if is_rough else (fold if fold in self.scouts else self.scouts[0]).rough
+            fold.visit(depths, guide, at < n_together)
             if self.design.pass_cost > least and not (is_rough and at < MOST_HELD_FOLDS):
                 fold.rest()
             self.advance(len(depths))

@@ -11,6 +11,14 @@ cdef inline Index share(Index total, Index part, Index n_parts) noexcept nogil:
     return total // n_parts * part + min(part, total % n_parts)
 
 
+cdef inline Index parts_within(double most) noexcept nogil:
+    """The largest power of two, or else one."""
+    cdef Index n_parts = 1
+    while 2 * n_parts <= min(most, <double>MOST_PARTS):
+        n_parts *= 2
+    return n_parts
+
+
 cdef Index count_parts(Index n_items, double work, Index result_size=*) noexcept nogil
 cdef int heed_signals() except -1 nogil
 

@@ -47,11 +47,7 @@ def parallel_seconds():
 cdef Index count_parts(Index n_items, double work, Index result_size=0) noexcept nogil:
     """A power of two of parts for so many multiplications. Each part may have to clear and add a result of its own."""
     cdef double most = min(work / PART_WORK, work / (32 * result_size + 1))
-    most = min(max(most, 2.0 * (work > PAIR_WORK + 4 * result_size)), <double>min(n_items, MOST_PARTS))
-    cdef Index n_parts = 1
-    while 2 * n_parts <= most:
-        n_parts *= 2
-    return n_parts
+    return parts_within(min(max(most, 2.0 * (work > PAIR_WORK + 4 * result_size)), <double>n_items))
 
 
 cdef Index threads_for(Index n_parts) except -1 with gil:

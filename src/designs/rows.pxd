@@ -5,7 +5,7 @@ from ..base.members cimport Members
 from ..base.simd cimport Index
 from ..losses.loss cimport Block, Choice, DualMove, Loss, Targets
 from ..matrices.matrix cimport Matrix, RowPass, Scratch
-from .design cimport Advantages, Design
+from .design cimport Advantages, Design, Moments
 from .gram cimport Gram
 
 cdef class Rows
@@ -46,6 +46,7 @@ cdef class Rows(Design):
     cdef int reset(self) except -1 nogil
     cdef double* run(self, Visit work, Matrix matrix, const double* coef, double* out, Index n_more) except NULL nogil
     cdef int take_moments(self, const double* sums) except -1 nogil
+    cdef void keep_moments(self, Moments* moments) noexcept nogil
     cdef int survey(self) except -1 nogil
     cdef int are_rows_alike(self) except -1 nogil
     cdef int find_norms(self, double* factors, double* out) except -1 nogil

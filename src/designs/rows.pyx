@@ -17,6 +17,7 @@ from .gram cimport gram_cost
 include "passes.pyx"
 
 cdef double MOST_SAMPLED = 0.6  # of the rows: a larger sample is not worth its noise
+cdef double WIDE_COLUMN = 100  # entries: with fewer, copying the moments costs more than a pass of their own
 
 cdef enum:
     GLANCE_ROWS = 64
@@ -111,31 +112,33 @@ cdef class Rows(Design):
                         out[j * n_margins + k] += matrix.centre[j] * out[last + k]
         return sums + self.n_results
 
+    cdef void keep_moments(self, Moments* moments) noexcept nogil:
+        """Of the ones, only the sum need be known."""
+        self.moments, self.total_weight = moments, moments[self.n_columns].sum
+        moments[self.n_columns] = Moments(self.total_weight, self.total_weight, self.total_weight)
+
     cdef int take_moments(self, const double* sums) except -1 nogil:
         cdef Index j
-        self.moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))
-        self.total_weight = sums[sum_at(self, self.n_columns, 0, 0, 1)]
-        for j in range(self.n_columns):
-            self.moments[j] = Moments(
+        cdef Moments* moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))
+        for j in range(self.n_columns + 1):
+            moments[j] = Moments(
                 sums[sum_at(self, j, 0, 0, 1)], sums[sum_at(self, j, 0, 1, 1)],
-                sums[sum_at(self, j, 0, 2, 1)] if self.n_sums > 2 else self.total_weight,
+                sums[sum_at(self, j, 0, 2, 1) if self.n_sums > 2 else sum_at(self, self.n_columns, 0, 0, 1)],
             )
-        self.moments[self.n_columns] = Moments(self.total_weight, self.total_weight, self.total_weight)
+        self.keep_moments(moments)
         return 0
 
     cdef int survey(self) except -1 nogil:
         if self.moments != NULL:
             return 0
-        self.n_sums = 2 + self.matrix.is_sparse
-        cdef Index size = self.n_sums * (self.n_columns + 1)
-        if self.n_sums < 3 or self.matrix.class_major:
-            return self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, size))
+        if not self.matrix.is_sparse:
+            self.n_sums = 2
+            return self.take_moments(self.run(visit_moments, self.matrix, NULL, NULL, 2 * (self.n_columns + 1)))
         cdef Moments* moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))  # summed in place
-        self.job.work, self.n_results = visit_moments, 0
-        self.job.over(self.matrix, 1, size)
+        self.job.work, self.n_results, self.n_sums = visit_moments, 0, 3
+        self.job.over(self.matrix, 1, 3 * (self.n_columns + 1))
         self.job.sum_into(<double*>moments)
-        self.moments, self.total_weight = moments, moments[self.n_columns].sum
-        moments[self.n_columns] = Moments(self.total_weight, self.total_weight, self.total_weight)
+        self.keep_moments(moments)
         return 0
 
     cdef double evaluate(self, const double* coef, double* gradient) except? -1 nogil:
@@ -144,6 +147,8 @@ cdef class Rows(Design):
             self.now.state, self.spare_state = self.spare_state, self.now.state
         if self.now.state == NULL:
             self.now.state = self.arena.doubles(self.n_rows * self.n_margins)
+        if self.matrix.n_entries < WIDE_COLUMN * self.n_columns and self.matrix.is_sparse and not self.skips_moments:
+            self.survey()
         self.n_sums = (2 + self.matrix.is_sparse) * (self.moments == NULL and not self.skips_moments)
         if self.is_rough:
             sums = self.run(visit_loss, self.rough, coef, gradient, 1 + self.n_sums * (self.n_columns + 1))
@@ -333,9 +338,9 @@ cdef class Rows(Design):
         return self.column_moments()[: self.n_columns, 2].copy()
 
     def know_moments(self, moments):
-        self.moments = <Moments*>self.arena.take(self.n_columns + 1, sizeof(Moments))
-        copy(<double*>self.moments, doubles_of(moments), 3 * (self.n_columns + 1))
-        self.total_weight = self.moments[self.n_columns].sum
+        cdef double* own = self.arena.doubles(3 * (self.n_columns + 1))
+        copy(own, doubles_of(moments), 3 * (self.n_columns + 1))
+        self.keep_moments(<Moments*>own)
 
     def stand_at(self, coef, bint wants_gradient=True, residuals=None):
         """Evaluate and linearise. Returns the loss and any gradient, and fills in any `residuals`."""

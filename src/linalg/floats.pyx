@@ -1,13 +1,19 @@
 # `line_product` in float32, for lines in cache. They are padded to whole vectors, and to fours of them to be combined.
 
-cdef float float_dot(const float* left, const float* right, Index size) noexcept nogil:
-    """`size` is a multiple of 32."""
-    cdef vf even = splat_floats(0), odd = splat_floats(0)
-    cdef Index at
-    for at in range(size // (2 * VF)):
-        even += load_floats(left + 2 * at * VF) * load_floats(right + 2 * at * VF)
-        odd += load_floats(left + (2 * at + 1) * VF) * load_floats(right + (2 * at + 1) * VF)
-    return floats_sum(even + odd)
+cdef inline float float_dot(const float* left, const float* right, Index size, const float* ahead) noexcept nogil:
+    """`size` is a multiple of 32. It fetches as many values `ahead` meanwhile."""
+    cdef vf sums[32]
+    cdef Index at, k
+    for k in range(32 // VF):
+        sums[k] = splat_floats(0)
+    for at in range(0, size, 32):
+        prefetch(ahead + at)
+        prefetch(ahead + at + 16)
+        for k in range(32 // VF):
+            sums[k] += load_floats(left + at + k * VF) * load_floats(right + at + k * VF)
+    for k in range(1, 32 // VF):
+        sums[0] += sums[k]
+    return floats_sum(sums[0])
 
 
 cdef inline void dot_float_lines(

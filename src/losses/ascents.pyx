@@ -8,20 +8,7 @@ cdef inline void expect_table(const DualRow* row, const float* table, Index widt
 
 
 cdef inline float dense_margin(const DualRow* row, const float* table, const DualRow* ahead) noexcept nogil:
-    """It fetches the row `ahead` meanwhile."""
-    cdef const float* values = <const float*>row.entries
-    cdef vf sums[8]
-    cdef Index at, k
-    for k in range(32 // VF):
-        sums[k] = splat_floats(0)
-    for at in range(0, 2 * row.size, 32):
-        prefetch(<const float*>ahead.entries + at)
-        prefetch(<const float*>ahead.entries + at + 16)
-        for k in range(32 // VF):
-            sums[k] += load_floats(values + at + k * VF) * load_floats(table + at + k * VF)
-    for k in range(1, 32 // VF):
-        sums[0] += sums[k]
-    return floats_sum(sums[0])
+    return float_dot(<const float*>row.entries, table, 2 * row.size, <const float*>ahead.entries)
 
 
 cdef inline void move_dense(const DualRow* row, float move, float* table) noexcept nogil:

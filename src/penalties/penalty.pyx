@@ -6,7 +6,19 @@ This class is the ridge alone. A term overrides its five methods from `growth` t
 from libc.math cimport fabs
 
 from ..base.buffers cimport doubles_of, indices_of, new_array
-from ..base.simd cimport clipped
+from ..base.simd cimport clear, clipped, vector_sum
+
+
+cdef inline double weighted_squares(const double* weights, const double* x, Index n_rows, Index width) noexcept nogil:
+    cdef double totals[8]  # so that no addition waits for the last
+    cdef Index j, k, first = 0
+    clear(totals, 8)
+    while first < n_rows:
+        for j in range(min(8, n_rows - first)):
+            for k in range((first + j) * width, (first + j + 1) * width):
+                totals[j] += weights[first + j] * x[k] * x[k]
+        first += 8
+    return vector_sum(totals, 8)
 
 
 cdef class Penalty:
@@ -24,12 +36,10 @@ cdef class Penalty:
 
     cdef int reset(self) except -1 nogil:
         cdef Index j, g, n_free = 0, width = self.n_columns + 1
-        cdef const double* ridge = self.ridge
-        cdef const double* scales = self.scales or ridge
         self.size, self.is_smooth = width * self.n_margins, self.scales == NULL and self.lower == NULL
         self.has_free_intercept, self.n_groups = self.is_free(self.n_columns), 0
         for j in range(self.n_columns):
-            n_free += (ridge[j] == 0) & (scales[j] == 0)
+            n_free += self.is_free(j)
         self.n_free_columns = n_free
         if self.groups == NULL:
             return 0
@@ -72,16 +82,11 @@ cdef class Penalty:
         return self.reset()
 
     cdef double value(self, const double* x) noexcept nogil:
-        cdef Index j, k
-        cdef double total = 0, squares
-        for j in range(self.size * (self.n_margins == 1)):
-            total += self.ridge[j] * x[j] * x[j]
-        for j in range((self.n_columns + 1) * (self.n_margins > 1)):
-            squares = 0
-            for k in range(j * self.n_margins, (j + 1) * self.n_margins):
-                squares += self.ridge[j] * x[k] * x[k]
-            total += squares
-        return 0.5 * total + self.growth(Members(NULL, self.size), NULL, x)
+        cdef double squares = (
+            weighted_squares(self.ridge, x, self.size, 1) if self.n_margins == 1
+            else weighted_squares(self.ridge, x, self.n_columns + 1, self.n_margins)
+        )
+        return 0.5 * squares + self.growth(Members(NULL, self.size), NULL, x)
 
     cdef void confine(self, double* x) noexcept nogil:
         """Move to the nearest coefficients that are allowed."""

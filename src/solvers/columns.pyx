@@ -6,6 +6,7 @@
 # Threads share the rows, in pieces.
 
 cdef double PIECE_ENTRIES = 1500  # of a batch
+cdef double LEAST_PAIR = 1.2  # pieces of that size: from here on, a second thread pays
 cdef double SHARED_CURVATURE = 2  # margins that move at once may both correct a row, so each counts it this much
 
 cdef enum Task:
@@ -15,6 +16,10 @@ cdef enum Task:
     OPENING
     VISITING
     CLOSING
+
+
+cdef inline Index count_pieces(double n_worthwhile) noexcept nogil:
+    return parts_within(max(n_worthwhile, 2.0 * (n_worthwhile > LEAST_PAIR)))
 
 
 cdef class ColumnQuadratic(Quadratic):
@@ -45,7 +50,7 @@ cdef class ColumnQuadratic(Quadratic):
 
     cdef int prepare(self) except -1 nogil:
         """Choose the pieces, and take the room that a kind of column needs."""
-        self.n_pieces = count_parts(self.n_rows, self.n_rows * PART_WORK / (4 * PIECE_ENTRIES))
+        self.n_pieces = count_pieces(self.n_rows / (3.0 * PIECE_ENTRIES))
         self.pulls = self.arena.doubles(self.n_rows * self.design.n_margins)
         self.sweep_cost = self.members.count * (20 + 0.5 * self.n_rows)
         return 0

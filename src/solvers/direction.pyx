@@ -187,3 +187,19 @@ cdef double nth_largest(double* values, Index count, Index rank) noexcept nogil:
         if rank <= n_ahead or n_ahead == count:
             return pivot
         values, count, rank = values + n_ahead, count - n_ahead, rank - n_ahead
+
+
+cdef double nth_of_many(const double* values, Index count, Index rank, double* room) noexcept nogil:
+    """The same, among a copy of those that pass a bound from a sample, as few of them will."""
+    cdef Index at, n_kept = 0, n_sampled = count // 16, place = rank // 12 + 8
+    cdef double least
+    if 4 * place < n_sampled:
+        for at in range(n_sampled):
+            room[at] = values[16 * at]
+        least = nth_largest(room, n_sampled, place)
+        for at in range(count):
+            if values[at] >= least:
+                room[n_kept], n_kept = values[at], n_kept + 1
+    if n_kept < rank:
+        copy(room, values, n_kept := count)
+    return nth_largest(room, n_kept, rank)

@@ -100,7 +100,7 @@ cdef class DualAscent(DualTable):
             heat[order[at]] = own = 0.5 * heat[order[at]] + gains[at] * unit
             hot[n_hot], n_hot = order[at], n_hot + (own > LEAST_HEAT)
             cold += gains[at] * <double>(own <= LEAST_HEAT)
-        for _turn in range(2 * (self.n_shards > 1 and n_hot * work > LEAST_SHARED_REVISIT * count * self.table_size)):
+        for _turn in range(2 * (self.n_copies > 0 and n_hot * work > LEAST_SHARED_REVISIT * count * self.table_size)):
             budget -= n_hot
             if not self.sweep(hot, n_hot, gains, 0) > SETTLED * cold or budget < n_hot:
                 return 0

@@ -22,6 +22,10 @@ cdef struct ColumnUse:
     float factor  # on the column's values
     int32_t place  # in the table, where the intercept's is zero; or -1
 
+cdef struct SharedColumn:  # one that several rows have
+    int32_t column
+    float squares  # over its ridge
+
 cdef enum DualStage:
     COPYING
     MERGING
@@ -48,6 +52,7 @@ cdef class DualTable(Job):
     cdef double height  # of the intercept's column
     cdef double mean_squares  # of a row, over the ridge
     cdef Index width, n_shared, n_shards, n_rounds
+    cdef Index n_copies  # of the table: one for each shard, or none for the only one
     cdef Index down, across  # steps in a table, to the next column and to the next margin
     cdef Index table_size, n_brisk, n_lagging, n_merged  # counts of coefficients, from the first on
     cdef DualStage stage
@@ -56,7 +61,7 @@ cdef class DualTable(Job):
 
     cdef double correlation(self) except -1 nogil
     cdef int survey(self) except -1 nogil
-    cdef double place_columns(self, const int* shared) except? -1 nogil
+    cdef double place_columns(self, const SharedColumn* shared) except? -1 nogil
     cdef int prepare(self) except -1 nogil
     cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
@@ -75,4 +80,4 @@ cdef class DualTable(Job):
             self.prompts[at + k * self.across], self.shares[at + k * self.across] = prompt, <float>1 / factor
 
     cdef inline float* table_of(self, Index shard) noexcept nogil:
-        return self.tables + (shard + (self.n_shards > 1)) * self.table_size
+        return self.tables + (shard + (self.n_copies > 0)) * self.table_size

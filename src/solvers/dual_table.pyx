@@ -51,15 +51,16 @@ cdef inline float amplification(float squares, Index n_shards, Index n_rounds) n
 cdef class DualTable(Job):
     def __init__(self, Rows design, Index width, bint is_sharded=True):
         cdef double work = design.matrix.n_entries * (1 + width / 8.0 if design.matrix.is_sparse else design.n_margins)
-        self.design, self.width, self.n_shards = design, width, 1 + (is_sharded and work > SHARED_WORK)
-        while is_sharded and 2 * self.n_shards * SHARD_WORK <= work and self.n_shards < MERGES:
-            self.n_shards *= 2
-        self.n_rounds = max(MERGES // self.n_shards if self.n_shards > 1 else 0, <Index>LEAST_ROUNDS)
-        self.promptness = self.next_promptness = 1
+        cdef Index n_shards = 1 + (is_sharded and work > SHARED_WORK)
+        while is_sharded and 2 * n_shards * SHARD_WORK <= work and n_shards < MERGES:
+            n_shards *= 2
+        self.design, self.width, self.promptness, self.next_promptness = design, width, 1, 1
+        self.shard(n_shards)
 
-    def unshard(self):
-        """Before any fit, if other work keeps the other threads busy."""
-        self.n_shards, self.n_rounds = 1, LEAST_ROUNDS
+    def shard(self, Index n_shards):
+        """Before any fit. One shard is best if other work keeps the other threads busy."""
+        self.n_shards, self.n_copies = n_shards, n_shards * (n_shards > 1)
+        self.n_rounds = max(MERGES // n_shards if self.n_copies else 0, <Index>LEAST_ROUNDS)
 
     cdef void start_row(self, Index i) noexcept nogil:
         """Set q = y."""
@@ -95,7 +96,7 @@ cdef class DualTable(Job):
         cdef Moments own
         self.design.survey()
         cdef double least_shared = -1 if is_dense else 1.5 * self.design.least_weight
-        cdef int* shared = self.arena.ints(last + 1)
+        cdef SharedColumn* shared = <SharedColumn*>self.arena.take(last + 1, sizeof(SharedColumn))
         self.uses = <ColumnUse*>self.arena.take(last, sizeof(ColumnUse))
         self.centre, self.gradient = self.arena.zeros(last) if is_dense else NULL, self.arena.doubles(self.design.size)
         for j in range(last):
@@ -106,7 +107,7 @@ cdef class DualTable(Job):
                 own.squares, self.centre[j], own.sum = self.design.spread(j), own.sum / self.design.total_weight, 0
             squares, common = own.squares * softness, common + own.sum * own.sum * softness
             total, leverage = total + squares, leverage + squares / (squares + 1 / TYPICAL_CURVATURE)
-            self.uses[j], shared[n_shared], self.gradient[n_shared] = ColumnUse(root, -1), <int>j, squares
+            self.uses[j], shared[n_shared] = ColumnUse(root, -1), SharedColumn(<int32_t>j, <float>squares)
             n_shared += own.nonzero > least_shared
         self.n_shared, self.mean_squares = n_shared, total / n_rows
         if not total < 1e30 or is_dense and n_rows > TALL * last and (
@@ -130,8 +131,8 @@ cdef class DualTable(Job):
         self.describe(0, not self.penalty.has_free_intercept, <float>factor)
         return True
 
-    cdef double place_columns(self, const int* shared) except? -1 nogil:
-        """The brisk ones go first. `gradient` has their squares. Returns the sum of all squares that visits meet."""
+    cdef double place_columns(self, const SharedColumn* shared) except? -1 nogil:
+        """The brisk ones go first. Returns the sum of all squares that visits meet."""
         cdef bint is_brisk, is_dense = self.centre != NULL
         cdef float squares, prompt, factor, most = <float>(self.mean_squares + LEAST_LAGGING)
         cdef float least = <float>0.5 * (self.n_shards + 1) if is_dense else 1  # as dense columns move together
@@ -144,7 +145,7 @@ cdef class DualTable(Job):
         self.shares = <float*>self.arena.zeros(self.table_size)
         self.prompts = self.shares + self.table_size
         for at in range(self.n_shared):
-            use, squares, prompt = self.uses + shared[at], <float>self.gradient[at], 1
+            use, squares, prompt = self.uses + shared[at].column, shared[at].squares, 1
             is_brisk = is_dense | (squares > LEAST_BRISK)
             use.place = <int32_t>(last + (n_brisk - last) * is_brisk)
             n_brisk, last = n_brisk + is_brisk, last - 1 + is_brisk
@@ -169,7 +170,7 @@ cdef class DualTable(Job):
         self.rows = <DualRow*>self.arena.take(n_rows, sizeof(DualRow))
         for i in range(n_rows):
             self.rows[i].entries, entries = entries, entries + (span or round_up(self.design.matrix.row_size(i) + 1, 4))
-        self.tables = <float*>self.arena.zeros(self.table_size * (self.n_shards + (self.n_shards > 1)) // 2)
+        self.tables = <float*>self.arena.zeros(self.table_size * (1 + self.n_copies) // 2)
         self.anchors = self.arena.floats(self.table_size)
         memset(self.anchors, 0, self.n_lagging * sizeof(float))
         self.room = <float*>self.arena.zeros((self.width + 16) * self.n_shards)
@@ -184,7 +185,7 @@ cdef class DualTable(Job):
             values[j + 1] = <float>(row.values[j] - self.centre[j]) * self.uses[j].factor
         memset(values + row.size + 1, 0, (self.across - row.size - 1) * sizeof(float))
         values[0], own.size = <float>self.height, <int32_t>(self.across // 2)
-        own.reach, own.alone = own.weight * blas.float_dot(values, values, self.across), 0
+        own.reach, own.alone = own.weight * blas.float_dot(values, values, self.across, values), 0
 
     cdef void copy_row(self, Index i, Index thread) noexcept nogil:
         cdef DualRow* own = self.rows + i
@@ -216,14 +217,15 @@ cdef class DualTable(Job):
         cdef float* own
         cdef Index i, at
         cdef DualRow* row
+        cdef double* intercepts = <double*>self.room
         for at in range(self.design.n_margins):
-            self.gradient[at] = self.height * self.tables[at * self.across]
+            intercepts[at] = self.height * self.tables[at * self.across]
         self.height *= factor
         for at in range(self.table_size):
             self.tables[at] *= factor * kept
         for at in range(self.n_lagging):
             self.anchors[at] *= factor * kept
-        self.set_intercepts(self.gradient)
+        self.set_intercepts(intercepts)
         for at in range(self.design.n_columns):
             self.uses[at].factor *= factor
         for i in range(self.design.n_rows):
@@ -241,7 +243,7 @@ cdef class DualTable(Job):
                 self.start_row(i)
                 for at in range(self.width):
                     own[at] += kept * (self.room[at] - own[at])
-        memset(self.room, 0, self.width * sizeof(float))
+        memset(self.room, 0, 2 * self.width * sizeof(float))
 
     cdef void set_intercepts(self, const double* intercepts) noexcept nogil:
         """Anchor any free ones here, and give each shard the table."""
@@ -250,13 +252,13 @@ cdef class DualTable(Job):
             at = k * self.across
             self.tables[at] += <float>(intercepts[k] / self.height) - self.anchors[at]
             self.anchors[at] = <float>(intercepts[k] / self.height)
-        for k in range(self.n_shards * (self.n_shards > 1)):
+        for k in range(self.n_copies):
             memcpy(self.table_of(k), self.tables, self.table_size * sizeof(float))
 
     cdef void merge(self, Index start, Index stop) noexcept nogil:
         cdef float change[MERGED_AT_ONCE]
         cdef float now, promptness = self.promptness, growth = self.next_promptness / promptness
-        cdef Index shard, at, size, n_copies = self.n_shards * (self.n_shards > 1)
+        cdef Index shard, at, size
         cdef float* table
         cdef float* other
         while start < stop:
@@ -269,21 +271,21 @@ cdef class DualTable(Job):
                     other[at] = now
             else:
                 memset(change, 0, size * sizeof(float))
-                for shard in range(n_copies):
+                for shard in range(self.n_copies):
                     other = self.table_of(shard) + start
                     for at in range(size):
                         change[at] += other[at] - table[at]
                 for at in range(size):
                     table[at] += change[at] * self.shares[start + at]
-            for shard in range(n_copies):
+            for shard in range(self.n_copies):
                 memcpy(self.table_of(shard) + start, table, size * sizeof(float))
             start += size
 
     cdef int gather(self, Index count, DualStage stage) except -1 nogil:
         """Merge the shards' changes to so many coefficients, or move their anchors."""
-        if stage == MOVING or self.n_shards > 1:
+        if stage == MOVING or self.n_copies:
             self.stage, self.n_merged = stage, count
-            self.launch(count_parts(count // 32, 2.0 * count * self.n_shards * (self.n_shards > 1)))
+            self.launch(count_parts(count // 32, 2.0 * count * self.n_copies))
         if stage == MOVING:
             self.promptness = self.next_promptness
         return 0

@@ -12,6 +12,13 @@ cdef enum:
     MANY_STEPS = 40  # after which swept steps, however cheap, are weighed by their total cost
 
 
+cdef inline void scale_rows(double* values, const double* factors, Index n_rows, Index width) noexcept nogil:
+    cdef Index j, k
+    for j in range(n_rows):
+        for k in range(width):
+            values[j * width + k] *= factors[j]
+
+
 cdef int rank_waiting(Objective objective, double share, double* out) except -1 nogil:
     """For each coefficient, how much it wants to leave zero under a share of the term. A group's are all the same."""
     cdef Index j, at, n_margins = objective.n_margins, width = objective.design.n_columns + 1
@@ -19,11 +26,10 @@ cdef int rank_waiting(Objective objective, double share, double* out) except -1 
     cdef double* most = objective.penalty.sums
     cdef const double* units = objective.column_units()
     objective.penalty.violations(objective.coef, objective.gradient, share, out)
-    for j in range(width * (n_margins == 1)):
-        out[j] *= units[j]
-    for j in range(width * (n_margins > 1)):
-        for at in range(j * n_margins, (j + 1) * n_margins):
-            out[at] *= units[j]
+    if n_margins == 1:  # a constant, for the compiler to take the usual case in vectors
+        scale_rows(out, units, width, 1)
+    else:
+        scale_rows(out, units, width, n_margins)
     if groups != NULL:
         for j in range(objective.penalty.n_groups):
             most[j] = -INFINITY
@@ -155,8 +161,7 @@ cdef class Proximal(Direction):
     cdef double least_rank(self, Index count) except? -1 nogil:
         """Of so many, ranked anew by the whole term: else small columns that nearly enter could bar one that must."""
         rank_waiting(self.objective, 1, self.ranks)
-        copy(self.objective.spare, self.ranks, self.objective.size)
-        return nth_largest(self.objective.spare, self.objective.size, count)
+        return nth_of_many(self.ranks, self.objective.size, count, self.objective.spare)
 
     cdef double renew(self) except? -1 nogil:
         cdef Index at, n_used = 0, n_waiting = 0, n_new

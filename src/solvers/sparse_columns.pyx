@@ -63,7 +63,7 @@ cdef class SparseQuadratic(ColumnQuadratic):
         cdef double work = min(
             BATCH_DENSITY * self.n_rows / PIECE_ENTRIES, self.design.matrix.n_entries / (8.0 * width)
         )
-        self.n_pieces, self.is_transposed = count_parts(self.n_rows, PART_WORK * work * (work > 1.2)), True
+        self.n_pieces, self.is_transposed = count_pieces(work), True
         self.hire(self.n_pieces)
         self.kept.rewind()
         self.rooms, self.units = take_rooms(self.kept, self.design.matrix, 1, self.n_threads), self.kept.doubles(width)

@@ -278,8 +278,7 @@ cdef class Subproblem(LinearSystem):
         cdef Index* places = <Index*>self.slope
         for place in range(count):
             self.step[place] = (<Quadratic>self.model).curvature[place] * square(aim[place] - aim[2 * count + place])
-        copy(self.trial, self.step, count)
-        cdef double least = nth_largest(self.trial, count, size)
+        cdef double least = nth_of_many(self.step, count, size, self.trial)
         for place in range(count):
             at = (<Quadratic>self.model).intercepts[self.members.listed[place].margin]
             if self.step[place] > least or place == at:

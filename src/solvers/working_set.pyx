@@ -38,14 +38,16 @@ cdef class WorkingSet(Method):
         """Returns a guess at the relative gain from those that wait: one row's curvature is about its loss."""
         cdef Index j, k, n_margins = self.objective.n_margins
         cdef Index used = 0, waiting = 0
+        cdef const double* own = self.objective.spare
+        cdef double* ranks = self.ranks
         cdef double rank, squares = 0
-        rank_waiting(self.objective, 1, self.ranks if n_margins == 1 else self.objective.spare)
-        for j in range(self.objective.design.n_columns * (n_margins > 1)):
-            self.ranks[j] = self.objective.spare[j * n_margins]
-            for k in range(1, n_margins):
-                self.ranks[j] = max(self.ranks[j], self.objective.spare[j * n_margins + k])
+        rank_waiting(self.objective, 1, self.objective.spare)
         for j in range(self.objective.design.n_columns):
-            if (rank := self.ranks[j]) == INFINITY:
+            rank = own[j * n_margins]
+            for k in range(1, n_margins):
+                rank = max(rank, own[j * n_margins + k])
+            ranks[j] = rank
+            if rank == INFINITY:
                 used += 1
             elif rank > 0:
                 waiting, squares = waiting + 1, squares + rank * rank
@@ -67,8 +69,7 @@ cdef class WorkingSet(Method):
         cdef Index j, n_ties = size, n_columns = self.objective.design.n_columns
         cdef double least = -INFINITY
         if size < WHOLE_SHARE * n_columns:
-            copy(self.objective.spare, self.ranks, n_columns)
-            least = nth_largest(self.objective.spare, n_columns, size)
+            least = nth_of_many(self.ranks, n_columns, size, self.objective.spare)
         self.count = 0
         for j in range(n_columns):
             if self.ranks[j] == least and fabs(least) < INFINITY and self.objective.penalty.groups == NULL:
