@@ -36,5 +36,7 @@ cdef class DualAscent(DualTable):
         """Start fetching the rows that are to be visited soon."""
         cdef DualRow* later = self.rows + self.order[min(at + LOOKAHEAD, stop - 1)]
         prefetch(self.rows + self.order[min(at + 2 * LOOKAHEAD, stop - 1)])
-        prefetch_range(later.entries, min(later.size, 64) * sizeof(Entry))
+        prefetch_range(later.entries, 16 * sizeof(Entry))  # the end of a loop by its size would be guessed wrongly
+        if later.size > 32:
+            prefetch_range(later.entries + 32, 24 * sizeof(Entry))
         return later

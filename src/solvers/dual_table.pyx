@@ -14,7 +14,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from ..base.pool cimport count_parts, share
-from ..base.simd cimport TINY, round_up, square, uniform
+from ..base.simd cimport TINY, prefetch_near, round_up, square, uniform
 from ..designs.design cimport Moments
 from ..linalg.blas cimport blas
 from ..losses.loss cimport weight_of
@@ -202,6 +202,7 @@ cdef class DualTable(Job):
             self.copy_dense(own, row)
             return
         for entry in range(row.size):
+            prefetch_near(self.uses + row.columns[min(entry + 8, row.size - 1)])
             use = self.uses[row.columns[entry]]
             value, is_alone = <float>row.values[entry] * use.factor, <float>(<uint32_t>use.place >> 31)
             entries[size], size = Entry(use.place, value), size + (use.place >= 0)
