@@ -1,8 +1,8 @@
 # The subproblem of proximal Newton: a quadratic plus the penalty's term.
 #
 # Sweeps find which coefficients are zero or at a bound, but converge slowly among correlated columns. So they alternate
-# with Newton's steps on the others, the face, projected back as in Lin and Moré's TRON (1999). Where that would be
-# too dear, the slow directions mostly lie among a few columns that are almost alike, and those alone are solved so.
+# with Newton's steps on the others, the face, projected back as in Lin and Moré's TRON (1999). Without a Hessian in
+# memory those steps are dear. But the slow directions mostly lie among a few columns, which are then solved alone.
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
 cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
@@ -269,6 +269,9 @@ cdef class Subproblem(LinearSystem):
             length *= 0.4
         return is_flat and self.follow_edge()
 
+    cdef inline bint can_settle(self) noexcept nogil:
+        return self.hot is not None and self.objective.penalty.groups == NULL
+
     cdef int settle(self) except -1 nogil:
         """Solve for the members that moved most in the last sweep, and any free intercepts."""
         cdef Index place, at, count = self.members.count, n_hot = 0
@@ -297,7 +300,7 @@ cdef class Subproblem(LinearSystem):
     cdef int only_sweep(self, Accuracy accuracy, double most_slack, double most_error) except -1 nogil:
         cdef Outcome swept
         (<Quadratic>self.model).most_slack, (<Quadratic>self.model).most_error = most_slack, most_error
-        accuracy.most_steps, swept.n_sweeps = FIRST_SWEEPS if self.objective.penalty.groups == NULL else 1 << 30, 0
+        accuracy.most_steps, swept.n_sweeps = FIRST_SWEEPS if self.can_settle() else 1 << 30, 0
         while True:
             (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy, swept.n_sweeps)
             swept = (<Quadratic>self.model).outcome
@@ -354,6 +357,8 @@ cdef class Subproblem(LinearSystem):
             if is_solved and is_direct and not swept.n_entered and self.face.bend == NULL:
                 break
             self.move_toward((<Quadratic>self.model).aim)
+            if self.can_settle() and not is_direct:
+                self.settle()
             if goal:
                 if self.excess(self.x, self.gradient) <= 1 and (_round or not is_direct):
                     break

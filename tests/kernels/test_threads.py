@@ -155,6 +155,38 @@ def test_the_number_of_threads_follows_a_later_affinity():
     assert count() == before > 1
 
 
+WORKER_MOVES = """
+import os, threading
+import numpy as np
+from fastlogit import LogisticRegression
+
+def fit():
+    X = np.random.default_rng(0).normal(size=(50_000, 30))
+    LogisticRegression(n_jobs=2).fit(X, X[:, 0] > X[:, 1] ** 2)
+
+def fit_beside_the_worker():
+    for thread in (0, worker):
+        os.sched_setaffinity(thread, {min(cores)})
+    for _ in range(5):
+        fit()
+
+cores, others = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+fit()
+(worker,) = map(int, set(os.listdir("/proc/self/task")) - others)
+caller = threading.Thread(target=fit_beside_the_worker)
+caller.start(), caller.join()
+assert os.sched_getaffinity(worker) == cores - {min(cores)}
+assert os.sched_getaffinity(0) == cores
+fit_beside_the_worker()  # the process now has one core, and the worker must not leave that
+assert os.sched_getaffinity(worker) == {min(cores)}
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or joblib.cpu_count() < 2, reason="needs Linux and a core to move to")
+def test_a_worker_leaves_its_callers_core_but_not_the_processs():
+    subprocess.run([sys.executable, "-c", WORKER_MOVES], check=True)
+
+
 WORKERS_STARTED = """
 import threading
 import numpy as np

@@ -1,0 +1,45 @@
+"""A lasso's copy of some columns, and its sweeps over them."""
+
+import re
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from oracle import draw_labels, fit_optimally, make_data
+
+from fastlogit import _routes
+from fastlogit._designs.local import LocalDesign
+from fastlogit._designs.storage import SparseStorage
+from fastlogit._losses import loss_for
+
+
+@pytest.mark.parametrize(("dtype", "index"), [(np.float64, np.int32), (np.float32, np.int32), (np.float64, np.int64)])
+@pytest.mark.parametrize("n_kept", [1, 40, 2000])
+def test_a_sparse_set_holds_its_columns_whatever_the_rows_lengths(dtype, index, n_kept):
+    rng = np.random.default_rng(0)
+    lengths = rng.choice([0, 0, 1, 20, 1024, 2500], 600)
+    lengths[[0, 299, 300, -1]] = 0
+    indices = np.concatenate([rng.choice(3000, length, replace=False) for length in lengths])
+    X = sp.csr_array((rng.normal(size=len(indices)).astype(dtype), indices, np.append(0, lengths.cumsum())))
+    X.indices, X.indptr = X.indices.astype(index), X.indptr.astype(index)
+    y, kept = rng.integers(2, size=600).astype(float), np.sort(rng.choice(3000, n_kept, replace=False))
+
+    subset = _routes.set_method(LocalDesign(SparseStorage(X, 2500), y, loss_for(2)).kernel(), True)[0]
+    subset.take_columns(kept)
+    coef = 0.1 * rng.normal(size=(n_kept + 1, 1))
+    columns = np.column_stack([X[:, kept].toarray(), np.ones(600)])
+    residuals = 1 / (1 + np.exp(-columns @ coef)) - y[:, None]
+    assert_allclose(subset.stand_at(coef)[1], columns.T @ residuals, atol=1e-10)
+
+
+def test_a_few_columns_that_are_almost_alike_cost_few_more_sweeps():
+    X, rng = make_data(3000, 4000, density=0.003)[0], np.random.default_rng(0)
+    y = draw_labels(X, 2, rng, signal=4)
+    twins = X[:, :40].copy()
+    twins.data *= 1 + 0.003 * rng.normal(size=twins.nnz)
+
+    def n_sweeps(X):
+        return int(re.search(r"(\d+) sweeps", fit_optimally(X, y, l1_ratio=1, C=2).route_)[1])
+
+    assert n_sweeps(sp.hstack([X, twins], format="csr")) < 2 * n_sweeps(X)
