@@ -9,7 +9,6 @@ cdef double CREEPING_GAP = 1e-5  # sweeps that spend all those for less than thi
 
 cdef enum:
     LEAST_NEWCOMERS = 20  # coefficients that may leave zero in one step
-    MANY_STEPS = 40  # after which swept steps, however cheap, are weighed by their total cost
 
 
 cdef inline void scale_rows(double* values, const double* factors, Index n_rows, Index width) noexcept nogil:
@@ -190,7 +189,6 @@ cdef class Proximal(Direction):
     cdef double renew(self) except? -1 nogil:
         cdef Index at, n_used = 0, n_waiting = 0, n_new
         cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
-        cdef bint is_idle
         cdef Plan plan = Plan(INFINITY, INFINITY, False)
         rank_waiting(self.objective, NEARLY * self.objective.outlook, self.ranks)
         for at in range(self.objective.size):
@@ -236,8 +234,7 @@ cdef class Proximal(Direction):
             spent = self.objective.progress.spent - spent
             if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:
                 self.swept.has_faces = True
-            is_idle = self.is_doubted or self.n_steps > MANY_STEPS
-            self.swept_cost = self.swept_cost + spent if is_idle else max(spent, 0.5 * self.swept_cost)
+            self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
             if self.is_doubted:  # one dear held step must not bar the only way to a proof
                 self.n_factors = max(0.5 * self.n_factors, 1.0)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:

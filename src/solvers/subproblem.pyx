@@ -10,7 +10,7 @@ cdef double LEAST_FACE_BUDGET = 2e8
 cdef double HOT_SIZE = 3  # times the cube root of a sweep's cost, so that their factor costs about one sweep
 
 cdef enum:
-    FIRST_SWEEPS = 6  # before the hot members are settled, and more each time, above all if that gained little
+    FIRST_SWEEPS = 6  # before the hot members are settled; and twice as many each time, as that ends the momentum
     MOST_ROUNDS = 50
     MOST_FACE_PRODUCTS = 500
     MOST_SUBPROBLEM_PASSES = 1500
@@ -310,7 +310,7 @@ cdef class Subproblem(LinearSystem):
                 return 0
             self.settle()
             accuracy.enough = max(accuracy.enough, accuracy.share * self.decrease)
-            accuracy.most_steps += 1 if self.inner.decrease > 2 * swept.advance else accuracy.most_steps
+            accuracy.most_steps *= 2
 
     cdef int repair(self, double* step, double* gradient, double goal) except -1 nogil:
         """Add to a proof's step the least that brings each slope within the term.
