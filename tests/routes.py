@@ -89,8 +89,8 @@ ROUTES = {
     "proximal": (lambda: make_data(300, 20), LASSO, "proximal Newton", 7, 4, 0),
     "sampled lasso": (lambda: make_data(8000, 50), LASSO, "proximal Newton on a sampled Hessian", 12, 6, 0),
     "lasso by products": (lambda: make_data(400, 50, 10), {"l1_ratio": 0.5}, "proximal Newton-CG", 104, 3, 0),
-    "working sets": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, "working sets", 14, 3, 7),
+    "working sets": (lambda: make_data(300, 400), {"l1_ratio": 1, "C": 0.1}, "working sets", 17, 5, 7),
     "dense sweeps": (lambda: make_data(300, 200, 4), {"l1_ratio": 0.5}, SWEEPS, 34, 4, 69),
-    "sparse sweeps": (lambda: make_data(2000, 3000, **SPARSE), {"l1_ratio": 1, "C": 3}, SWEEPS, 46, 6, 92),
-    "weak sparse sweeps": (lambda: make_data(1000, 2500, 3, **SPARSE), WEAK_LASSO, SWEEPS, 82, 13, 231),
+    "sparse sweeps": (lambda: make_data(2000, 3000, **SPARSE), {"l1_ratio": 1, "C": 3}, SWEEPS, 52, 7, 90),
+    "weak sparse sweeps": (lambda: make_data(1000, 2500, 3, **SPARSE), WEAK_LASSO, SWEEPS, 75, 13, 215),
 }

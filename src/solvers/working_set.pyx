@@ -8,7 +8,7 @@ cdef double LEAST_SHARE = 1.0 / 64  # of all columns: a smaller set would be sol
 cdef double WHOLE_SHARE = 0.7  # a larger set is not worth another round
 
 cdef enum:
-    FIRST_SET = 100  # columns
+    FIRST_SET = 32  # columns
     INNER_ITERATIONS = 100  # or `max_iter`, if that is more
 
 
