@@ -134,15 +134,14 @@ class Problem:
         sizes = abs(self.X).T @ self.weights
         return np.max(np.abs(self._slopes(self._shifted(coef))[0]) / np.where(sizes > 0, sizes, 1)[:, None])
 
-    def gap(self, coef):
-        """At least (objective - optimum) / objective, by duality. Descending only finds a tighter dual point."""
+    def gap(self, coef, hint=None):
+        """At least (objective - optimum) / objective, by duality. Descent and a `hint` only find better dual points."""
         assert ((self.lower <= coef) & (coef <= self.upper)).all(), "the coefficients leave their bounds"
-        value, coef = self.objective(coef), self._shifted(coef)
+        value, coef = self.objective(coef), self._shifted(coef if hint is None else hint)
         with np.errstate(all="ignore"):
             bound = self._lower_bound(coef)
-            for share in (0.1, 1, 1):
-                if not bound > value * (1 - share * PROMISED_GAP):
-                    bound = max(bound, self._lower_bound(coef := self._descend(coef)))
+            if not bound > value * (1 - 0.1 * PROMISED_GAP):
+                bound = max(bound, self._lower_bound(self._descend(coef)))
         return 1 - bound / value
 
     def shortfall(self, coef, rivals=()):
@@ -258,6 +257,10 @@ def fit_quietly(X, y, sample_weight=None, offset=None, **parameters):
 def fit_optimally(X, y, sample_weight=None, offset=None, **parameters):
     """A fit that must also keep the promise about its gap."""
     model = fit_quietly(X, y, sample_weight, offset, **parameters)
-    gap = Problem(X, y, sample_weight, offset, **parameters).gap(stacked(model))
+    problem = Problem(X, y, sample_weight, offset, **parameters)
+    if not (gap := problem.gap(stacked(model))) < PROMISED_GAP:  # any dual point will do, wherever it was found
+        with warnings.catch_warnings(action="ignore"):
+            closer = LogisticRegression(**parameters | {"tol": 1e-11}).fit(X, y, sample_weight, offset)
+        gap = problem.gap(stacked(model), stacked(closer))
     assert gap < PROMISED_GAP, f"the duality gap is {gap:.1e}"
     return model

@@ -128,7 +128,9 @@ cdef class Proximal(Direction):
         cdef double* step
         cdef double* ends = self.objective.spare
         cdef double median, gain = 0
-        if not self.objective.design.is_coupled or self.objective.penalty.groups or self.objective.penalty.lower:
+        cdef const double* scales = self.objective.penalty.scales
+        cdef bint is_plain = self.objective.penalty.groups == NULL and self.objective.penalty.lower == NULL
+        if not (self.objective.design.is_coupled and scales != NULL and is_plain):
             return 0
         for j in range(self.objective.design.n_columns):
             coef, step = self.objective.coef + j * n_margins, self.objective.step + j * n_margins
@@ -140,7 +142,7 @@ cdef class Proximal(Direction):
                 continue
             median = nth_largest(ends, n_margins, n_margins // 2 + 1 if n_above > n_below else (n_margins + 1) // 2)
             for k in range(n_margins):
-                gain += self.objective.penalty.scales[j] * (fabs(ends[k]) - fabs(ends[k] - median))
+                gain += scales[j] * (fabs(ends[k]) - fabs(ends[k] - median))
                 step[k] = (coef[k] + step[k] - median) - coef[k]
         return gain
 
