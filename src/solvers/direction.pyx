@@ -15,6 +15,7 @@ cdef double CHEAP_HESSIAN = 2e4  # one that is always taken whole and in float64
 
 cdef enum:
     REMEMBERED_STEPS = 8
+    MOST_DOUBTS = 3  # failed proofs, and exact Hessians whose steps got nowhere
 
 
 cdef struct Plan:  # of a Hessian
@@ -38,7 +39,7 @@ cdef class Direction(LinearSystem):
     cdef double estimates[REMEMBERED_STEPS]  # a ring, as is the next
     cdef double spent[REMEMBERED_STEPS]
     cdef double first_spent
-    cdef Index n_steps, age, n_cuts
+    cdef Index n_steps, age, n_cuts, n_doubts
 
     cdef int attach(self, Objective objective) except -1:
         self.objective, self.is_newtons = objective, True
@@ -51,7 +52,7 @@ cdef class Direction(LinearSystem):
     cdef int restart(self, double target) except -1 nogil:
         """Begin a fit of the same design, perhaps with another strength of the penalty."""
         self.target, self.first_spent, self.length = target, self.objective.progress.spent, 1
-        self.softness, self.is_doubted = 0, False
+        self.softness, self.is_doubted, self.n_doubts = 0, False, 0
         self.n_steps, self.age, self.n_cuts = 0, 0, min(self.n_cuts, 1)
         return 0
 
@@ -68,6 +69,10 @@ cdef class Direction(LinearSystem):
         `gradient` is the loss's at its end, by H, and is kept so. The first call starts from zero.
         """
         raise NotImplementedError
+
+    cdef inline bint suspects_rounding(self) noexcept nogil:
+        """A Hessian squares the columns' condition number, and so may lose a direction that products with X keep."""
+        return self.n_doubts >= MOST_DOUBTS
 
     cdef inline bint proves_directly(self) noexcept nogil:
         if not self.is_direct or self.age == 1 and self.inflation == 1:
@@ -87,6 +92,11 @@ cdef class Direction(LinearSystem):
         self.length = length
         if was_fresh and self.plan.single and (self.is_doubted or length >= 2 and self.estimate(0) < 1e-4):
             self.precision *= 2  # beside an outlier, float32 loses the other rows' curvature
+        if self.suspects_rounding() and length < BADLY_CUT:  # beside huge entries, the products may be the worse
+            self.n_doubts, self.has_model = 0, False
+            return True
+        if was_fresh and self.is_direct and self.inflation == 1 and not self.softness:
+            self.n_doubts += 0.9 * self.estimate(1) < self.estimate(0) < 1e-4
         if length >= BADLY_CUT or not was_fresh:
             if length >= 1 and was_fresh:
                 self.softness *= 0.3 * (self.softness > LEAST_SOFTNESS)
@@ -104,7 +114,7 @@ cdef class Direction(LinearSystem):
         """Learn that a small estimate was not confirmed."""
         if self.is_doubted:
             self.precision, self.has_model = 16 * self.precision, False
-        self.is_doubted = True
+        self.is_doubted, self.n_doubts = True, self.n_doubts + 1
 
     cdef int linearise(self) except -1 nogil:
         cdef double softness = self.softness * self.objective.loss / self.objective.design.total_weight

@@ -61,6 +61,8 @@ cdef class HeldQuadratic(Quadratic):
 
     cdef int multiply(self, const double* direction, double* out) except -1 nogil:
         cdef Index place, count = self.members.count
+        if not self.is_direct:
+            return Quadratic.multiply(self, direction, out)
         for place in range(count):
             out[place] = self.stiffness[place] * direction[place]
         for place in range(count):

@@ -186,18 +186,27 @@ cdef class Subproblem(LinearSystem):
         """Under a weak penalty, zero is only a slight kink. Returns whether a step across it gains enough."""
         cdef Index place, _attempt
         cdef double gain, length = 1, slope = self.vectors.dot(self.gradient, self.step)
-        if self.objective.penalty.lower == NULL:
-            for _attempt in range(3):
-                for place in range(self.members.count):
-                    self.trial[place] = self.x[place] + length * self.step[place]
-                    self.change[place] = self.trial[place] - self.x[place]
-                gain = -length * (slope + length * promise)
-                gain -= self.objective.penalty.growth(self.members, self.x, self.trial)
-                if gain > 0.7 * promise * length * (2 - length) and (gain := self.gain_of_trial(False)) > 0:
+        for _attempt in range(3):
+            for place in range(self.members.count):
+                self.trial[place] = self.x[place] + length * self.step[place]
+                self.change[place] = self.trial[place] - self.x[place]
+            gain = -length * (slope + length * promise)
+            gain -= self.objective.penalty.growth(self.members, self.x, self.trial)
+            if gain > 0.7 * promise * length * (2 - length) and self.is_within_bounds():
+                if (gain := self.gain_of_trial(False)) > 0:
                     self.accept(gain)
                     return True
-                length *= 0.5
+            length *= 0.5
         return False
+
+    cdef bint is_within_bounds(self) noexcept nogil:
+        """Whether the trial is."""
+        cdef Index place, at
+        for place in range(self.members.count * (self.objective.penalty.lower != NULL)):
+            at = index_of(self.members.listed[place], self.objective.n_margins)
+            if not self.objective.penalty.lower[at] <= self.trial[place] <= self.objective.penalty.upper[at]:
+                return False
+        return True
 
     cdef inline double face_budget(self) noexcept nogil:
         """On a singular face thousands of coefficients may leave, one by one."""

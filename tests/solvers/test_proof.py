@@ -75,6 +75,19 @@ def test_separation_among_collinear_levels_leaves_moderate_coefficients(seed):
         assert np.abs(LogisticRegression(C=np.inf).fit(X, y).coef_).max() < 1e10
 
 
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"l1_ratio": 1}, {"l1_ratio": 0.5, "lower_bounds": -9}])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_duration_is_found_between_two_timestamps(seed, options):
+    """The timestamps' coefficients all but cancel, so their difference bears the penalty of both."""
+    rng = np.random.default_rng(seed)
+    start, wait, other = 1.7e9 + rng.integers(10**7, size=2000), rng.integers(4, size=2000), rng.normal(size=2000)
+    y = wait / 2 + other > rng.logistic(0.75, size=2000)
+    model = fit_quietly(np.c_[start, start + wait, other], y, **options)
+    apart = fit_optimally(np.c_[start, wait, other], y, penalty_factor=[1, 2, 1], **options)
+    assert model.converged_
+    assert model.coef_[0, 1:] == pytest.approx(apart.coef_[0, 1:], rel=3e-3)
+
+
 @pytest.mark.parametrize("n_rows", [300, 60_000])
 def test_a_model_that_predictions_would_round_away_is_not_called_converged(n_rows):
     rng = np.random.default_rng(0)
