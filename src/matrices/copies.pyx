@@ -153,6 +153,8 @@ cdef class SparseCopy(Csr):
 
     cdef int copy_from(self, Matrix source, Choice rows, Choice columns) except -1 nogil:
         cdef Index i
+        if rows.listed != NULL or rows.start:
+            raise NotImplementedError
         self.job.begin(source, rows, columns)
         cdef int64_t* starts = <int64_t*>self.job.arena.take(rows.count + 1, sizeof(int64_t))
         self.job.starts, self.job.values, starts[0] = starts, NULL, 0

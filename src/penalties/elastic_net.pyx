@@ -4,6 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs
 
 from ..base.members cimport Member, Members, index_of, member_at
+from ..base.selection cimport nth_largest
 from ..base.simd cimport Index, clipped, shrunk
 from .penalty cimport Face, Penalty, Tolerance
 
@@ -64,6 +65,23 @@ cdef class ElasticNet(Penalty):
                 member = member_at(members, place, member, self.n_margins)
                 total += self.scales[member.row] * (fabs(end[place]) - (0 if start == NULL else fabs(start[place])))
         return total
+
+    cdef double centre(self, const double* x, double* step, double* ends) noexcept nogil:
+        """A lasso is least at the median."""
+        cdef Index j, k, at, n_above, n_below, n_margins = self.n_margins
+        cdef double median, gain = 0
+        for j in range(self.n_columns * (self.scales != NULL and self.lower == NULL)):
+            at, n_above, n_below = j * n_margins, 0, 0
+            for k in range(n_margins):
+                ends[k] = x[at + k] + step[at + k]
+                n_above, n_below = n_above + (ends[k] > 0), n_below + (ends[k] < 0)
+            if 2 * max(n_above, n_below) <= n_margins or self.ridge[j]:
+                continue
+            median = nth_largest(ends, n_margins, n_margins // 2 + 1 if n_above > n_below else (n_margins + 1) // 2)
+            for k in range(n_margins):
+                gain += self.scales[j] * (fabs(ends[k]) - fabs(ends[k] - median))
+                step[at + k] = (x[at + k] + step[at + k] - median) - x[at + k]
+        return gain
 
     cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:
         cdef Index at

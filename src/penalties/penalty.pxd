@@ -37,6 +37,7 @@ cdef class Penalty:
     cdef void confine(self, double* x) noexcept nogil
 
     cdef double growth(self, Members members, const double* start, const double* end) noexcept nogil
+    cdef double centre(self, const double* x, double* step, double* room) noexcept nogil
     cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil
     cdef void face(self, Members blocks, const double* x, Face face) noexcept nogil
     cdef void violations(self, const double* x, const double* gradient, double share, double* out) noexcept nogil

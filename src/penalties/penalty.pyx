@@ -1,6 +1,6 @@
 """The interface of a penalty: a ridge, plus a convex term that is a sum over blocks of coefficients.
 
-This class is the ridge alone. A term overrides its five methods from `growth` to `gap`.
+This class is the ridge alone. A term overrides its methods from `growth` to `gap`.
 """
 
 from libc.math cimport fabs
@@ -99,6 +99,10 @@ cdef class Penalty:
 
     cdef double growth(self, Members members, const double* start, const double* end) noexcept nogil:
         """The term at `end` less that at `start`, or at zero if that is NULL, without cancellation."""
+        return 0
+
+    cdef double centre(self, const double* x, double* step, double* room) noexcept nogil:
+        """Shift each row of a step by what most lowers the term at its end, and return the gain."""
         return 0
 
     cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:

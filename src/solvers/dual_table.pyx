@@ -218,7 +218,7 @@ cdef class DualTable(Job):
         cdef float* own
         cdef Index i, at
         cdef DualRow* row
-        cdef double* intercepts = <double*>self.room
+        cdef double* intercepts = self.gradient  # which a proof fills anew
         for at in range(self.design.n_margins):
             intercepts[at] = self.height * self.tables[at * self.across]
         self.height *= factor
@@ -244,7 +244,7 @@ cdef class DualTable(Job):
                 self.start_row(i)
                 for at in range(self.width):
                     own[at] += kept * (self.room[at] - own[at])
-        memset(self.room, 0, 2 * self.width * sizeof(float))
+        memset(self.room, 0, self.width * sizeof(float))
 
     cdef void set_intercepts(self, const double* intercepts) noexcept nogil:
         """Anchor any free ones here, and give each shard the table."""

@@ -121,31 +121,6 @@ cdef class Proximal(Direction):
                 return True
         return False
 
-    cdef double centre_step(self) noexcept nogil:
-        """The loss is flat along what all classes share, where a lasso is least at their median. Returns the gain."""
-        cdef Index j, k, n_above, n_below, n_margins = self.objective.n_margins
-        cdef const double* coef
-        cdef double* step
-        cdef double* ends = self.objective.spare
-        cdef double median, gain = 0
-        cdef const double* scales = self.objective.penalty.scales
-        cdef bint is_plain = self.objective.penalty.groups == NULL and self.objective.penalty.lower == NULL
-        if not (self.objective.design.is_coupled and scales != NULL and is_plain):
-            return 0
-        for j in range(self.objective.design.n_columns):
-            coef, step = self.objective.coef + j * n_margins, self.objective.step + j * n_margins
-            n_above = n_below = 0
-            for k in range(n_margins):
-                ends[k] = coef[k] + step[k]
-                n_above, n_below = n_above + (ends[k] > 0), n_below + (ends[k] < 0)
-            if 2 * max(n_above, n_below) <= n_margins or self.objective.penalty.ridge[j]:
-                continue
-            median = nth_largest(ends, n_margins, n_margins // 2 + 1 if n_above > n_below else (n_margins + 1) // 2)
-            for k in range(n_margins):
-                gain += scales[j] * (fabs(ends[k]) - fabs(ends[k] - median))
-                step[k] = (coef[k] + step[k] - median) - coef[k]
-        return gain
-
     cdef double solve(self) except? -1 nogil:
         cdef double share = clipped(sqrt(self.estimate(0)), 0.03, 0.1)
         cdef double enough = 0.1 * self.target * self.objective.value
@@ -156,7 +131,10 @@ cdef class Proximal(Direction):
         if self.is_direct and share and self.subproblem.decrease <= self.target * self.objective.value:
             self.subproblem.minimise(0, 0, 0)
         self.subproblem.write_step(self.objective.step)
-        self.subproblem.decrease += self.centre_step()
+        if self.objective.design.is_coupled:
+            self.subproblem.decrease += self.objective.penalty.centre(
+                self.objective.coef, self.objective.step, self.objective.spare
+            )
         self.objective.identify(self.objective.step)
         self.may_expand = not self.age and (self.is_direct or self.subproblem.decrease > 1e-3 * self.objective.value)
         return self.note(self.subproblem.decrease)

@@ -36,8 +36,9 @@ cdef class Quadratic(Job):
     cdef double* means  # by which it follows
     cdef double* overlap  # what the rest of a batch can add to the curvature, if that is known
     cdef double* metric
-    cdef double* aim  # then `change`, and then both as they were a sweep ago
+    cdef double* aim  # followed by `change`
     cdef double* change
+    cdef double* earlier_aim  # both, as they were a sweep ago
     cdef double* slopes
     cdef double* trial
     cdef double* last_gains  # of each batch, at its first place
@@ -50,6 +51,7 @@ cdef class Quadratic(Job):
     cdef Outcome outcome
     cdef Index n_batches, n_turns
     cdef double trust  # a factor on a coefficient's reach
+    cdef Index patience  # sweeps, after which a model without faces counts as creeping
     cdef double sweep_cost, budget, most_slack, most_error
     cdef bint is_direct  # whether `precondition` solves
     cdef bint has_sweeps, has_faces, knows_overlap
@@ -188,6 +190,7 @@ cdef class Quadratic(Job):
         self.curvature, self.means, self.metric = self.ridge + count, self.ridge + 2 * count, self.ridge + 3 * count
         self.stiffness, self.overlap = self.ridge + 4 * count, self.ridge + 5 * count
         self.slopes, self.last_gains = self.ridge + 6 * count, self.ridge + 12 * count
+        self.earlier_aim = self.ridge + 10 * count
         self.trial, self.aim, self.change = self.ridge + 7 * count, self.ridge + 8 * count, self.ridge + 9 * count
         self.levels, self.intercepts = self.ridge + 13 * count, self.arena.indices(n_margins)
         self.batches, self.turns = <Range*>self.arena.take(count, sizeof(Range)), self.arena.indices(3 * n_margins)
@@ -227,6 +230,10 @@ cdef class Quadratic(Job):
             - self.means[place] * self.levels[self.members.listed[place].margin]
         )
 
+    cdef inline double unrest(self, Index place) noexcept nogil:
+        """About what a member gained in the last sweep."""
+        return self.curvature[place] * square(self.aim[place] - self.earlier_aim[place])
+
     cdef void note_errors(self, Range batch) noexcept nogil:
         cdef Index place
         cdef double error, scale
@@ -265,7 +272,7 @@ cdef class Quadratic(Job):
 
     cdef int visit(self, Range batch) except -1 nogil:
         cdef Index place, first = batch.first, size = batch.stop - batch.first
-        cdef const double* earlier = self.aim + 2 * self.members.count
+        cdef const double* earlier = self.earlier_aim
         cdef double distance, bend = 0, gain = 0, advance = 0
         self.find_slopes(batch)
         for place in range(first, batch.stop):
@@ -321,7 +328,7 @@ cdef class Quadratic(Job):
         The more sweeps it has taken, with the `n_done` before these, the more is thought to be left.
         """
         cdef Index at, age = 0, n_own = 0, count = self.members.count
-        cdef double* earlier = self.aim + 2 * count
+        cdef double* earlier = self.earlier_aim
         cdef double momentum, left, allowed, decrease = 0, last_gain = INFINITY
         cdef bint is_exact, is_near
         self.gradient, self.face, self.outcome = gradient, face, Outcome(n_done, 0, 0, 0, 0, 0, False, False)
@@ -356,7 +363,7 @@ cdef class Quadratic(Job):
             elif decrease > MOST_DECREASE * self.objective.value:
                 break
             else:
-                self.outcome.is_creeping = n_own >= accuracy.most_steps * (1 + (is_near and is_exact))
+                self.outcome.is_creeping = n_own >= self.patience * (1 + (is_near and is_exact))
             if self.outcome.is_creeping:
                 break
             last_gain = self.outcome.gain

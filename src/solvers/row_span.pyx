@@ -44,7 +44,8 @@ cdef class Span(Job):
         """Find the rows, and take room for all the rest."""
         cdef Index i, n_entries = 0, n_rows = design.n_rows, width = design.n_columns
         self.arena.rewind()
-        cdef double* curvatures = self.arena.doubles(2 * n_rows)
+        cdef double* curvatures = self.arena.doubles(3 * n_rows)
+        cdef double* ranks = curvatures + n_rows
         cdef double least
         self.n_columns, self.is_sparse, self.stride = width, design.matrix.is_sparse, round_up(width, 16) + 8
         self.scratch, self.taken = take_rooms(self.arena, design.matrix, 1, 1).scratch, self.arena.indices(most)
@@ -53,10 +54,10 @@ cdef class Span(Job):
         self.centre, self.vector = self.scales + width, self.scales + 2 * width
         design.loss.couple(design.model, k, k, Choice(NULL, 0, n_rows), curvatures)
         for i in range(n_rows):
-            curvatures[n_rows + i] = curvatures[i] * norms[i]
-        least, self.count, self.rest = max(nth_largest(curvatures + n_rows, n_rows, most), TINY), 0, 0
+            ranks[i] = curvatures[i] * norms[i]
+        least, self.count, self.rest = max(nth_of_many(ranks, n_rows, most, ranks + n_rows), TINY), 0, 0
         for i in range(n_rows):
-            if curvatures[i] * norms[i] >= least and self.count < most:
+            if ranks[i] >= least and self.count < most:
                 self.taken[self.count], self.roots[self.count], self.count = i, sqrt(curvatures[i]), self.count + 1
                 n_entries += design.matrix.row_size(i) if self.is_sparse else self.stride
             else:

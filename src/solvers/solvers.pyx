@@ -10,6 +10,7 @@ import numpy as np  # no-cython-lint
 from ..base.buffers cimport *  # no-cython-lint
 from ..base.members cimport *  # no-cython-lint
 from ..base.pool cimport *  # no-cython-lint
+from ..base.selection cimport nth_largest, nth_of_many  # no-cython-lint
 from ..base.simd cimport *  # no-cython-lint
 from ..designs.design cimport *  # no-cython-lint
 from ..designs.rows cimport Rows  # no-cython-lint

@@ -24,6 +24,8 @@ cdef class Subproblem(LinearSystem):
     cdef void* model
     cdef Subproblem inner  # among the members that move most, as is the next
     cdef HeldQuadratic hot
+    cdef Member* hottest
+    cdef Index* places  # of those
     cdef Members members
     cdef Face face
     cdef Tolerance tolerance
@@ -35,6 +37,7 @@ cdef class Subproblem(LinearSystem):
     cdef double* trial  # a point, as are the next two its distance from x and the quadratic's product with that
     cdef double* change
     cdef double* response
+    cdef double* unrepaired  # the gradient
     cdef double decrease
     cdef double goal  # if not zero, the duality gap that the solution must be fit to prove
     cdef Index n_products
@@ -49,10 +52,11 @@ cdef class Subproblem(LinearSystem):
         """From where the objective stands."""
         cdef Index place, at, count = model.members.count
         self.reserve(count)
-        self.model, self.members, self.x, self.decrease = <void*>model, model.members, self.arena.zeros(13 * count), 0
+        self.model, self.members, self.x, self.decrease = <void*>model, model.members, self.arena.zeros(14 * count), 0
         self.moved, self.gradient, self.slope = self.x + count, self.x + 2 * count, self.x + 3 * count
         self.step, self.trial, self.change = self.x + 4 * count, self.x + 5 * count, self.x + 6 * count
-        self.response = self.x + 7 * count
+        self.response, self.unrepaired = self.x + 7 * count, self.x + 13 * count
+        self.hottest, self.places = <Member*>self.arena.take(count, sizeof(Member)), self.arena.indices(count)
         self.face = Face(self.x + 8 * count, self.x + 9 * count, self.x + 10 * count, NULL, NULL)
         if self.objective.penalty.groups != NULL:
             self.face.bend, self.face.radial = self.x + 11 * count, self.x + 12 * count
@@ -285,18 +289,16 @@ cdef class Subproblem(LinearSystem):
         """Solve for the members that moved most in the last sweep, and any free intercepts."""
         cdef Index place, at, count = self.members.count, n_hot = 0
         cdef Index size = min(<Index>(HOT_SIZE * (<Quadratic>self.model).sweep_cost ** (1 / 3.0)), count)
-        cdef const double* aim = (<Quadratic>self.model).aim
-        cdef Member* hottest = <Member*>self.response
-        cdef Index* places = <Index*>self.slope
+        cdef Index* places = self.places
         for place in range(count):
-            self.step[place] = (<Quadratic>self.model).curvature[place] * square(aim[place] - aim[2 * count + place])
+            self.step[place] = (<Quadratic>self.model).unrest(place)
         cdef double least = nth_of_many(self.step, count, size, self.trial)
         for place in range(count):
             at = (<Quadratic>self.model).intercepts[self.members.listed[place].margin]
             if self.step[place] > least or place == at:
-                hottest[n_hot], places[n_hot], n_hot = self.members.listed[place], place, n_hot + 1
+                self.hottest[n_hot], places[n_hot], n_hot = self.members.listed[place], place, n_hot + 1
         self.hot.trust = (<Quadratic>self.model).trust
-        self.hot.build(Members(hottest, n_hot), Plan(INFINITY, 0, False))
+        self.hot.build(Members(self.hottest, n_hot), Plan(INFINITY, 0, False))
         self.inner.begin(self.hot)
         for at in range(n_hot):
             self.inner.x[at], self.inner.gradient[at] = self.x[places[at]], self.gradient[places[at]]
@@ -309,7 +311,7 @@ cdef class Subproblem(LinearSystem):
     cdef int only_sweep(self, Accuracy accuracy, double most_slack, double most_error) except -1 nogil:
         cdef Outcome swept
         (<Quadratic>self.model).most_slack, (<Quadratic>self.model).most_error = most_slack, most_error
-        accuracy.most_steps, swept.n_sweeps = FIRST_SWEEPS if self.can_settle() else 1 << 30, 0
+        (<Quadratic>self.model).patience, swept.n_sweeps = FIRST_SWEEPS if self.can_settle() else 1 << 30, 0
         while True:
             (<Quadratic>self.model).sweep(self.x, self.gradient, self.face, accuracy, swept.n_sweeps)
             swept = (<Quadratic>self.model).outcome
@@ -319,7 +321,7 @@ cdef class Subproblem(LinearSystem):
                 return 0
             self.settle()
             accuracy.enough = max(accuracy.enough, accuracy.share * self.decrease)
-            accuracy.most_steps *= 2
+            (<Quadratic>self.model).patience = 2 * (<Quadratic>self.model).patience
 
     cdef int repair(self, double* step, double* gradient, double goal) except -1 nogil:
         """Add to a proof's step the least that brings each slope within the term.
@@ -337,12 +339,12 @@ cdef class Subproblem(LinearSystem):
             self.gradient[place] = (1 + margin) * (gradient[at] + (<Quadratic>self.model).ridge[place] * self.x[place])
             if lower == NULL or lower[at] < self.x[place] < upper[at] and lower[at] <= 0 <= upper[at]:
                 self.x[place] = 0
-        copy(self.face.slope, self.gradient, self.members.count)
+        copy(self.unrepaired, self.gradient, self.members.count)
         self.only_sweep(Accuracy(0, 0.01 * goal, INFINITY, 0), INFINITY, margin)
         for place in range(self.members.count):
             at = index_of(self.members.listed[place], self.objective.n_margins)
             step[at] += self.moved[place]
-            gradient[at] += self.gradient[place] - self.face.slope[place]
+            gradient[at] += self.gradient[place] - self.unrepaired[place]
         return 0
 
     cdef int minimise(self, double share, double enough, double goal) except -1 nogil:
