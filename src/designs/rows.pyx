@@ -17,7 +17,6 @@ from .gram cimport gram_cost
 include "passes.pyx"
 
 cdef double MOST_SAMPLED = 0.6  # of the rows: a larger sample is not worth its noise
-cdef double WIDE_COLUMN = 100  # entries: with fewer, copying the moments costs more than a pass of their own
 
 cdef enum:
     GLANCE_ROWS = 64
@@ -147,9 +146,9 @@ cdef class Rows(Design):
             self.now.state, self.spare_state = self.spare_state, self.now.state
         if self.now.state == NULL:
             self.now.state = self.arena.doubles(self.n_rows * self.n_margins)
-        if self.matrix.n_entries < WIDE_COLUMN * self.n_columns and self.matrix.is_sparse and not self.skips_moments:
+        if self.matrix.is_sparse and not self.skips_moments:
             self.survey()
-        self.n_sums = (2 + self.matrix.is_sparse) * (self.moments == NULL and not self.skips_moments)
+        self.n_sums = 2 * (self.moments == NULL and not self.skips_moments)
         if self.is_rough:
             sums = self.run(visit_loss, self.rough, coef, gradient, 1 + self.n_sums * (self.n_columns + 1))
         else:

@@ -83,20 +83,15 @@ cdef void add_class_gradient(Matrix matrix, Block block, double* total, Scratch 
         first += count
 
 
-cdef inline void add_row_sums(
-    Row row, const double* weight, Index n_classes, double* totals, Index n_sums,
-) noexcept nogil:
-    cdef Index entry, k
-    cdef double x, weighted
+cdef inline void add_row_sums(Row row, double weight, double* totals, Index step, Index n_sums) noexcept nogil:
+    cdef Index entry
+    cdef double x
     cdef double* target
     for entry in range(row.size):
-        x, target = row.values[entry], totals + column_at(row, entry) * n_classes * n_sums
-        for k in range(n_classes):
-            weighted = weight[k] * x
-            target[k * n_sums] += weighted
-            target[k * n_sums + 1] += weighted * x
-            if n_sums > 2:
-                target[k * n_sums + 2] += weight[k] * (x != 0)
+        x, target = row.values[entry], totals + column_at(row, entry) * step
+        target[0], target[1] = target[0] + weight * x, target[1] + weight * x * x
+        if n_sums > 2:
+            target[2] += weight * (x != 0)
 
 
 cdef inline void put(Tile tile, Index line, Index at, double value, real* out) noexcept nogil:
@@ -139,19 +134,16 @@ cdef class ByRows(Matrix):
 
     cdef void add_column_sums(self, Block block, double* totals, Index n_sums, Scratch scratch) noexcept nogil:
         cdef Index i, k, n_classes = block.n_classes
-        cdef double* weight = scratch.classes
         cdef Row row
         for i in range(block.n_rows):
-            expect_columns(self, block.start + i + 1, totals, n_classes * n_sums, scratch)
+            if n_classes > 1:
+                expect_columns(self, block.start + i + 1, totals, n_classes * n_sums, scratch)
             row = self.row(block.start + i, scratch)
+            if n_classes == 1 and n_sums == 3:  # constants, for the compiler to unroll the usual case
+                add_row_sums(row, block.z[i], totals, 3, 3)
+                continue
             for k in range(n_classes):
-                weight[k] = block.z[k * block.stride + i]
-            if n_classes == 1 and n_sums == 3:  # constants, for the compiler to unroll the usual cases
-                add_row_sums(row, weight, 1, totals, 3)
-            elif n_classes == 1:
-                add_row_sums(row, weight, 1, totals, 2)
-            else:
-                add_row_sums(row, weight, n_classes, totals, n_sums)
+                add_row_sums(row, block.z[k * block.stride + i], totals + k * n_sums, n_classes * n_sums, n_sums)
 
     cdef void add_row_squares(self, Block block, const double* factors, Scratch scratch) noexcept nogil:
         cdef Index i, entry

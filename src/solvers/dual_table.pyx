@@ -14,7 +14,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from ..base.pool cimport count_parts, share
-from ..base.simd cimport TINY, prefetch_near, round_up, square, uniform
+from ..base.simd cimport TINY, round_up, square, uniform
 from ..designs.design cimport Moments
 from ..linalg.blas cimport blas
 from ..losses.loss cimport weight_of
@@ -36,6 +36,9 @@ cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
 cdef double TALL = 4, LEAST_CORRELATION = 3, MOST_TALL_SQUARES = 1e4
 cdef float LEAST_BRISK = 3  # squares: the shards' changes to shorter columns are added only after a whole sweep
 
+cdef extern from *:
+    const float ONE "1.0f"  # Cython's own literals would take the arithmetic through float64
+
 cdef enum:
     MERGES = 16  # of a shard's changes, in an epoch
     LEAST_ROUNDS = 4
@@ -45,7 +48,7 @@ cdef enum:
 
 cdef inline float amplification(float squares, Index n_shards, Index n_rounds) noexcept nogil:
     cdef float response = <float>TYPICAL_CURVATURE * squares
-    return 1 + (n_shards - 1) * response / (n_shards * n_rounds + response)
+    return ONE + (n_shards - 1) * response / (n_shards * n_rounds + response)
 
 
 cdef class DualTable(Job):
@@ -202,11 +205,10 @@ cdef class DualTable(Job):
             self.copy_dense(own, row)
             return
         for entry in range(row.size):
-            prefetch_near(self.uses + row.columns[min(entry + 8, row.size - 1)])
             use = self.uses[row.columns[entry]]
             value, is_alone = <float>row.values[entry] * use.factor, <float>(<uint32_t>use.place >> 31)
             entries[size], size = Entry(use.place, value), size + (use.place >= 0)
-            squares, alone = squares + value * value * (1 - is_alone), alone + value * value * is_alone
+            squares, alone = squares + value * value * (ONE - is_alone), alone + value * value * is_alone
         entries[size] = Entry(0, <float>self.height)
         for entry in range(size + 1, round_up(size + 1, 4)):
             entries[entry] = Entry(<int32_t>self.n_shared + 1, 0)
@@ -268,7 +270,7 @@ cdef class DualTable(Job):
                 other = self.anchors + start
                 for at in range(size):
                     now = table[at]
-                    table[at] = now + growth * (1 - promptness * self.prompts[start + at]) * (now - other[at])
+                    table[at] = now + growth * (ONE - promptness * self.prompts[start + at]) * (now - other[at])
                     other[at] = now
             else:
                 memset(change, 0, size * sizeof(float))
@@ -312,7 +314,7 @@ cdef class DualTable(Job):
         cdef double total = 0
         for at in range(self.n_lagging):
             if self.prompts[at]:
-                lack = (1 - self.promptness * self.prompts[at]) * (self.tables[at] - self.anchors[at])
+                lack = (ONE - self.promptness * self.prompts[at]) * (self.tables[at] - self.anchors[at])
                 total += lack * lack / (self.prompts[at] * self.shares[at])
         return 0.5 * total / (self.promptness * self.promptness)
 
