@@ -2,6 +2,7 @@
 
 cdef double NEARLY = 0.95  # of the term: a coefficient that it would release often leaves zero once the others move
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
+cdef double EXACT_GAP = 1e-4  # within this one, a held subproblem is solved exactly
 cdef double EASY_PASSES = 6  # that a subproblem takes at least without a Hessian in memory
 cdef double MOST_SWEPT_PASSES = 400  # in one subproblem
 cdef double DEAR_FACTOR = 1e7  # from this cost on, it counts how many a held step takes
@@ -125,10 +126,10 @@ cdef class Proximal(Direction):
         cdef double share = clipped(sqrt(self.estimate(0)), 0.03, 0.1)
         cdef double enough = 0.1 * self.target * self.objective.value
         if self.is_direct:
-            share, enough = 0.01 * (self.estimate(0) > 1e-4), 0
+            share, enough = 0.01 * (self.estimate(0) > EXACT_GAP), 0
         self.subproblem.begin(<Quadratic>self.model)
         self.subproblem.minimise(share, enough, 0)
-        if self.is_direct and share and self.subproblem.decrease <= self.target * self.objective.value:
+        if self.is_direct and share and self.subproblem.decrease <= min(self.target, EXACT_GAP) * self.objective.value:
             self.subproblem.minimise(0, 0, 0)
         self.subproblem.write_step(self.objective.step)
         if self.objective.design.is_coupled:
@@ -216,8 +217,9 @@ cdef class Proximal(Direction):
             if spent > MOST_SWEPT_PASSES * self.objective.design.pass_cost and self.estimate(0) < CREEPING_GAP:
                 self.swept.has_faces = True
             self.swept_cost = self.swept_cost + spent if self.is_doubted else max(spent, 0.5 * self.swept_cost)
-            if self.is_doubted:  # one dear held step must not bar the only way to a proof
-                self.n_factors = max(0.5 * self.n_factors, 1.0)
+            # One dear held step must not bar all others, least of all if they are the only way to a proof.
+            self.n_factors -= max(spent / factor_cost(self.n_members), 0.5 * self.n_factors * self.is_doubted)
+            self.n_factors = max(self.n_factors, 1.0)
         if decrease < INFINITY or self.softness >= MOST_SOFTNESS:
             return decrease
         self.softness, self.precision = max(10 * self.softness, FIRST_SOFTNESS), 2 * self.precision
