@@ -18,6 +18,7 @@ Progress = _native.Progress
 Status = _native.Status
 
 FAR_IN_SINGLE = 100  # as `FAR_FROM_ZERO`, where passes are in float32
+ALMOST_CONSTANT = 1e10  # likewise, where the mean's rounding error may be a good part of the spread
 LARGEST_TERMS = 1e13  # of a typical margin: its rounding error then adds 1e-6 to the loss
 
 
@@ -103,8 +104,10 @@ class Problem:
             if not (self.penalty.has_free_intercept and far.any()):
                 return Problem(design, self.penalty, None, True)
             shift = np.where(far, moments.mean[:, 0], 0)
-            # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.
-            return self.shifted(shift + np.where(far, design.shifted(shift).moments.mean[:, 0], 0))
+            if (moments.squares[far] > ALMOST_CONSTANT * moments.spread[far]).any():
+                # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.
+                shift += np.where(far, design.shifted(shift).moments.mean[:, 0], 0)
+            return self.shifted(shift)
 
 
 def _moved(coef: Floats, shift: Floats) -> Floats:

@@ -12,7 +12,11 @@ cdef struct Four:
 cdef struct Five:
     char size[5]
 
+cdef struct Plain:  # one class at the first power, whose loops are too short to ask about that
+    char size[1]
+
 ctypedef fused ClassTile:
+    Plain
     One
     Two
     Three
@@ -47,8 +51,9 @@ cdef inline void dot_tile(
     while j + VD <= lines.length:
         for a in range(<Index>sizeof(height[0])):
             entries[a] = load(x + a * lines.stride + j)
-            prefetch(x + a * lines.stride + j + lines.ahead)
-        raise_entries(entries, sizeof(height[0]), lines.power)
+            if lines.ahead:
+                prefetch(x + a * lines.stride + j + lines.ahead)
+        raise_entries(entries, sizeof(height[0]), 1 if ClassTile is Plain else lines.power)
         for k in range(<Index>sizeof(classes[0])):
             factor = load(vectors + k * stride + j)
             for a in range(<Index>sizeof(height[0])):
@@ -84,8 +89,9 @@ cdef inline void combine_tile(
     for line in range(lines.count):
         for a in range(<Index>sizeof(width[0])):
             entries[a] = load(x + a * VD) if Unroll is Four else load_first(x, count)
-            prefetch(x + a * VD + lines.ahead)
-        raise_entries(entries, sizeof(width[0]), lines.power)
+            if lines.ahead and a * VD * sizeof(real) % CACHE_LINE == 0:
+                prefetch(x + a * VD + lines.ahead)
+        raise_entries(entries, sizeof(width[0]), 1 if ClassTile is Plain else lines.power)
         for k in range(<Index>sizeof(classes[0])):
             factor = splat(factors.values[line * factors.line_stride + k * factors.class_stride])
             for a in range(<Index>sizeof(width[0])):
@@ -130,7 +136,9 @@ cdef void line_product(
     cdef Index tile, tiles_left = (n_classes + CLASS_TILE - 1) // CLASS_TILE
     while n_classes:
         tile = (n_classes + tiles_left - 1) // tiles_left
-        if tile == 1:
+        if tile == 1 and lines.power == 1:
+            tiled_product(x, lines, vectors, stride, scalars, <Plain*>NULL, combine)
+        elif tile == 1:
             tiled_product(x, lines, vectors, stride, scalars, <One*>NULL, combine)
         elif tile == 2 or CLASS_TILE == 2:
             tiled_product(x, lines, vectors, stride, scalars, <Two*>NULL, combine)

@@ -8,6 +8,7 @@ ctypedef fused stored:
 cdef enum:
     DENSE_BLOCK_BYTES = 32768
     LARGEST_BLOCK_BYTES = 262144  # a block is read twice, so it must stay in the second cache
+    CACHED_BYTES = 1 << 24  # a smaller matrix is read sooner without prefetches
     GATHERED_AT_ONCE = 16  # rows
     COLUMN_GROUP = 8  # more streams at once would defeat the hardware prefetcher
 
@@ -52,7 +53,7 @@ cdef class Dense(ByRows):
     cdef object array
     cdef const char* data
     cdef Index item_size, row_stride
-    cdef bint by_rows
+    cdef bint by_rows, is_far
 
     def __init__(self, cnp.ndarray array not None):
         cdef Index item_size = cnp.PyArray_ITEMSIZE(array)
@@ -70,6 +71,7 @@ cdef class Dense(ByRows):
         self.row_stride, self.column_stride = grid.down, grid.across
         self.n_entries, self.longest_row, self.class_major = self.n_rows * self.n_columns, self.n_columns, True
         self.by_rows = self.column_stride == 1 and (self.row_stride != 1 or self.n_rows == 1)
+        self.is_far = self.n_entries * item_size > CACHED_BYTES
         if self.by_rows:
             self.block_rows = min(<Index>BLOCK_ROWS, max(16, DENSE_BLOCK_BYTES // row_bytes))
             if self.block_rows * row_bytes > LARGEST_BLOCK_BYTES:
@@ -97,6 +99,7 @@ cdef class Dense(ByRows):
     cdef void multiply(
         self, const char* x, Lines lines, double* vectors, Index stride, Scalars scalars, Index n_classes, bint combine,
     ) noexcept nogil:
+        lines.ahead *= self.is_far
         if self.item_size == sizeof(float):
             line_product(<const float*>x, lines, vectors, stride, scalars, n_classes, combine)
         else:

@@ -11,6 +11,7 @@ cdef double FIRST_SOFTNESS = 0.3, MOST_SOFTNESS = 3000, LEAST_SOFTNESS = 1e-6  #
 cdef double ROWS_PER_MEMBER = 8, LEAST_SAMPLE = 1000  # the least that gives a useful one
 cdef double LEAST_THINNING = 0.25  # of the rows: a larger sample would save little
 cdef double FRESH_PASSES = 2  # a Hessian of this cost is renewed for each step
+cdef double SETTLED_GAP = 3e-4  # but after a step this small, the last one serves as well
 cdef double CHEAP_HESSIAN = 2e4  # one that is always taken whole and in float64
 
 cdef enum:
@@ -148,6 +149,8 @@ cdef class Direction(LinearSystem):
     cdef bint is_cheap(self) noexcept nogil:
         """Whether a new Hessian is worth its cost at each step. A new sample would be much the same rows again."""
         if not self.is_direct or self.cost > max(FRESH_PASSES * self.objective.design.pass_cost, CHEAP_HESSIAN):
+            return False
+        if self.age and self.cost > CHEAP_HESSIAN and self.estimate(0) < SETTLED_GAP:
             return False
         return self.inflation < 1.5 or self.age == 0 or self.drift() > STALE_DRIFT
 
