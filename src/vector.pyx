@@ -5,7 +5,7 @@ The kernels trust their arguments: shapes and indices are checked by their calle
 
 cimport cython  # no-cython-lint
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, copysign, exp, fabs, log, sqrt  # no-cython-lint
+from libc.math cimport INFINITY, NAN, copysign, exp, fabs, fabsf, log, sqrt  # no-cython-lint
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t  # no-cython-lint
 from libc.string cimport memcpy, memset  # no-cython-lint
 

@@ -16,7 +16,8 @@ ARRAYS_PER_MARGIN = 10  # that a block's loss may hold at once
 
 def _divergence_bound(xp: Any, share: Array) -> Array:
     """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
-    return share * xp.where(share < 0, 0.5 * share * (1 - share), xp.log1p(0.5 * xp.abs(share)))
+    half = 0.5 * xp.abs(share)
+    return share * xp.where(share < 0, 0.5 * share * (1 - share), xp.where(share > 0.25, xp.log1p(half), half))
 
 
 def _kept(xp: Any, mask: Array, values: Array, other: float = 0.0) -> Array:

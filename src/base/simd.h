@@ -235,7 +235,8 @@ PRIMITIVE vf exp_floats(vf x) {
     memcpy(&bits, &shifted, sizeof bits);
     bits = (bits + 127) << 23;
     memcpy(&power, &bits, sizeof power);
-    return (((((r * (1.0f / 120) + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f) * r + 1.0f) * power;
+    vf rest = (r * (1.0f / 120) + 1.0f / 24) * (r * r) + (r * (1.0f / 6) + 0.5f); /* Estrin's scheme has a short chain */
+    return rest * (r * r * power) + (r * power + power);
 }
 
 /* log(1 + t) for finite t >= 0, as k ln(2) + 2 atanh(s) with |s| < 0.172. */

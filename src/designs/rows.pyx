@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.buffers cimport doubles_of, indices_of, new_array
 from ..base.members cimport Member
-from ..base.simd cimport TINY, advanced, clipped, copy, square, uniform, vector_sum
+from ..base.simd cimport TINY, advanced, clear, clipped, copy, square, uniform, vector_sum
 from ..linalg.blas cimport blas
 from ..losses.loss cimport Advantage, weight_of
 from ..matrices.matrix cimport Row, add_gradient, column_at, row_add, row_dot, start_margins, take_rooms
@@ -220,15 +220,16 @@ cdef class Rows(Design):
 
     cdef double thin(self, double n_sampled, Index margin) except -1 nogil:
         cdef Index i, k, count = 0, n_rows = self.n_rows
-        cdef double total, rate, chance, inflated = 0
+        cdef double total, rate, inflated = 0
         cdef double* factors
         self.model.weights, self.sample = self.now.weights, Choice(NULL, 0, n_rows)
         if n_sampled == INFINITY:
             return 1
         if self.sample_weights == NULL:
-            self.sample_weights = self.arena.doubles(2 * n_rows + 1)
+            self.sample_weights = self.arena.doubles(3 * n_rows + 1)
         cdef double* influence = self.sample_weights
-        cdef Index* rows = <Index*>(influence + n_rows)
+        cdef double* chances = influence + n_rows
+        cdef Index* rows = <Index*>(chances + n_rows)
         if self.norms == NULL and not (self.is_uniform or self.are_rows_alike()):
             factors, self.norms = self.arena.doubles(2 * self.n_columns + 2), self.arena.doubles(n_rows)
             for i in range(self.n_columns):
@@ -238,23 +239,24 @@ cdef class Rows(Design):
         self.loss.couple(self.model, max(margin, 0), max(margin, 0), self.sample, influence)
         if margin == ALL_MARGINS:
             for k in range(1, self.n_margins):
-                self.loss.couple(self.model, k, k, self.sample, <double*>rows)
-                blas.add_scaled(influence, 1, <double*>rows, n_rows)
+                self.loss.couple(self.model, k, k, self.sample, chances)
+                blas.add_scaled(influence, 1, chances, n_rows)
         if self.norms != NULL:
             for i in range(n_rows):
                 influence[i] *= self.norms[i]
         total = vector_sum(influence, n_rows) + TINY
         rate = n_sampled / total
         for i in range(n_rows):
-            chance, rows[count] = min(rate * influence[i], 1.0), i
-            if uniform(i) < chance:
-                inflated += influence[i] / (chance * chance)
-                influence[i], count = weight_of(self.now, i) / chance, count + 1
-            else:
-                influence[i] = 0
+            rows[count], count = i, count + (uniform(i) < rate * influence[i])
         if count > MOST_SAMPLED * n_rows:
             self.kept_share = 1
             return 1
+        for k in range(count):
+            chances[k] = min(rate * influence[rows[k]], 1.0)
+            inflated += influence[rows[k]] / square(chances[k])
+        clear(influence, n_rows)
+        for k in range(count):
+            influence[rows[k]] = weight_of(self.now, rows[k]) / chances[k]
         self.model.weights, self.sample = influence, Choice(rows, 0, count)
         self.kept_share = count / min(n_sampled, <double>n_rows)
         return max(inflated / total, 1.001)

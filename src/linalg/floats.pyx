@@ -11,9 +11,9 @@ cdef inline float float_dot(const float* left, const float* right, Index size, c
         prefetch(ahead + at + 16)
         for k in range(32 // VF):
             sums[k] += load_floats(left + at + k * VF) * load_floats(right + at + k * VF)
-    for k in range(1, 32 // VF):
-        sums[0] += sums[k]
-    return floats_sum(sums[0])
+    for k in range(2, 32 // VF):
+        sums[k & 1] += sums[k]
+    return floats_sum(sums[0] + sums[1])
 
 
 cdef inline void dot_float_lines(

@@ -45,16 +45,19 @@ cdef class BinomialAscent(DualAscent):
         cdef float moved[4]
         cdef Index at, k, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
-        cdef double z = self.margin(row, table) if self.centre == NULL else dense_margin(row, table, ahead)
-        z += offset - row.alone * row.residual
+        cdef float z = self.margin(row, table) if self.centre == NULL else dense_margin(row, table, ahead)
+        z += <float>(offset - row.alone * row.residual)
         cdef float tails[VF]
-        store_floats(tails, exp_floats(splat_floats(<float>-fabs(z))))
-        cdef double chance = self.design.now.y[i] + row.residual, rarer = tails[0] / (1.0 + tails[0])
-        cdef double excess = 0.5 + copysign(0.5, z) - chance - copysign(rarer, z)
-        cdef double variance = (chance + 0.5 * excess) * (1 - chance - 0.5 * excess) + 1e-30
-        cdef double change = excess / (1 + self.reach_of(row) * variance)
-        cdef double gain = 0.5 * row.weight * excess * excess / variance
-        cdef float move = <float>(row.weight * self.promptness * change)
+        store_floats(tails, exp_floats(splat_floats(-fabsf(z))))
+        # For the rarer outcome, times 1 + odds: p - q, and the two factors of the variance at their mean. The next row
+        # waits for this one, and so has only one division to wait for.
+        cdef double odds = tails[0], sign = -copysign(1, z)
+        cdef double q = 0.5 - 0.5 * sign + sign * (self.design.now.y[i] + row.residual)
+        cdef double excess = odds * (1 - q) - q, rarer = odds * (0.5 + 0.5 * q) + 0.5 * q
+        cdef double likelier = odds * (0.5 - 0.5 * q) + (1 - 0.5 * q), total = 1 + odds
+        cdef double change = excess * (sign * total) / (total * total + self.reach_of(row) * rarer * likelier)
+        cdef double gain = 0.5 * row.weight * excess * excess / (rarer * likelier + 1e-30)
+        cdef float move = <float>change * (row.weight * self.promptness)
         if gain < self.least_gain:
             return gain
         row.residual += change

@@ -24,7 +24,7 @@ cdef inline vd divergence_bound(vd share) noexcept nogil:
     """At least (1 + u) log(1 + u) - u, for a probability that grows by the share u >= -1 of itself."""
     cdef vd of_growth = splat(0.5) * magnitude(share)
     if largest_lane(share) > 0.25:  # else its logarithm is hardly less
-        of_growth = log1p_nonnegative(of_growth)
+        of_growth = if_less(splat(0.25), share, log1p_nonnegative(of_growth), of_growth)
     return share * if_less(share, splat(0), splat(0.5) * share * (splat(1) - share), of_growth)
 
 

@@ -11,6 +11,7 @@ cdef double VANISHED_LOSS = 1e-6  # times the least weight; anything under log 2
 cdef double WITHIN_REACH = 300  # a gradient whose gap is within this factor of the goal may take a few more steps
 cdef double LAST_STEP_COST = 3e5  # of a pass: up to here, the step that doubles the correct digits is taken too
 cdef double MOST_REMOTENESS = 1e6  # squared mean over variance: the share of a Hessian's digits that may be lost
+cdef double TOLERATED_REMOTENESS = 1e8  # rather than begin a fit again
 cdef double LEAST_SQUARES = 1e-200, MOST_SQUARES = 1e290  # of a column
 FAR_FROM_ZERO, SMALLEST_SQUARES, LARGEST_SQUARES = MOST_REMOTENESS, LEAST_SQUARES, MOST_SQUARES
 
@@ -51,7 +52,7 @@ cdef class Method:
             squares = self.objective.design.moments[j].squares
             if not squares < MOST_SQUARES or squares < LEAST_SQUARES and self.objective.penalty.is_free(j):
                 return False
-            if self.objective.penalty.has_free_intercept and squares > MOST_REMOTENESS * (
+            if self.objective.penalty.has_free_intercept and squares > TOLERATED_REMOTENESS * (
                 self.objective.design.spread(j) + self.objective.penalty.ridge[j]
             ):
                 return False
