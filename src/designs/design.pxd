@@ -1,3 +1,5 @@
+from libc.math cimport sqrt
+
 from ..base.buffers cimport Arena
 from ..base.members cimport Members
 from ..base.simd cimport Index
@@ -15,7 +17,15 @@ cdef struct Extent:  # of some coefficients
     Index count
     Index n_rows  # that they lie in, as is the next
     Index n_margins
-    double row_size  # the mean number of entries that X has in their columns; negative if they are typical ones
+    double row_size  # the `felt_size` of X in their columns; negative if they are typical ones
+
+cdef struct Crowd:  # the mean row of some sparse columns
+    double size
+    double rare_size  # without the frequent columns
+    Index n_frequent
+
+cdef extern from *:
+    const double FREQUENT_SHARE "0.2"  # of the rows
 
 cdef struct Advantages:  # how a direction moves the rows against their own classes
     double relative_harm  # the largest loss of any row against a rival class, over the size of its terms
@@ -55,6 +65,18 @@ cdef class Design:
         """Σ w (x - mean)², kept above the rounding error of its own subtraction."""
         cdef Moments own = self.moments[j]
         return max(own.squares - own.sum * (own.sum / self.total_weight), 1e-15 * own.squares)
+
+
+cdef inline void join_crowd(Crowd* crowd, double density) noexcept nogil:
+    crowd.size, crowd.n_frequent = crowd.size + density, crowd.n_frequent + (density > FREQUENT_SHARE)
+    crowd.rare_size += density * (density <= FREQUENT_SHARE)
+
+
+cdef inline double felt_size(Crowd crowd, Index n_margins) noexcept nogil:
+    """Of a row whose products would cost as much one by one. With one margin, the frequent columns' cost less."""
+    cdef double count = crowd.n_frequent, rare = crowd.rare_size
+    cdef double products = rare * (rare + 12 + 0.3 * count) + count * (3 + 0.06 * count) + 50
+    return min(crowd.size, sqrt(products + 6.25) - 2.5) if n_margins == 1 else crowd.size
 
 
 cpdef double factor_cost(double size) noexcept nogil

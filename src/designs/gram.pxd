@@ -23,6 +23,10 @@ cdef struct Bench:  # one thread's buffers
     const void** lines
     double* couplings
     Index* places
+    double* plain  # the frequent lines of a chunk's rows, as are the next times the couplings
+    double* weighted
+    double* core  # the sums among those lines, and then of each other line with them
+    double* cross
 
 cdef enum Stage:
     BY_ROWS
@@ -49,6 +53,9 @@ cdef class Gram(Summation):
     cdef Index* order
     cdef Index* starts
     cdef Index* intercepts
+    cdef Index* slots  # by line
+    cdef Index* frequent  # by slot, the line
+    cdef Index n_slots, n_frequent
     cdef Index n_lines, n_ordered, n_bands, n_pairs, n_margins, n_diagonal, stride, depth, chunk_rows, ones
     cdef bint is_sparse, is_direct, is_by_pairs
     cdef Stage stage

@@ -10,10 +10,11 @@ from libc.string cimport memset
 
 from ..base.members cimport Member
 from ..base.pool cimport count_parts, share
-from ..base.simd cimport PADDING, TINY, clear, round_up
-from ..linalg.blas cimport BAND_LINES, CHUNK_BYTES, Dots, blas
+from ..base.simd cimport PADDING, TINY, clear, copy, round_up
+from ..linalg.blas cimport BAND_LINES, CHUNK_BYTES, Dots, Grid, blas
 from ..losses.loss cimport chosen
 from ..matrices.matrix cimport LOOKAHEAD, Row, take_rooms
+from .design cimport FREQUENT_SHARE, Crowd, felt_size, join_crowd
 
 cdef double SINGLE_NOISE = 1e-6  # of the diagonal: above the rounding error of float32's sums
 cdef double MOST_SUMS = 4e7  # that the pairs' Gram matrices may hold
@@ -21,6 +22,8 @@ cdef double MOST_SUMS = 4e7  # that the pairs' Gram matrices may hold
 cdef enum:
     SPARSE_CHUNK = 64  # rows
     MOST_OWN_SIZE = 128 * 128  # of a result that each part sums for itself, however few they then are
+
+include "frequent.pyx"
 
 
 cdef inline double count_pairs(Index n_margins) noexcept nogil:
@@ -216,6 +219,12 @@ cdef class Gram(Summation):
                 values[size], size = row.values[entry], size + (<size_t>line < <size_t>n_rest)
                 in_block = entry if line >= n_rest else in_block
             acrosses[size], values[size], size = self.ones, 1, size + (self.ones >= 0)
+            if self.n_frequent:
+                size = set_aside(self, bench, at, acrosses, values, size)
+                for entry in range(size):
+                    add_cross(self, bench, at, acrosses[entry], values[entry])
+                if in_block >= 0:
+                    add_cross(self, bench, at, self.tile.lines[row.columns[in_block]], row.values[in_block])
             for entry in range(size):
                 downs[entry], acrosses[entry] = acrosses[entry] * self.stride * depth, acrosses[entry] * depth
             if in_block >= 0:
@@ -224,6 +233,7 @@ cdef class Gram(Summation):
             for pair in range(self.n_pairs):
                 weights[pair] = bench.couplings[pair * SPARSE_CHUNK + at]
             blas.add_outer(downs, acrosses, values, size, weights, depth, total)
+        add_core(self, bench, rows.count)
 
     cdef void add(self, Index part, Index thread, double* total) noexcept nogil:
         cdef Index band, stop = share(self.rows.count, part + 1, self.n_terms)
@@ -239,6 +249,8 @@ cdef class Gram(Summation):
                 for band in range(self.n_bands):
                     self.multiply(self.bands[band], bench, bench.lines, rows, total)
             rows.start += rows.count
+        if self.n_frequent:
+            hand_in(self, bench, total)
 
     cdef void run(self, Index part, Index thread) noexcept nogil:
         cdef Choice rows = self.chunk
@@ -262,6 +274,8 @@ cdef class Gram(Summation):
             if self.is_sparse:
                 self.benches[thread].tile = <char*>self.arena.doubles(matrix.longest_row + 2)
                 self.benches[thread].places = self.arena.indices(2 * matrix.longest_row + 4)
+                if self.n_frequent:
+                    take_frequent_room(self, self.benches + thread)
             elif is_by_rows or thread == 0:
                 self.benches[thread].tile = <char*>self.arena.take(
                     1 if self.is_direct else self.n_lines, CHUNK_BYTES + 64
@@ -339,14 +353,15 @@ cdef class Gram(Summation):
         self.matrix, self.loss, self.members, self.n_diagonal = <void*>matrix, <void*>loss, members, n_diagonal
         self.find_lines(matrix, loss.n_margins)
         cdef Index n_margins = loss.n_margins if self.n_margins > 1 else 1
-        cdef Extent extent = Extent(count, self.n_lines, n_margins, -1 if self.moments == NULL else 0)
+        cdef Extent extent = Extent(count, self.n_lines, n_margins, -1)
+        cdef Crowd crowd = Crowd(0, 0, 0)
         if self.moments != NULL:
             for line in range(self.n_lines):
-                extent.row_size += (
-                    self.moments[self.tile.columns.listed[line]].nonzero / self.moments[matrix.n_columns].sum
-                )
+                join_crowd(&crowd, density_of(self, line))
+            extent.row_size = felt_size(crowd, n_margins)
         cdef double cost = dense_cost(matrix, extent, single)
         self.is_sparse = n_diagonal or sparse_cost(matrix, extent) < cost
+        find_frequent(self, crowd.n_frequent * (self.is_sparse and 0 <= extent.row_size < crowd.size))
         self.is_by_pairs = self.is_sparse or (
             pairs_products(self.n_lines, n_margins) <= blocks_products(count, n_margins)
         )

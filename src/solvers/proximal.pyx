@@ -91,6 +91,7 @@ cdef class Proximal(Direction):
         cdef bint is_grouped = self.objective.penalty.groups != NULL
         cdef Index n_outer = width if is_grouped else n_margins
         cdef double* is_used = self.objective.spare
+        cdef Crowd crowd = Crowd(0, 0, 0)
         self.n_members = 0
         clear(is_used, width)
         for a in range(n_outer):
@@ -105,10 +106,10 @@ cdef class Proximal(Direction):
                 if self.ranks[j * n_margins + k] >= least:
                     self.members[self.n_members], is_used[j] = Member(<int>j, <int>k), 1
                     self.n_members += 1
-        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, 0)
         for j in range(width):
             if is_used[j]:
-                self.extent.row_size += self.objective.design.moments[j].nonzero / self.objective.design.total_weight
+                join_crowd(&crowd, self.objective.design.moments[j].nonzero / self.objective.design.total_weight)
+        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, felt_size(crowd, n_margins))
 
     cdef bint has_newcomers(self) noexcept nogil:
         """Whether a coefficient that is no member has left zero, or wants to."""

@@ -138,6 +138,22 @@ def test_a_wide_sparse_hessian_of_several_chunks(kind):
     check_with_diagonal_block(case)
 
 
+@pytest.mark.parametrize("n_diagonal", [0, 3])
+def test_a_sparse_hessian_with_some_frequent_columns(n_diagonal):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 400)) * (rng.random((3000, 400)) < rng.choice([0.9, 0.01], 400, p=[0.1, 0.9]))
+    X = np.column_stack([X, rng.integers(3, size=(3000, 1)) == np.arange(3)])
+    weights = rng.integers(3, size=3000) / 2
+    kernel = LocalDesign(as_storage(sp.csr_array(X)), np.zeros(3000), loss_for(2), weights, None).kernel()
+    kernel.column_moments()
+    kernel.stand_at(np.zeros((404, 1)))
+    rows, n_rest = np.r_[rng.permutation(400)[:350], 403, 400:403], 354 - n_diagonal
+    chosen = np.column_stack([X, np.ones(3000)])[:, rows]
+    expected, found = chosen.T @ (weights[:, None] / 4 * chosen), kernel.hessian_of(rows, 0 * rows, n_diagonal, False)
+    close(found[:, :n_rest], expected[:, :n_rest])
+    close(found[n_rest:, -1], expected.diagonal()[n_rest:])
+
+
 def test_passes_in_float32(case):
     if not case.design.is_sparse:
         loss, gradient = case.design.fitting_kernel(is_rough=True).stand_at(case.coef)
