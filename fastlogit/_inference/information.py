@@ -20,6 +20,7 @@ from fastlogit._types import Floats, Indices
 
 TINY = 1e-250
 WEAK = 1e6  # the factor by which a direction may magnify a Gram matrix's rounding error
+LEAST = 1e-20  # of the diagonal: a weaker direction would spread its rounding error to the other coefficients
 _DAMPINGS = 10.0 ** np.arange(-14, 1)
 
 Product = Callable[[Floats], Floats]  # multiplies each column by a matrix, through the data
@@ -32,6 +33,7 @@ class Whitening:
     root: Floats
     log_determinant: float  # of M
     weak: Indices  # columns of root
+    magnified: Floats  # the factor by which each of those magnifies
     vanishes: bool  # whether M's diagonal has a zero
 
     @classmethod
@@ -47,9 +49,9 @@ class Whitening:
                 break
         log_determinant = 2 * np.log(lower.diagonal() / scale).sum()
         root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
-        weak = np.flatnonzero(np.einsum("ij,ij->j", root, root) > WEAK)
+        weak = np.flatnonzero((magnified := np.einsum("ij,ij->j", root, root)) > WEAK)
         root *= scale[:, None]
-        return cls(root, float(log_determinant), weak, bool((matrix.diagonal() <= TINY).any()))
+        return cls(root, float(log_determinant), weak, magnified[weak], bool((matrix.diagonal() <= TINY).any()))
 
     def measure_weak(self, product: Product) -> Floats:
         """Make the weak directions orthogonal to the others under M, and return M among them."""
@@ -60,7 +62,7 @@ class Whitening:
         return (among + among.T) / 2 - cross.T @ cross
 
     def refine(self, product: Product) -> None:
-        lower, failed = lapack.dpotrf(self.measure_weak(product), lower=True)
+        lower, failed = lapack.dpotrf(self.measure_weak(product) + np.diag(LEAST * self.magnified), lower=True)
         if not failed:  # else M is singular, as under separation, and the damped root is large enough to show it
             self.root[:, self.weak] = solve_triangular(lower, self.root[:, self.weak].T, lower=True).T
             self.log_determinant += 2 * np.log(lower.diagonal()).sum()

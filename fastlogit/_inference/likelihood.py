@@ -42,7 +42,7 @@ def maximise(design: Design, layout: Layout) -> Estimate:
     """Under separation, it goes on until the loss is at its limit."""
     if not layout.size:
         loss = design.evaluate(layout.to_coef(np.zeros(0))).loss
-        return Estimate(np.zeros(0), loss, Whitening(np.eye(0), 0, np.arange(0), False), Status.CONVERGED)
+        return Estimate(np.zeros(0), loss, Whitening(np.eye(0), 0, np.arange(0), np.zeros(0), False), Status.CONVERGED)
     found = _quickly(design, layout)
     if found is None or (found.ray is None and _has_vanished(design, layout, found)):
         # Long steps can cross a tail before its ray shows. Newton's own add 1 to its margins.

@@ -97,7 +97,7 @@ cdef class Direction(LinearSystem):
             self.n_doubts, self.has_model = 0, False
             return True
         if was_fresh and self.is_direct and self.inflation == 1 and not self.softness:
-            self.n_doubts += 0.9 * self.estimate(1) < self.estimate(0) < 1e-4
+            self.n_doubts += max(0.9 * self.estimate(1), self.target) < self.estimate(0) < 1e-4
         if length >= BADLY_CUT or not was_fresh:
             if length >= 1 and was_fresh:
                 self.softness *= 0.3 * (self.softness > LEAST_SOFTNESS)
@@ -150,7 +150,7 @@ cdef class Direction(LinearSystem):
         """Whether a new Hessian is worth its cost at each step. A new sample would be much the same rows again."""
         if not self.is_direct or self.cost > max(FRESH_PASSES * self.objective.design.pass_cost, CHEAP_HESSIAN):
             return False
-        if self.age and self.cost > CHEAP_HESSIAN and self.estimate(0) < SETTLED_GAP:
+        if self.age and self.cost > CHEAP_HESSIAN and self.estimate(0) < min(SETTLED_GAP, 0.1 * self.estimate(1)):
             return False
         return self.inflation < 1.5 or self.age == 0 or self.drift() > STALE_DRIFT
 

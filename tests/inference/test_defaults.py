@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -143,6 +143,8 @@ def test_a_separated_column_has_no_wald_figures(options, is_reference):
 
 @settings(max_examples=25)
 @given(st.integers(0, 10_000), st.sampled_from([300, 40_000]), st.sampled_from([1, 1e4]), st.sampled_from("ad"))
+@example(27, 40_000, 1, "a")
+@example(90, 40_000, 1, "a")
 def test_only_the_separated_level_loses_its_error(seed, n_rows, copies, rare):
     rng = np.random.default_rng(seed)
     data = pd.DataFrame({"x": rng.normal(size=n_rows), "g": rng.choice(["b", "c"], n_rows)})

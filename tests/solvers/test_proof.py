@@ -75,7 +75,9 @@ def test_separation_among_collinear_levels_leaves_moderate_coefficients(seed):
         assert np.abs(LogisticRegression(C=np.inf).fit(X, y).coef_).max() < 1e10
 
 
-@pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"l1_ratio": 1}, {"l1_ratio": 0.5, "lower_bounds": -9}])
+@pytest.mark.parametrize(
+    "options", [{}, {"fit_intercept": False}, {"l1_ratio": 1}, {"l1_ratio": 0.5, "lower_bounds": -9}]
+)
 @pytest.mark.parametrize("seed", range(2))
 def test_a_duration_is_found_between_two_timestamps(seed, options):
     """The timestamps' coefficients all but cancel, so their difference bears the penalty of both."""
