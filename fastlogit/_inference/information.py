@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from fastlogit._designs.design import Design, Plan, Point
 from fastlogit._designs.joint import JointDesign
@@ -62,10 +62,11 @@ class Whitening:
         return (among + among.T) / 2 - cross.T @ cross
 
     def refine(self, product: Product) -> None:
-        lower, failed = lapack.dpotrf(self.measure_weak(product) + np.diag(LEAST * self.magnified), lower=True)
-        if not failed:  # else M is singular, as under separation, and the damped root is large enough to show it
-            self.root[:, self.weak] = solve_triangular(lower, self.root[:, self.weak].T, lower=True).T
-            self.log_determinant += 2 * np.log(lower.diagonal()).sum()
+        units = 1 / np.sqrt(self.magnified)
+        sizes, turn = np.linalg.eigh(self.measure_weak(product) * units * units[:, None])
+        sizes = np.maximum(sizes, LEAST)  # M may be singular, as under separation
+        self.root[:, self.weak] = self.root[:, self.weak] * units @ turn / np.sqrt(sizes)
+        self.log_determinant += np.log(sizes * self.magnified).sum()
 
 
 def plan_of(design: Design, layout: Layout) -> Plan:
