@@ -32,6 +32,7 @@ cdef class Direction(LinearSystem):
     cdef Plan plan
     cdef Tolerance tolerance  # that the proof will allow
     cdef bint is_direct  # whether the model solves with the design's H
+    cdef bint suspects_rounding  # that has taken from the Hessian a direction which products with X would keep
     cdef bint is_newtons  # whether a fresh step is about Newton's
     cdef bint is_proving_directly, has_cheap_steps, may_expand, has_model, is_doubted
     cdef double inflation, flatness, target, softness
@@ -53,7 +54,7 @@ cdef class Direction(LinearSystem):
     cdef int restart(self, double target) except -1 nogil:
         """Begin a fit of the same design, perhaps with another strength of the penalty."""
         self.target, self.first_spent, self.length = target, self.objective.progress.spent, 1
-        self.softness, self.is_doubted, self.n_doubts = 0, False, 0
+        self.softness, self.is_doubted, self.suspects_rounding, self.n_doubts = 0, False, False, 0
         self.n_steps, self.age, self.n_cuts = 0, 0, min(self.n_cuts, 1)
         return 0
 
@@ -70,10 +71,6 @@ cdef class Direction(LinearSystem):
         `gradient` is the loss's at its end, by H, and is kept so. The first call starts from zero.
         """
         raise NotImplementedError
-
-    cdef inline bint suspects_rounding(self) noexcept nogil:
-        """A Hessian squares the columns' condition number, and so may lose a direction that products with X keep."""
-        return self.n_doubts >= MOST_DOUBTS
 
     cdef inline bint proves_directly(self) noexcept nogil:
         if not self.is_direct or self.age == 1 and self.inflation == 1:
@@ -93,11 +90,12 @@ cdef class Direction(LinearSystem):
         self.length = length
         if was_fresh and self.plan.single and (self.is_doubted or length >= 2 and self.estimate(0) < 1e-4):
             self.precision *= 2  # beside an outlier, float32 loses the other rows' curvature
-        if self.suspects_rounding() and length < BADLY_CUT:  # beside huge entries, the products may be the worse
-            self.n_doubts, self.has_model = 0, False
+        if self.suspects_rounding and (length < BADLY_CUT or self.is_direct and self.estimate(0) < self.target):
+            self.suspects_rounding = self.has_model = self.n_doubts = 0  # for all else, products are the worse
             return True
         if was_fresh and self.is_direct and self.inflation == 1 and not self.softness:
             self.n_doubts += max(0.9 * self.estimate(1), self.target) < self.estimate(0) < 1e-4
+        self.suspects_rounding = self.n_doubts >= MOST_DOUBTS
         if length >= BADLY_CUT or not was_fresh:
             if length >= 1 and was_fresh:
                 self.softness *= 0.3 * (self.softness > LEAST_SOFTNESS)

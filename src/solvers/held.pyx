@@ -125,7 +125,7 @@ cdef class HeldQuadratic(Quadratic):
 
     cdef bint release(self, Index place) noexcept nogil:
         cdef Index at
-        if self.has_factor:
+        if self.has_factor and self.is_direct:
             for at in range(self.factor.size):
                 if self.factor.members[at] == place:
                     self.factor.release(at)

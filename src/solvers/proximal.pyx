@@ -194,7 +194,7 @@ cdef class Proximal(Direction):
         spent = self.objective.progress.spent
         if self.is_direct:
             self.model, self.inflation = <void*>self.held, self.objective.design.thin(plan.n_sampled, ALL_MARGINS)
-            self.held.is_direct = not self.suspects_rounding()
+            self.held.is_direct = not self.suspects_rounding
         else:
             self.model, self.is_complete = <void*>self.swept, True
             if self.objective.outlook < 1 or n_waiting > n_new:

@@ -121,7 +121,7 @@ cdef class Smooth(Direction):
 
     cdef inline bint suits_secants(self) noexcept nogil:
         cdef double n_passes = (self.objective.progress.spent - self.first_spent) / self.objective.design.pass_cost
-        if self.is_direct or self.is_doubted or self.softness or self.suspects_rounding():
+        if self.is_direct or self.is_doubted or self.softness or self.suspects_rounding:
             return self.is_direct
         return self.secants.memory > 0 and n_passes < SECANT_PASSES
 
@@ -139,7 +139,7 @@ cdef class Smooth(Direction):
                 return INFINITY
             self.objective.progress.spent += self.cost
             self.has_model, self.built_at, self.renewed_at = True, self.objective.value, self.objective.progress.spent
-        self.is_direct = (<Model>self.model).is_direct and not self.suspects_rounding()
+        self.is_direct = (<Model>self.model).is_direct and not self.suspects_rounding
         self.age, self.may_expand = 0, True
         self.has_cheap_steps = self.uses_secants = self.suits_secants()
         self.is_newtons = self.is_direct or not self.uses_secants
