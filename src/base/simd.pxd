@@ -160,6 +160,9 @@ cdef inline double uniform(uint64_t number) noexcept nogil:
 cdef inline double vector_sum(const double* values, Index size) noexcept nogil:
     cdef vd total = splat(0)
     cdef Index i = 0
+    while i + 4 * VD <= size:
+        total += (load(values + i) + load(values + i + VD)) + (load(values + i + 2 * VD) + load(values + i + 3 * VD))
+        i += 4 * VD
     while i + VD <= size:
         total += load(values + i)
         i += VD

@@ -2,6 +2,9 @@
 
 cdef double LEAST_CHANCE = 1e-200  # a smaller one stays as it is in a dual point
 
+cdef enum:
+    TAILS_AT_ONCE = 32  # vectors
+
 cdef struct Derivatives:  # of a row's loss by its margin
     vd value
     vd first
@@ -39,12 +42,16 @@ cdef double binomial_loss(
     """Return sum(w * loss) for y in [0, 1], and write w * (p - y) and the state. `residuals` may be `z`."""
     cdef LogSum logs = LogSum(splat(0), splat(0), 0)
     cdef vd margin, target, weight, tail, rarer, wrong
-    cdef Index i = 0, count
+    cdef vd tails[TAILS_AT_ONCE]
+    cdef Index i = 0, count, at, turn = TAILS_AT_ONCE
     while i < n_rows:
-        count = lanes_left(i, n_rows)
+        if turn == TAILS_AT_ONCE:  # one loop's chain would be too long for the processor to overlap its turns
+            for at in range(min(turn, (n_rows - i + VD - 1) // VD)):
+                tails[at] = exp_nonpositive(-magnitude(load_first(z + i + at * VD, lanes_left(i + at * VD, n_rows))))
+            turn = 0
+        count, tail, turn = lanes_left(i, n_rows), tails[turn], turn + 1
         margin, target = load_first(z + i, count), load_first(y + i, count)
         weight = load_weights(weights, i, count)
-        tail = exp_nonpositive(-magnitude(margin))
         rarer = tail / (splat(1) + tail)
         # Working from the rarer outcome keeps relative accuracy however sure the model is.
         wrong = if_less(margin, splat(0), target, splat(1) - target)
