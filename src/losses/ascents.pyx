@@ -46,7 +46,7 @@ cdef class BinomialAscent(DualAscent):
         cdef Index at, k, size = row.size
         cdef double offset = 0 if self.design.offset == NULL else self.design.offset[i]
         cdef float z = self.margin(row, table) if self.centre == NULL else dense_margin(row, table, ahead)
-        z += <float>(offset - row.alone * row.residual)
+        z += <float>(offset + self.intercepts[0] - row.alone * row.residual)
         cdef float tails[VF]
         store_floats(tails, exp_floats(splat_floats(-fabsf(z))))
         # For the rarer outcome, times 1 + odds: p - q, and the two factors of the variance at their mean. The next row
@@ -105,7 +105,7 @@ cdef class MultinomialAscent(DualAscent):
         cdef vf total, largest = splat_floats(-1e30), chance, old, mean, gap = splat_floats(0)
         cdef vf new_sum = splat_floats(0), old_sum = splat_floats(0), factor
         for k in range(width // VF):
-            total = splat_floats(-row.alone) * load_floats(chances + k * VF)
+            total = load_floats(self.intercepts + k * VF) - splat_floats(row.alone) * load_floats(chances + k * VF)
             for entry in range(size):
                 total += splat_floats(entries[entry].value) * load_floats(
                     table + entries[entry].column * width + k * VF
@@ -113,7 +113,7 @@ cdef class MultinomialAscent(DualAscent):
             store_floats(z + k * VF, total)
         z[own] += row.alone
         for k in range(n_dense):
-            z[k] = dense_margin(row, table + k * self.across, <const DualRow*>row if k else ahead)
+            z[k] += dense_margin(row, table + k * self.across, <const DualRow*>row if k else ahead)
         for k in range(self.design.n_margins, width):
             z[k] = -1e30
         if self.design.offset != NULL:
@@ -215,6 +215,7 @@ cdef class LabelAscent(DualAscent):
         k = 0
         while k < width:
             z, sign, wrong = load_floats(offsets + k), load_floats(signs + k), load_floats(self.chances + i * width + k)
+            z += load_floats(self.intercepts + k)
             factor = load_floats(self.factors + k) + sign * load_floats(self.factors + width + k)
             for entry in range(row.size):
                 z += splat_floats(entries[entry].value) * load_floats(table + entries[entry].column * width + k)

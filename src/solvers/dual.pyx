@@ -172,6 +172,7 @@ cdef class DualAscent(DualTable):
 
     cdef double take_epoch(self, Index* order, Index count, double* gains, double* heat, Index epoch) except? -1 nogil:
         """Returns about the duality gap before it. The promptness adapts as in ADMM (He, Yang and Wang, 2000)."""
+        self.lift_intercepts()
         cdef double gap = self.sweep(order, count, gains, ANCHOR_MOVES >> self.is_balancing)
         cdef double growth, lag = self.lag_gap() if self.is_balancing else 0
         self.progress.n_passes += 1

@@ -47,6 +47,7 @@ cdef class DualTable(Job):
     cdef float* shares  # by coefficient, as are the next two: of a shard's change, that which is real
     cdef float* prompts  # of a change, that which comes at once
     cdef float* anchors
+    cdef float* intercepts  # what free ones have beside the table, where it would round their small changes away
     cdef float* room  # two rows of margins for each shard
     cdef float promptness, next_promptness  # a factor on all the `prompts`
     cdef double height  # of the intercept's column
@@ -66,6 +67,7 @@ cdef class DualTable(Job):
     cdef void copy_dense(self, DualRow* own, Row row) noexcept nogil
     cdef void copy_row(self, Index i, Index thread) noexcept nogil
     cdef void rescale(self, float factor) noexcept nogil
+    cdef void lift_intercepts(self) noexcept nogil
     cdef void set_intercepts(self, const double* intercepts) noexcept nogil
     cdef void merge(self, Index start, Index stop) noexcept nogil
     cdef int gather(self, Index count, DualStage stage) except -1 nogil

@@ -177,6 +177,7 @@ cdef class DualTable(Job):
         self.anchors = self.arena.floats(self.table_size)
         memset(self.anchors, 0, self.n_lagging * sizeof(float))
         self.room = <float*>self.arena.zeros((self.width + 16) * self.n_shards)
+        self.intercepts = <float*>self.arena.zeros(self.width)
         self.chances = self.arena.floats(n_rows * self.width * (self.width > 1))
         self.stage = COPYING
         return self.launch(n_parts)
@@ -220,15 +221,14 @@ cdef class DualTable(Job):
         cdef float* own
         cdef Index i, at
         cdef DualRow* row
-        cdef double* intercepts = self.gradient  # which a proof fills anew
-        for at in range(self.design.n_margins):
-            intercepts[at] = self.height * self.tables[at * self.across]
+        self.lift_intercepts()
         self.height *= factor
         for at in range(self.table_size):
             self.tables[at] *= factor * kept
         for at in range(self.n_lagging):
             self.anchors[at] *= factor * kept
-        self.set_intercepts(intercepts)
+        for at in range(self.n_copies):
+            memcpy(self.table_of(at), self.tables, self.table_size * sizeof(float))
         for at in range(self.design.n_columns):
             self.uses[at].factor *= factor
         for i in range(self.design.n_rows):
@@ -248,15 +248,20 @@ cdef class DualTable(Job):
                     own[at] += kept * (self.room[at] - own[at])
         memset(self.room, 0, self.width * sizeof(float))
 
-    cdef void set_intercepts(self, const double* intercepts) noexcept nogil:
-        """Anchor any free ones here, and give each shard the table."""
-        cdef Index k, at
+    cdef void lift_intercepts(self) noexcept nogil:
+        """Take the anchors of any free ones out of the tables."""
+        cdef Index k, table, at
         for k in range(self.design.n_margins * self.penalty.has_free_intercept):
             at = k * self.across
-            self.tables[at] += <float>(intercepts[k] / self.height) - self.anchors[at]
-            self.anchors[at] = <float>(intercepts[k] / self.height)
-        for k in range(self.n_copies):
-            memcpy(self.table_of(k), self.tables, self.table_size * sizeof(float))
+            for table in range(1 + self.n_copies):
+                self.tables[table * self.table_size + at] -= self.anchors[at]
+            self.intercepts[k], self.anchors[at] = self.intercepts[k] + <float>self.height * self.anchors[at], 0
+
+    cdef void set_intercepts(self, const double* intercepts) noexcept nogil:
+        """Any free ones, while their anchors are zero."""
+        cdef Index k
+        for k in range(self.design.n_margins * self.penalty.has_free_intercept):
+            self.intercepts[k] = <float>intercepts[k]
 
     cdef void merge(self, Index start, Index stop) noexcept nogil:
         cdef float change[MERGED_AT_ONCE]
@@ -339,6 +344,6 @@ cdef class DualTable(Job):
                 choices[1] = -self.gradient[j * n_margins + k] * use.factor
                 coef[j * n_margins + k] = use.factor * choices[use.place < 0]
         for k in range(n_margins):
-            intercepts[k] = self.height * self.tables[k * self.across]
+            intercepts[k] = self.intercepts[k] + self.height * self.tables[k * self.across]
             for j in range(last * (self.centre != NULL)):
                 intercepts[k] -= self.centre[j] * coef[j * n_margins + k]
