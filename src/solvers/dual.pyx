@@ -220,6 +220,8 @@ cdef class DualAscent(DualTable):
                 if is_slow or hope > 1e3 or not gap > goal:
                     break
                 hope = max(2 * gap * value * gaps[epoch - 1] / square(gaps[epoch]), 2 * hope)
+                if hope > 1e5:  # the gap lies in a creeping intercept, which the visits do not see
+                    break
         return True
 
     cdef int prepare(self) except -1 nogil:
