@@ -104,7 +104,7 @@ class Problem:
             if not (self.penalty.has_free_intercept and far.any()):
                 return Problem(design, self.penalty, None, True)
             shift = np.where(far, moments.mean[:, 0], 0)
-            if (moments.squares[far] > ALMOST_CONSTANT * moments.spread[far]).any():
+            if design.roughness > 1 or (moments.squares[far] > ALMOST_CONSTANT * moments.spread[far]).any():
                 # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.
                 shift += np.where(far, design.shifted(shift).moments.mean[:, 0], 0)
             return self.shifted(shift)
