@@ -1,5 +1,3 @@
-from libc.math cimport sqrt
-
 from ..base.buffers cimport Arena
 from ..base.members cimport Members
 from ..base.simd cimport Index
@@ -17,7 +15,7 @@ cdef struct Extent:  # of some coefficients
     Index count
     Index n_rows  # that they lie in, as is the next
     Index n_margins
-    double row_size  # the `felt_size` of X in their columns; negative if they are typical ones
+    double row_work  # the `sparse_work` of X in their columns; negative if they are typical ones
 
 cdef struct Crowd:  # the mean row of some sparse columns
     double size
@@ -72,11 +70,16 @@ cdef inline void join_crowd(Crowd* crowd, double density) noexcept nogil:
     crowd.rare_size += density * (density <= FREQUENT_SHARE)
 
 
-cdef inline double felt_size(Crowd crowd, Index n_margins) noexcept nogil:
-    """Of a row whose products would cost as much one by one. With one margin, the frequent columns' cost less."""
+cdef inline double plain_work(double size) noexcept nogil:
+    """Of the products among a row's entries, one by one."""
+    return size * (size + 5)
+
+
+cdef inline double sparse_work(Crowd crowd, Index n_margins) noexcept nogil:
+    """With one margin, it may be less with the frequent columns set aside."""
     cdef double count = crowd.n_frequent, rare = crowd.rare_size
-    cdef double products = rare * (rare + 12 + 0.3 * count) + count * (3 + 0.06 * count) + 50
-    return min(crowd.size, sqrt(products + 6.25) - 2.5) if n_margins == 1 else crowd.size
+    cdef double aside = rare * (rare + 12 + 0.3 * count) + count * (3 + 0.06 * count) + 50
+    return min(plain_work(crowd.size), aside) if n_margins == 1 else plain_work(crowd.size)
 
 
 cpdef double factor_cost(double size) noexcept nogil

@@ -7,13 +7,15 @@ cdef enum:
 cdef int find_frequent(Gram gram, Index count) except -1 nogil:
     """Give each of up to so many lines a slot. The others share a last one."""
     cdef Index line, n_rest = gram.n_lines - gram.n_diagonal
-    gram.slots, gram.frequent, gram.n_frequent = gram.layout.indices(n_rest), gram.layout.indices(count), 0
-    for line in range(n_rest * (count > 0)):
+    gram.n_frequent, gram.n_slots = 0, count + 1
+    if not count:
+        return 0
+    gram.slots, gram.frequent = gram.layout.indices(n_rest), gram.layout.indices(count)
+    for line in range(n_rest):
         gram.slots[line] = count
         if density_of(gram, line) > FREQUENT_SHARE:
             gram.slots[line], gram.frequent[gram.n_frequent] = gram.n_frequent, line
             gram.n_frequent += 1
-    gram.n_slots = count + 1
     return 0
 
 

@@ -14,7 +14,7 @@ from ..base.simd cimport PADDING, TINY, clear, copy, round_up
 from ..linalg.blas cimport BAND_LINES, CHUNK_BYTES, Dots, Grid, blas
 from ..losses.loss cimport chosen
 from ..matrices.matrix cimport LOOKAHEAD, Row, take_rooms
-from .design cimport FREQUENT_SHARE, Crowd, felt_size, join_crowd
+from .design cimport FREQUENT_SHARE, Crowd, join_crowd, plain_work, sparse_work
 
 cdef double SINGLE_NOISE = 1e-6  # of the diagonal: above the rounding error of float32's sums
 cdef double MOST_SUMS = 4e7  # that the pairs' Gram matrices may hold
@@ -54,8 +54,8 @@ cdef double sparse_cost(Matrix matrix, Extent extent) noexcept nogil:
     cdef double size = 1 + length * min((extent.n_rows - 1.0) / max(matrix.n_columns, 1), 1.0)
     if not matrix.is_sparse or pairs_products(extent.n_rows, extent.n_margins) == INFINITY:
         return INFINITY
-    size = size if extent.row_size < 0 else extent.row_size
-    return matrix.n_rows * (15 + 1.5 * length + 1.5 * n_pairs + size * (size + 5) * (0.6 + 0.1 * n_pairs)) + (
+    cdef double work = plain_work(size) if extent.row_work < 0 else extent.row_work
+    return matrix.n_rows * (15 + 1.5 * length + 1.5 * n_pairs + work * (0.6 + 0.1 * n_pairs)) + (
         6 * n_pairs * extent.n_rows * extent.n_rows * (n_pairs > 1)
     )
 
@@ -358,10 +358,10 @@ cdef class Gram(Summation):
         if self.moments != NULL:
             for line in range(self.n_lines):
                 join_crowd(&crowd, density_of(self, line))
-            extent.row_size = felt_size(crowd, n_margins)
+            extent.row_work = sparse_work(crowd, n_margins)
         cdef double cost = dense_cost(matrix, extent, single)
         self.is_sparse = n_diagonal or sparse_cost(matrix, extent) < cost
-        find_frequent(self, crowd.n_frequent * (self.is_sparse and 0 <= extent.row_size < crowd.size))
+        find_frequent(self, crowd.n_frequent * (self.is_sparse and 0 <= extent.row_work < plain_work(crowd.size)))
         self.is_by_pairs = self.is_sparse or (
             pairs_products(self.n_lines, n_margins) <= blocks_products(count, n_margins)
         )

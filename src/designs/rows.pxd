@@ -40,7 +40,7 @@ cdef class Rows(Design):
     cdef const double* given
     cdef double* found
     cdef double softness
-    cdef double row_size  # the `felt_size` of all columns; negative until it is needed
+    cdef double row_work  # the `sparse_work` of all columns; negative until it is needed
     cdef Index n_results, n_sums
     cdef bint is_uniform, has_slopes, skips_moments
 

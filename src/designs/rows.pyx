@@ -11,7 +11,7 @@ from ..base.simd cimport TINY, advanced, clear, clipped, copy, square, uniform, 
 from ..linalg.blas cimport blas
 from ..losses.loss cimport Advantage, weight_of
 from ..matrices.matrix cimport Row, add_gradient, column_at, row_add, row_dot, start_margins, take_rooms
-from .design cimport ALL_MARGINS, Crowd, Extent, Moments, factor_cost, felt_size, join_crowd
+from .design cimport ALL_MARGINS, Crowd, Extent, Moments, factor_cost, sparse_work, join_crowd
 from .gram cimport gram_cost
 
 include "passes.pyx"
@@ -65,7 +65,7 @@ cdef class Rows(Design):
         self.pass_cost += 500 + n_margins * (4.0 * self.n_rows + 2.0 * self.n_columns)
         self.arena.rewind()
         self.now.state = self.spare_state = self.norms = self.sample_weights = NULL
-        self.now.stride, self.moments, self.is_uniform, self.row_size = self.n_rows, NULL, False, -1
+        self.now.stride, self.moments, self.is_uniform, self.row_work = self.n_rows, NULL, False, -1
         self.model, self.sample = self.now, Choice(NULL, 0, self.n_rows)
         return 0
 
@@ -286,12 +286,12 @@ cdef class Rows(Design):
     cdef double hessian_cost(self, Extent extent, bint single) except -1 nogil:
         cdef Crowd crowd = Crowd(0, 0, 0)
         cdef Index j
-        if extent.row_size < 0 and extent.n_rows > self.n_columns and extent.n_margins == 1:
-            if self.row_size < 0 and self.matrix.is_sparse and self.moments != NULL:
+        if extent.row_work < 0 and extent.n_rows > self.n_columns and extent.n_margins == 1:
+            if self.row_work < 0 and self.matrix.is_sparse and self.moments != NULL:
                 for j in range(self.n_columns + 1):
                     join_crowd(&crowd, self.moments[j].nonzero / self.total_weight)
-                self.row_size = felt_size(crowd, 1)
-            extent.row_size = self.row_size
+                self.row_work = sparse_work(crowd, 1)
+            extent.row_work = self.row_work
         return gram_cost(self.matrix, extent, single)
 
     cdef int move_dual(self, const double* step, double* out, DualMove* move) except -1 nogil:

@@ -109,7 +109,7 @@ cdef class Proximal(Direction):
         for j in range(width):
             if is_used[j]:
                 join_crowd(&crowd, self.objective.design.moments[j].nonzero / self.objective.design.total_weight)
-        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, felt_size(crowd, n_margins))
+        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, sparse_work(crowd, n_margins))
 
     cdef bint has_newcomers(self) noexcept nogil:
         """Whether a coefficient that is no member has left zero, or wants to."""
