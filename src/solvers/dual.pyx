@@ -26,6 +26,8 @@ cdef double REVISITED_EPOCHS = 2, MOST_REVISITS = 2000  # after each epoch; dens
 cdef double SETTLED = 0.3  # of the other rows' gap
 cdef double LEAST_SHARED_REVISIT = 20  # in tables: less work is done sooner than the shards are merged
 cdef float OVER_RELAXATION = 1.85
+# A proof that finds so many times the visits' gap shows an intercept out of balance. If that creeps, Newton takes over.
+cdef double MOST_HOPE = 1e3, CREEPING_RATE = 0.6
 cdef double LEAST_GAP = 2e-8  # that float32 reaches
 
 cdef enum:
@@ -214,14 +216,13 @@ cdef class DualAscent(DualTable):
                 self.is_balancing = True
             is_slow = epoch > TRIAL and not gaps[epoch] < SLOWEST_RATE ** span * gaps[epoch - span]
             is_slow = is_slow and self.centre == NULL or epoch == MOST_EPOCHS
+            is_slow |= hope > MOST_HOPE and gaps[epoch] > CREEPING_RATE * gaps[epoch - 1]
             if is_slow or epoch > 2 and hope * square(gaps[epoch]) < goal * value * gaps[epoch - 1]:
                 if (gap := self.prove()) <= self.progress.goal.proof:
                     self.progress.add_step(self.value, gaps[epoch] / self.value)
-                if is_slow or hope > 1e3 or not gap > goal:
+                if is_slow or hope > MOST_HOPE or not gap > goal:
                     break
                 hope = max(2 * gap * value * gaps[epoch - 1] / square(gaps[epoch]), 2 * hope)
-                if hope > 1e5:  # the gap lies in a creeping intercept, which the visits do not see
-                    break
         return True
 
     cdef int prepare(self) except -1 nogil:

@@ -26,11 +26,12 @@ def test_each_route(name):
         assert done.get(kind, 0) <= 1.3 * count + 1  # rounding differs between instruction sets
 
 
-def test_dual_ascent_keeps_the_small_changes_of_a_far_intercept():
+@pytest.mark.parametrize("length", [1, 4])  # longer dense columns make the intercept creep
+def test_a_far_intercept_does_not_hold_dual_ascent(length):
     rng = np.random.default_rng(0)
     y = rng.random(4000) < 0.01
     words = sp.random_array((4000, 2000), density=0.005, random_state=rng)
-    X = sp.hstack([words, y[:, None] + 0.1 * rng.normal(size=(4000, 8))], format="csr")
+    X = sp.hstack([words, length * (y[:, None] + 0.1 * rng.normal(size=(4000, 8)))], format="csr")
     assert int(re.findall(r"(\d+) pass", fit_optimally(X, y, C=2).route_)[0]) < 80
 
 
