@@ -11,6 +11,7 @@ cdef class HeldQuadratic(Quadratic):
 
     def __cinit__(self):
         self.factor, self.is_direct, self.has_sweeps = Cholesky.__new__(Cholesky), True, True
+        self.most_products = 15  # the factor lacks only a few directions, and more would chase rounding error
 
     cdef double load(self, Index place) noexcept nogil:
         return 1

@@ -52,6 +52,7 @@ cdef class Quadratic(Job):
     cdef Index n_batches, n_turns
     cdef double trust  # a factor on a coefficient's reach
     cdef Index patience  # sweeps, after which a model without faces counts as creeping
+    cdef Index most_products  # on one face
     cdef double sweep_cost, budget, most_slack, most_error
     cdef bint is_direct  # whether `precondition` solves
     cdef bint has_sweeps, has_faces, knows_overlap
@@ -59,6 +60,7 @@ cdef class Quadratic(Job):
 
     def __cinit__(self):
         self.name, self.has_faces, self.most_slack, self.most_error = "proximal Newton-CG", True, INFINITY, INFINITY
+        self.most_products = 500
 
     cdef double load(self, Index place) noexcept nogil:
         """The share of a batch that a member takes."""

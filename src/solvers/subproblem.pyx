@@ -12,8 +12,6 @@ cdef double HOT_SIZE = 3  # times the cube root of a sweep's cost, so that their
 cdef enum:
     FIRST_SWEEPS = 6  # before the hot members are settled; and twice as many each time, as that ends the momentum
     MOST_ROUNDS = 50
-    MOST_FACE_PRODUCTS = 500
-    MOST_SUBPROBLEM_PASSES = 1500
 
 
 @cython.final
@@ -349,8 +347,9 @@ cdef class Subproblem(LinearSystem):
 
     cdef int minimise(self, double share, double enough, double goal) except -1 nogil:
         """Until what is left is under `share` of the decrease or under `enough`; with a goal, until that can be met."""
-        cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, MOST_FACE_PRODUCTS)
-        cdef double before, limit = MOST_SUBPROBLEM_PASSES * self.objective.design.pass_cost
+        cdef Index most_products = (<Quadratic>self.model).most_products
+        cdef Accuracy accuracy = Accuracy(share, enough, 0 if goal else INFINITY, most_products)
+        cdef double before, limit = 3 * most_products * self.objective.design.pass_cost
         if (<Quadratic>self.model).is_direct:
             limit = 3 * self.face_budget()
         limit += self.objective.progress.spent
