@@ -6,6 +6,7 @@
 
 cdef double LEAST_GAIN = 0.25  # of what a step on the face promises
 cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slopes clear of the term
+cdef double STRICTER = 0.25  # is each further repair: a sweep sees a slope's error before the later moves add to it
 cdef double LEAST_FACE_BUDGET = 2e8
 cdef double HOT_SIZE = 3  # times the cube root of a sweep's cost, so that their factor costs about one sweep
 
@@ -36,7 +37,7 @@ cdef class Subproblem(LinearSystem):
     cdef double* change
     cdef double* response
     cdef double* unrepaired  # the gradient
-    cdef double decrease
+    cdef double decrease, strictness
     cdef double goal  # if not zero, the duality gap that the solution must be fit to prove
     cdef Index n_products
 
@@ -53,7 +54,7 @@ cdef class Subproblem(LinearSystem):
         self.model, self.members, self.x, self.decrease = <void*>model, model.members, self.arena.zeros(14 * count), 0
         self.moved, self.gradient, self.slope = self.x + count, self.x + 2 * count, self.x + 3 * count
         self.step, self.trial, self.change = self.x + 4 * count, self.x + 5 * count, self.x + 6 * count
-        self.response, self.unrepaired = self.x + 7 * count, self.x + 13 * count
+        self.response, self.unrepaired, self.strictness = self.x + 7 * count, self.x + 13 * count, 1
         self.hottest, self.places = <Member*>self.arena.take(count, sizeof(Member)), self.arena.indices(count)
         self.face = Face(self.x + 8 * count, self.x + 9 * count, self.x + 10 * count, NULL, NULL)
         if self.objective.penalty.groups != NULL:
@@ -338,7 +339,8 @@ cdef class Subproblem(LinearSystem):
             if lower == NULL or lower[at] < self.x[place] < upper[at] and lower[at] <= 0 <= upper[at]:
                 self.x[place] = 0
         copy(self.unrepaired, self.gradient, self.members.count)
-        self.only_sweep(Accuracy(0, 0.01 * goal, INFINITY, 0), INFINITY, margin)
+        self.only_sweep(Accuracy(0, 0.01 * goal, INFINITY, 0), INFINITY, self.strictness * margin)
+        self.strictness *= STRICTER
         for place in range(self.members.count):
             at = index_of(self.members.listed[place], self.objective.n_margins)
             step[at] += self.moved[place]
