@@ -55,6 +55,18 @@ cdef class Objective:
                 self.units[j] = 1 / sqrt(self.units[j] + TINY)
         return self.units
 
+    cdef Extent extent_of(self, Members members) noexcept nogil:
+        """This overwrites `spare`."""
+        cdef Index at, j, n_rows = 0
+        cdef Crowd crowd = Crowd(0, 0, 0)
+        clear(self.spare, self.design.n_columns + 1)
+        for at in range(members.count):
+            j = members.listed[at].row
+            if not self.spare[j]:
+                self.spare[j], n_rows = 1, n_rows + 1
+                join_crowd(&crowd, self.design.moments[j].nonzero / self.design.total_weight)
+        return Extent(members.count, n_rows, self.n_margins, sparse_work(crowd, self.n_margins))
+
     cdef inline void count_pass(self) noexcept nogil:
         self.progress.n_passes += 1
         self.progress.spent += self.design.pass_cost

@@ -55,7 +55,6 @@ cdef class Proximal(Direction):
     cdef double* ranks
     cdef double swept_cost  # of its last step
     cdef double n_factors  # that the last held step was worth
-    cdef Extent extent
     cdef Index n_members
     cdef Index n_whole_steps  # in a row
     cdef bint is_complete  # whether every coefficient that wants to move is a member
@@ -90,10 +89,7 @@ cdef class Proximal(Direction):
         cdef Index n_margins = self.objective.n_margins, width = self.objective.design.n_columns + 1
         cdef bint is_grouped = self.objective.penalty.groups != NULL
         cdef Index n_outer = width if is_grouped else n_margins
-        cdef double* is_used = self.objective.spare
-        cdef Crowd crowd = Crowd(0, 0, 0)
         self.n_members = 0
-        clear(is_used, width)
         for a in range(n_outer):
             first = j = 0
             for b in range(width * n_margins // n_outer):
@@ -104,12 +100,7 @@ cdef class Proximal(Direction):
                     if j >= width:
                         j = first = first + 1
                 if self.ranks[j * n_margins + k] >= least:
-                    self.members[self.n_members], is_used[j] = Member(<int>j, <int>k), 1
-                    self.n_members += 1
-        for j in range(width):
-            if is_used[j]:
-                join_crowd(&crowd, self.objective.design.moments[j].nonzero / self.objective.design.total_weight)
-        self.extent = Extent(self.n_members, <Index>vector_sum(is_used, width), n_margins, sparse_work(crowd, n_margins))
+                    self.members[self.n_members], self.n_members = Member(<int>j, <int>k), self.n_members + 1
 
     cdef bint has_newcomers(self) noexcept nogil:
         """Whether a coefficient that is no member has left zero, or wants to."""
@@ -182,7 +173,9 @@ cdef class Proximal(Direction):
         self.is_complete = n_waiting <= n_new
         self.choose(TINY if self.is_complete else self.least_rank(n_used + n_new), False)
         if self.held is not None:
-            self.make_plan(self.extent, 1 + 3 * (self.estimate(0) < 1e-2))
+            self.make_plan(
+                self.objective.extent_of(Members(self.members, self.n_members)), 1 + 3 * (self.estimate(0) < 1e-2)
+            )
             plan = self.plan
         if self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
             swept_cost *= 1.5 if self.is_doubted else 4

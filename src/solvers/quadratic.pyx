@@ -55,6 +55,7 @@ cdef class Quadratic(Job):
     cdef Index most_products  # on one face
     cdef double sweep_cost, budget, most_slack, most_error
     cdef bint is_direct  # whether `precondition` solves
+    cdef bint single  # whether Hessians may be in float32
     cdef bint has_sweeps, has_faces, knows_overlap
     cdef bint is_transposed  # whether any copy of the design that it keeps is still good
 
@@ -188,7 +189,7 @@ cdef class Quadratic(Job):
     cdef int build(self, Members members, Plan plan) except -1 nogil:
         cdef Index place, k, count = members.count, n_margins = self.objective.n_margins
         self.arena.rewind()
-        self.members, self.ridge = members, self.arena.zeros(13 * count + n_margins)
+        self.members, self.single, self.ridge = members, plan.single, self.arena.zeros(13 * count + n_margins)
         self.curvature, self.means, self.metric = self.ridge + count, self.ridge + 2 * count, self.ridge + 3 * count
         self.stiffness, self.overlap = self.ridge + 4 * count, self.ridge + 5 * count
         self.slopes, self.last_gains = self.ridge + 6 * count, self.ridge + 12 * count

@@ -9,6 +9,7 @@ cdef double REPAIR_SHARE = 0.15  # of the gap, which is given up to keep the slo
 cdef double STRICTER = 0.25  # is each further repair: a sweep sees a slope's error before the later moves add to it
 cdef double LEAST_FACE_BUDGET = 2e8
 cdef double HOT_SIZE = 3  # times the cube root of a sweep's cost, so that their factor costs about one sweep
+cdef double MOST_HOT_SWEEPS = 25  # that their Hessian may cost
 
 cdef enum:
     FIRST_SWEEPS = 6  # before the hot members are settled; and twice as many each time, as that ends the momentum
@@ -284,27 +285,37 @@ cdef class Subproblem(LinearSystem):
     cdef inline bint can_settle(self) noexcept nogil:
         return self.hot is not None and self.objective.penalty.groups == NULL
 
-    cdef int settle(self) except -1 nogil:
-        """Solve for the members that moved most in the last sweep, and any free intercepts."""
-        cdef Index place, at, count = self.members.count, n_hot = 0
-        cdef Index size = min(<Index>(HOT_SIZE * (<Quadratic>self.model).sweep_cost ** (1 / 3.0)), count)
-        cdef Index* places = self.places
+    cdef Members choose_hot(self, Index size) noexcept nogil:
+        """So many members that moved most in the last sweep, and any free intercepts."""
+        cdef Index place, ones, n_hot = 0, count = self.members.count
         for place in range(count):
             self.step[place] = (<Quadratic>self.model).unrest(place)
-        cdef double least = nth_of_many(self.step, count, size, self.trial)
+        cdef double least = nth_of_many(self.step, count, min(size, count), self.trial)
         for place in range(count):
-            at = (<Quadratic>self.model).intercepts[self.members.listed[place].margin]
-            if self.step[place] > least or place == at:
-                self.hottest[n_hot], places[n_hot], n_hot = self.members.listed[place], place, n_hot + 1
+            ones = (<Quadratic>self.model).intercepts[self.members.listed[place].margin]
+            if self.step[place] > least or place == ones:
+                self.hottest[n_hot], self.places[n_hot], n_hot = self.members.listed[place], place, n_hot + 1
+        return Members(self.hottest, n_hot)
+
+    cdef int settle(self) except -1 nogil:
+        """Solve for the hot members alone."""
+        cdef double sweep_cost = (<Quadratic>self.model).sweep_cost
+        cdef bint single = (<Quadratic>self.model).single
+        cdef Members hot = self.choose_hot(<Index>(HOT_SIZE * sweep_cost ** (1 / 3.0)))
+        cdef Index at
+        while hot.count > 4 * self.objective.n_margins and (
+            self.objective.design.hessian_cost(self.objective.extent_of(hot), single) > MOST_HOT_SWEEPS * sweep_cost
+        ):
+            hot = self.choose_hot(hot.count // 2)
         self.hot.trust = (<Quadratic>self.model).trust
-        self.hot.build(Members(self.hottest, n_hot), Plan(INFINITY, 0, False))
+        self.hot.build(hot, Plan(INFINITY, 0, single))
         self.inner.begin(self.hot)
-        for at in range(n_hot):
-            self.inner.x[at], self.inner.gradient[at] = self.x[places[at]], self.gradient[places[at]]
+        for at in range(hot.count):
+            self.inner.x[at], self.inner.gradient[at] = self.x[self.places[at]], self.gradient[self.places[at]]
         self.inner.minimise(0.01, 0, 0)
-        copy(self.step, self.x, count)
-        for at in range(n_hot):
-            self.step[places[at]] = self.inner.x[at]
+        copy(self.step, self.x, self.members.count)
+        for at in range(hot.count):
+            self.step[self.places[at]] = self.inner.x[at]
         return self.move_toward(self.step)
 
     cdef int only_sweep(self, Accuracy accuracy, double most_slack, double most_error) except -1 nogil:
