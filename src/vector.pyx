@@ -72,5 +72,5 @@ include "inference/refit.pyx"
 include "inference/scan.pyx"
 
 blas.dot, blas.add_scaled, blas.add_weighted = long_dot, add_scaled, add_weighted
-blas.add_dots, blas.add_outer, blas.float_dot = add_dots, add_outer, float_dot
+blas.add_dots, blas.add_outer, blas.float_dot, blas.move_and_dot = add_dots, add_outer, float_dot, move_and_dot
 blas.line_product, blas.add_product = line_product[double], add_product[double]

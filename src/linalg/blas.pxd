@@ -39,6 +39,7 @@ cdef struct Dots:  # out[a, b] += Σ weights * left[a] * right[b], for lines wit
 cdef struct Blas:  # the vector kernels of the instruction set in use; each is described where it is written
     double (*dot)(const double*, const double*, Index) noexcept nogil
     float (*float_dot)(const float*, const float*, Index, const float*) noexcept nogil
+    double (*move_and_dot)(float*, const float*, float, const float*, const float*, Index) noexcept nogil
     void (*add_scaled)(double*, double, const double*, Index) noexcept nogil
     void (*add_weighted)(double*, double, const double*, const double*, Index) noexcept nogil
     void (*add_dots)(Dots) noexcept nogil

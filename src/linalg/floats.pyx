@@ -16,6 +16,37 @@ cdef inline float float_dot(const float* left, const float* right, Index size, c
     return floats_sum(sums[0] + sums[1])
 
 
+cdef double move_and_dot(
+    float* total, const float* weights, float distance, const float* moved, const float* line, Index size
+) noexcept nogil:
+    """total += distance * weights * moved, and then Σ total * weights * line, if there is a line.
+
+    `size` is a multiple of 32. In one loop, the arithmetic is done while the line comes from memory.
+    """
+    cdef vf sums[32]
+    cdef vf weight, own
+    cdef Index at, k, run
+    cdef double found = 0
+    for run in range(0, size, 1024):  # of which float32 keeps the sum well
+        for k in range(32 // VF):
+            sums[k] = splat_floats(0)
+        for at in range(run, min(run + 1024, size), 32):
+            if line != NULL:
+                prefetch(line + at + 256)
+                prefetch(line + at + 272)
+            for k in range(32 // VF):
+                weight, own = load_floats(weights + at + k * VF), load_floats(total + at + k * VF)
+                if distance:
+                    own += splat_floats(distance) * (weight * load_floats(moved + at + k * VF))
+                    store_floats(total + at + k * VF, own)
+                if line != NULL:
+                    sums[k] += own * (weight * load_floats(line + at + k * VF))
+        for k in range(1, 32 // VF):
+            sums[0] += sums[k]
+        found += floats_sum(sums[0])
+    return found
+
+
 cdef inline void dot_float_lines(
     const float* x, Lines lines, const float* vectors, Index stride, Scalars out, ClassTile* classes,
 ) noexcept nogil:
