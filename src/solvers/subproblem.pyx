@@ -249,7 +249,7 @@ cdef class Subproblem(LinearSystem):
         cdef Index place, attempt, blocking
         cdef double promise, gain, room, length = 1
         cdef bint is_stopped, is_flat = self.face.bend == NULL
-        cdef Index n_attempts = 3 if is_flat else 12
+        cdef Index n_attempts = 3 if is_flat else 25  # on a singular face, a group may meet zero within a tiny share
         self.objective.penalty.face(self.members, self.x, self.face)
         if not (<Quadratic>self.model).enter(self.face):
             self.decrease = NAN

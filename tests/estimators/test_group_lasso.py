@@ -39,6 +39,13 @@ def test_the_optimum_is_reached(data):
     assert_optimal(X, y, *((weights, offset) if data.draw(st.booleans()) else ()), **options)
 
 
+def test_a_group_leaves_along_a_valley_of_far_columns():
+    (X, y), rng = make_data(90, 49, 2, 728), np.random.default_rng(728)
+    rng.normal(size=90)
+    X = X * 10.0 ** rng.integers(-2, 3, 49) + 50 * (rng.random(49) < 0.2)
+    assert_optimal(X, y, penalty_groups=rng.integers(0, 19, 49), alpha=0.03, l1_ratio=1, fit_intercept=False)
+
+
 def test_a_group_larger_than_any_first_working_set_enters():
     rng = np.random.default_rng(0)
     levels = rng.integers(2000, size=20_000)
