@@ -8,7 +8,7 @@
 cdef double PIECE_ENTRIES = 1500  # of a batch
 cdef double LEAST_PAIR = 1.2  # pieces of that size: from here on, a second thread pays
 cdef double SHARED_CURVATURE = 2  # margins that move at once may both correct a row, so each counts it this much
-cdef double LARGEST_COPY = 1e15  # of an entry, as a row without weight may hold anything
+cdef double LARGEST_COPY = 1e10  # of an entry, as a row without weight may hold anything
 cdef double LEAST_CENTRED = 10  # squares over spread. Nearer zero, an outlier's mean could swamp the other entries
 
 cdef enum Task:

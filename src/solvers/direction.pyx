@@ -93,8 +93,9 @@ cdef class Direction(LinearSystem):
         if self.suspects_rounding and (length < BADLY_CUT or self.is_direct and self.estimate(0) < self.target):
             self.suspects_rounding = self.has_model = self.n_doubts = 0  # for all else, products are the worse
             return True
-        if was_fresh and self.is_direct and self.inflation == 1 and not self.softness:
-            self.n_doubts += max(0.9 * self.estimate(1), self.target) < self.estimate(0) < 1e-4
+        if was_fresh and self.is_direct and self.inflation < 1.01 and not self.softness:
+            if self.estimate(0) < (1e-2 if length >= 2 and self.objective.penalty.is_smooth else 1e-4):
+                self.n_doubts += self.estimate(0) > max(0.9 * self.estimate(1), self.target)
         self.suspects_rounding = self.n_doubts >= MOST_DOUBTS
         if length >= BADLY_CUT or not was_fresh:
             if length >= 1 and was_fresh:

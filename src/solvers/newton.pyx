@@ -202,6 +202,8 @@ cdef class Newton(Method):
             if self.look_for_ray(self.objective.coef) or self.objective.value < 1e-290:
                 return SEPARATED
             self.objective.least_loss = 1e-3 * self.objective.loss
+        if self.lower_bound > (1 + ROUGH_ERROR) * self.objective.value:  # rounding error has made a false proof
+            self.lower_bound = -INFINITY
         if self.lower_bound >= (1 - self.goal.proof) * self.objective.value > -INFINITY and not self.objective.is_rough:
             return RUNNING if self.is_free else CONVERGED
         return RUNNING

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from oracle import draw_labels, fit_optimally, make_data
+from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, make_data, stacked
 
-from fastlogit import _routes
+from fastlogit import LogisticRegression, _routes
 from fastlogit._designs.local import LocalDesign
 from fastlogit._designs.storage import SparseStorage
 from fastlogit._losses import loss_for
@@ -43,3 +43,21 @@ def test_a_few_columns_that_are_almost_alike_cost_few_more_sweeps():
         return int(re.search(r"(\d+) sweeps", fit_optimally(X, y, l1_ratio=1, C=2).route_)[1])
 
     assert n_sweeps(sp.hstack([X, twins], format="csr")) < 2 * n_sweeps(X)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, sp.csr_array])
+def test_sweeps_in_float32_take_far_columns_and_rows_without_weight(hold):
+    X, y = make_data(1000, 300, 4, density=0.03)
+    rng = np.random.default_rng(0)
+    X, weights = X.toarray(), np.arange(1000) > 0
+    X[:, :40] = rng.normal(size=(1000, 40)) + y[:, None] * rng.normal(0, 0.1, 40)
+
+    def count_sweeps():
+        model = LogisticRegression(l1_ratio=1).fit(hold(X), y, weights)
+        assert Problem(X[1:], y[1:], l1_ratio=1).shortfall(stacked(model)) <= PROMISED_GAP
+        return int(re.findall(r"(\d+) sweeps", model.route_)[0])
+
+    plain = count_sweeps()
+    X[:, :40] += 300
+    X[0, :40] = 1e60
+    assert count_sweeps() <= 2 * plain
