@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogit import _native
 from fastlogit._designs.design import Design
+from fastlogit._designs.sparsity import sparse_form
 from fastlogit._errors import ColumnError
 from fastlogit._penalty import Penalty
 from fastlogit._types import Floats, Indices
@@ -55,7 +56,17 @@ class Problem:
         return self if penalty is self.penalty else Problem(self.design, penalty, self.shift, self.is_conditioned)
 
     def shifted(self, shift: Floats) -> Problem:
-        return Problem(self.design.shifted(shift), self.penalty, shift, True)
+        return Problem(
+            self.design.shifted(shift), self.penalty, shift + (0 if self.shift is None else self.shift), True
+        )
+
+    def compressed(self) -> Problem:
+        """With a sparse copy of a dense X, if few of its entries differ from their columns' usual values."""
+        design = self.design.in_memory
+        if design is None or self.is_conditioned:
+            return self
+        form = sparse_form(design.storage, self.penalty.has_free_intercept)
+        return self if form is None else Problem(design.with_storage(form[0]), self.penalty, form[1])
 
     def inward(self, coef: Floats) -> Floats:
         return coef if self.shift is None else _moved(coef, self.shift)
@@ -102,7 +113,7 @@ class Problem:
             limit = _native.FAR_FROM_ZERO if design.roughness == 1 else FAR_IN_SINGLE
             far = (moments.squares > limit * (moments.spread + self.penalty.l2[:-1]))[:, 0]
             if not (self.penalty.has_free_intercept and far.any()):
-                return Problem(design, self.penalty, None, True)
+                return Problem(design, self.penalty, self.shift, True)
             shift = np.where(far, moments.mean[:, 0], 0)
             if design.roughness > 1 or (moments.squares[far] > ALMOST_CONSTANT * moments.spread[far]).any():
                 # The second mean corrects the first one's rounding, so that a constant column becomes exactly zero.

@@ -122,7 +122,7 @@ class Walk:
         for number, (train, test) in enumerate(splits):
             part = training_part(design, train, number)
             own = model._penalty_shape(replace(data, design=part)).at(1, 0) if model.standardize else unit
-            self.folds.append(Fold(Problem(part, own), HeldOut(design, test), self.strongest, model))
+            self.folds.append(Fold(Problem(part, own).compressed(), HeldOut(design, test), self.strongest, model))
         self.scored = [fold for fold in self.folds if fold.held_out.weight] or self.folds
         n_scouts = math.ceil((1 if is_thorough else SCOUTS) * len(self.scored))
         n_scouts = 1 if len(splits[0][1]) >= ENOUGH_ROWS and not is_thorough else n_scouts

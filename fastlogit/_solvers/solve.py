@@ -29,7 +29,7 @@ class Solver:
     """
 
     def __init__(self, problem: Problem, n_fits: float = 1) -> None:
-        self.problem = problem = _routes.joined(problem)
+        self.problem = problem = _routes.joined(problem).compressed()
         self.design, self.n_fits = problem.design, n_fits
         self.method: _native.Method | None = None
 

@@ -201,3 +201,21 @@ def take(const real[:, :] x, const Index[::1] lines, const Index[::1] positions,
     if positions is not None:
         job.positions = &positions[0]
     job.start(count_parts(lines.shape[0], 4.0 * lines.shape[0] * job.size))
+
+
+def compress(const real[:, :] x, const real[:, :] usual, double[::1] values, int[::1] places, int64_t[::1] sizes):
+    """Write the entries of x - usual that are not zero, and each row's count. The rows of x are contiguous."""
+    cdef Index i, j, entry, first, count = 0, width = x.shape[1], step = usual.strides[1] // <Index>sizeof(real)
+    cdef const real* line
+    cdef const real* common
+    cdef int* out = &places[0]
+    with nogil:
+        for i in range(x.shape[0]):
+            line, common, first = &x[i, 0], &usual[i, 0], count
+            for j in range(width):
+                out[count] = <int>j
+                count += line[j] != common[j * step]
+            for entry in range(first, count):
+                values[entry] = <double>line[out[entry]] - common[out[entry] * step]
+            sizes[i] = count - first
+    return count

@@ -37,7 +37,7 @@ class Point(NamedTuple):
 class Stretches:
     def __init__(self, problem: Problem, start: Floats | None) -> None:
         """The problem has the penalty at strength 1."""
-        self.problem, self.unit = problem.conditioned(), problem.penalty
+        self.problem, self.unit = problem.compressed().conditioned(), problem.penalty
         assert self.problem.design.in_memory
         assert self.unit.l1 is not None
         self.design, self.scales = self.problem.design.in_memory, np.where(self.unit.l1 > 0, self.unit.l1, 1)
