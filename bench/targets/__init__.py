@@ -39,6 +39,7 @@ TARGETS: dict[str, list[Part]] = {
     "table-row": [tables.predict_row],
     "small-fit": [calls.small_fit],
     "small-frame": [partial(calls.small_frame, library) for library in ("pandas", "polars")],
+    "dummies": [calls.dummies],
     "refit": [calls.refit],
     "sgd": [partial(fits.sgd, workload) for workload in fits.SGD_GAPS],
     "one-row": [partial(online.one_row, solver) for solver in ("sgd", "ftrl")],
