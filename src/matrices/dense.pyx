@@ -204,7 +204,10 @@ def take(const real[:, :] x, const Index[::1] lines, const Index[::1] positions,
 
 
 def compress(const real[:, :] x, const real[:, :] usual, double[::1] values, int[::1] places, int64_t[::1] sizes):
-    """Write the entries of x - usual that are not zero, and each row's count. The rows of x are contiguous."""
+    """Write the entries of x - usual that are not zero, and each row's count; return the total.
+
+    The rows of x are contiguous, and `values` and `places` have room for all of it.
+    """
     cdef Index i, j, entry, first, count = 0, width = x.shape[1], step = usual.strides[1] // <Index>sizeof(real)
     cdef const real* line
     cdef const real* common

@@ -28,7 +28,7 @@ cdef double COMMON_SHARE = 0.4  # that height's least share of the mean row, whi
 cdef double LEAST_LAGGING = 30  # a sparse column lags if its squares exceed a mean row's by this much
 cdef float LEAST_PROMPT = 0.15  # columns that are alike settle only at this rate
 # Where frequent columns tie the rows together, each visit is far too cautious, and Newton's method has an easy task.
-cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 10
+cdef double LEAST_LEVERAGE = 0.3, MOST_CAUTION = 85
 cdef float RESIDUAL_POWER = 0.75  # the residuals fall about as this power of the ridge
 cdef double SHARED_WORK = 8e4  # in multiplications: with less, a second shard costs more epochs than it saves time
 cdef double SHARD_WORK = 2e7  # and from here on, each further one has as much
@@ -119,7 +119,7 @@ cdef class DualTable(Job):
             return False
         # More margins make Newton's passes slower, while a visit takes them all in a few vectors.
         if not is_dense and leverage < min(
-            LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION + self.design.n_margins)
+            LEAST_LEVERAGE * n_rows, TYPICAL_CURVATURE * total / (MOST_CAUTION * sqrt(self.design.n_margins))
         ):
             return False
         cdef double met = self.place_columns(shared) / (total + TINY)

@@ -8,7 +8,7 @@ from oracle import fit_optimally, make_data
 
 from fastlogit import LogisticRegression, SeparationWarning
 
-WIDTH, USED = 3000, np.arange(7, 3000, 300)
+WIDTH, USED = 5000, np.arange(7, 5000, 500)
 
 
 def spread_out(X):
