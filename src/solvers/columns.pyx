@@ -166,16 +166,14 @@ cdef class ColumnQuadratic(Quadratic):
 
     cdef void visit_piece(self, Index piece, Range pending, Range batch) noexcept nogil:
         cdef Index place
-        if pending.first < pending.stop and batch.first < batch.stop and (
+        cdef bint is_fused = pending.first < pending.stop and batch.first < batch.stop and (
             self.members.listed[pending.stop - 1].margin == self.members.listed[batch.first].margin
-        ):
-            pending.stop, batch.first = pending.stop - 1, batch.first + 1
-            self.visit_piece(piece, pending, Range(0, 0))
-            self.visit_line(piece, pending.stop, batch.first - 1)
-        else:
-            for place in range(pending.first, pending.stop):
-                self.visit_line(piece, place, -1)
-        for place in range(batch.first, batch.stop):
+        )
+        for place in range(pending.first, pending.stop - is_fused):
+            self.visit_line(piece, place, -1)
+        if is_fused:  # the last move and the first slope share a loop
+            self.visit_line(piece, pending.stop - 1, batch.first)
+        for place in range(batch.first + is_fused, batch.stop):
             self.visit_line(piece, -1, place)
 
     cdef void find_roots(self, Range rows) noexcept nogil:

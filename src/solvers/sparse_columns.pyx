@@ -2,7 +2,6 @@
 # A loop runs on over a batch's columns, since each one's end would be guessed wrongly.
 
 cdef double BATCH_DENSITY = 0.25  # entries for each row: so that threads seldom meet, such columns move at once
-cdef double LINE_DENSITY = 0.2  # from here on, a line is quicker than the entries
 
 cdef struct Entry:
     int32_t at
@@ -28,7 +27,7 @@ cdef class SparseQuadratic(ColumnQuadratic):
         self.knows_overlap = True
 
     cdef bint has_line(self, Index j) noexcept nogil:
-        cdef bint is_frequent = self.design.moments[j].nonzero > LINE_DENSITY * self.design.total_weight
+        cdef bint is_frequent = self.design.moments[j].nonzero > FREQUENT_SHARE * self.design.total_weight
         return j == self.design.n_columns or is_frequent and self.objective.penalty.groups == NULL
 
     cdef double load(self, Index place) noexcept nogil:
