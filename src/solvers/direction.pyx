@@ -8,6 +8,7 @@ cdef double BADLY_CUT = 0.3  # of a step
 cdef double MOST_PROOF_DRIFT = 1  # after more, a dual point by the old curvature is too far from the rows' own
 cdef double STALE_DRIFT = 0.2  # after so much, a new model is a different one
 cdef double FIRST_SOFTNESS = 0.3, MOST_SOFTNESS = 3000, LEAST_SOFTNESS = 1e-6  # of a row's mean loss
+cdef double SOFTNESS_PER_GAP = 10  # a barrier far beyond what is left to gain would only shorten the steps
 cdef double ROWS_PER_MEMBER = 8, LEAST_SAMPLE = 1000  # the least that gives a useful one
 cdef double LEAST_THINNING = 0.25  # of the rows: a larger sample would save little
 cdef double FRESH_PASSES = 2  # a Hessian of this cost is renewed for each step
@@ -107,7 +108,8 @@ cdef class Direction(LinearSystem):
         if self.n_steps > 1 and self.inflation > 1:  # the sample may have missed rows that matter
             self.precision *= 4
         elif self.n_cuts > 1 and self.estimate(0) > min(100 * self.target, 1e-3):
-            self.softness = min(max(5 * self.softness, FIRST_SOFTNESS), MOST_SOFTNESS)
+            self.softness = max(5 * self.softness, min(SOFTNESS_PER_GAP * self.estimate(0), FIRST_SOFTNESS))
+            self.softness = min(self.softness, MOST_SOFTNESS)
         return self.softness < MOST_SOFTNESS
 
     cdef void distrust(self) noexcept nogil:
