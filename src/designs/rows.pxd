@@ -57,4 +57,5 @@ cdef class Rows(Design):
 
 cdef class Subset(Rows):
     cdef Rows source
+    cdef Matrix own
     cdef double* kept

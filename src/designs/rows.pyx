@@ -439,15 +439,21 @@ cdef class Rows(Design):
 
 
 cdef class Subset(Rows):
-    """A working set: a copy of some of another design's columns, in the format of `matrix`."""
+    """A working set: some of another design's columns, copied into `matrix`. A set of all dense ones needs no copy."""
 
     def __init__(self, Rows source, Matrix matrix):
-        self.source = source
+        self.source, self.own = source, matrix
         Rows.__init__(self, matrix, source.loss, *source.arrays)
 
     cdef int select(self, const Index* columns, Index count) except -1 nogil:
         cdef Index j, size = self.source.n_rows * self.n_margins
-        self.matrix.copy_from(self.source.matrix, Choice(NULL, 0, self.source.n_rows), Choice(columns, 0, count))
+        cdef bint is_whole = count == self.source.n_columns and not self.own.is_sparse  # `columns` ascend
+        if not is_whole:
+            self.own.copy_from(self.source.matrix, Choice(NULL, 0, self.source.n_rows), Choice(columns, 0, count))
+        if is_whole == (self.matrix is self.own):
+            with gil:
+                self.matrix = self.source.matrix if is_whole else self.own
+                self.operand = self.source.operand if is_whole else self.own
         self.reset()
         self.residuals = self.arena.doubles(3 * size)
         self.moved, self.kept = self.residuals + size, self.residuals + 2 * size

@@ -4,6 +4,7 @@ cdef double NEARLY = 0.95  # of the term: a coefficient that it would release of
 cdef double KEPT_GAP = 3e-3, KEPT_RATE = 0.05  # an old Hessian serves within this gap, while it falls at this rate
 cdef double EXACT_GAP = 1e-4  # within this one, a held subproblem is solved exactly
 cdef double EASY_PASSES = 6  # that a subproblem takes at least without a Hessian in memory
+cdef double TRANSPOSING_PASSES = 10  # that the first sweep of a design must spend on its columns
 cdef double MOST_SWEPT_PASSES = 400  # in one subproblem
 cdef double DEAR_FACTOR = 1e7  # from this cost on, it counts how many a held step takes
 cdef double CREEPING_GAP = 1e-5  # sweeps that spend all those for less than this need steps on the face
@@ -163,6 +164,8 @@ cdef class Proximal(Direction):
         cdef Index at, n_used = 0, n_waiting = 0, n_new
         cdef double decrease, spent, swept_cost = max(self.swept_cost, EASY_PASSES * self.objective.design.pass_cost)
         cdef Plan plan = Plan(INFINITY, INFINITY, False)
+        if self.swept is not None and self.swept.has_sweeps and not self.swept.is_transposed:
+            swept_cost += TRANSPOSING_PASSES * self.objective.design.pass_cost
         rank_waiting(self.objective, NEARLY * self.objective.outlook, self.ranks)
         for at in range(self.objective.size):
             n_used += self.ranks[at] == INFINITY

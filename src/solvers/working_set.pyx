@@ -5,7 +5,7 @@
 
 cdef double GROWTH = 4  # of the columns in use
 cdef double LEAST_SHARE = 1.0 / 64  # of all columns: a smaller set would be solved sooner than the others are checked
-cdef double WHOLE_SHARE = 0.7  # a larger set is not worth another round
+cdef double WHOLE_SHARE = 0.5  # a larger set is not worth another round
 
 cdef enum:
     FIRST_SET = 32  # columns

@@ -7,10 +7,11 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, make_data, stacked
+from scipy.special import softmax
 
 from fastlogit import LogisticRegression, _routes
 from fastlogit._designs.local import LocalDesign
-from fastlogit._designs.storage import SparseStorage
+from fastlogit._designs.storage import DenseStorage, SparseStorage
 from fastlogit._losses import loss_for
 
 
@@ -31,6 +32,21 @@ def test_a_sparse_set_holds_its_columns_whatever_the_rows_lengths(dtype, index, 
     columns = np.column_stack([X[:, kept].toarray(), np.ones(600)])
     residuals = 1 / (1 + np.exp(-columns @ coef)) - y[:, None]
     assert_allclose(subset.stand_at(coef)[1], columns.T @ residuals, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n_classes", "dtype", "order"), [(2, np.float64, "C"), (12, np.float32, "F")])
+def test_a_dense_set_goes_between_a_copy_and_the_whole_matrix(n_classes, dtype, order):
+    X, y = make_data(300, 40, n_classes)
+    X, rng = X.astype(dtype, order=order), np.random.default_rng(0)
+    design = LocalDesign(DenseStorage(X), y.astype(float), loss_for(n_classes))
+    subset = _routes.set_method(design.kernel(), False)[0]
+    for kept in (np.arange(40), np.arange(3, 40, 5), np.arange(40), np.arange(39)):
+        subset.take_columns(kept)
+        coef = 0.1 * rng.normal(size=(len(kept) + 1, design.n_margins))
+        columns = np.column_stack([X[:, kept], np.ones(300)])
+        margins = columns @ coef if n_classes > 2 else np.column_stack([np.zeros(300), columns @ coef])
+        residuals = (softmax(margins, axis=1) - np.eye(n_classes)[y])[:, -design.n_margins :]
+        assert_allclose(subset.stand_at(coef)[1], columns.T @ residuals, atol=1e-10)
 
 
 def test_a_few_columns_that_are_almost_alike_cost_few_more_sweeps():
