@@ -1,10 +1,9 @@
 """The elastic net with bounds, which treats each coefficient by itself."""
 
 cimport cython
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, copysign, fabs
 
 from ..base.members cimport Member, Members, index_of, member_at
-from ..base.selection cimport nth_largest
 from ..base.simd cimport Index, clipped, shrunk
 from .penalty cimport Face, Penalty, Tolerance
 
@@ -48,6 +47,29 @@ cdef inline double fenchel_gap(double x, double gradient, double tolerance, Term
     return INFINITY if reach == INFINITY else gap + reach * (excess - 0.5 * terms.l2 * reach)
 
 
+cdef inline double best_shift(const double* values, Index count, double l1, double l2) noexcept nogil:
+    """What to subtract from them all for the least penalty: from the median for a lasso to the mean for a ridge."""
+    cdef Index k, _kink
+    cdef double pull, hold, below, above, aim, shift = 0
+    for _kink in range(count):
+        pull, hold, below, above = 0, 0, -INFINITY, INFINITY
+        for k in range(count):
+            pull += (values[k] > shift) - (values[k] < shift)
+            hold += values[k] == shift
+        pull *= l1
+        for k in range(count * (l2 > 0)):
+            pull += l2 * (values[k] - shift)
+        if not fabs(pull) > l1 * hold:
+            break
+        for k in range(count):
+            below = max(below, values[k]) if values[k] < shift else below
+            above = min(above, values[k]) if values[k] > shift else above
+        aim = shift + copysign(fabs(pull) - l1 * hold, pull) / (l2 * count)
+        if (shift := clipped(aim, below, above)) == aim:
+            break
+    return shift
+
+
 @cython.final
 cdef class ElasticNet(Penalty):
     cdef inline Terms terms(self, Index row, Index at) noexcept nogil:
@@ -67,20 +89,17 @@ cdef class ElasticNet(Penalty):
         return total
 
     cdef double centre(self, const double* x, double* step, double* ends) noexcept nogil:
-        """A lasso is least at the median."""
-        cdef Index j, k, at, n_above, n_below, n_margins = self.n_margins
-        cdef double median, gain = 0
+        cdef Index j, k, at, n_margins = self.n_margins
+        cdef double shift, gain = 0
         for j in range(self.n_columns * (self.scales != NULL and self.lower == NULL)):
-            at, n_above, n_below = j * n_margins, 0, 0
+            at = j * n_margins
             for k in range(n_margins):
                 ends[k] = x[at + k] + step[at + k]
-                n_above, n_below = n_above + (ends[k] > 0), n_below + (ends[k] < 0)
-            if 2 * max(n_above, n_below) <= n_margins or self.ridge[j]:
-                continue
-            median = nth_largest(ends, n_margins, n_margins // 2 + 1 if n_above > n_below else (n_margins + 1) // 2)
-            for k in range(n_margins):
-                gain += self.scales[j] * (fabs(ends[k]) - fabs(ends[k] - median))
-                step[at + k] = (x[at + k] + step[at + k] - median) - x[at + k]
+            shift = best_shift(ends, n_margins, self.scales[j], self.ridge[j])
+            for k in range(n_margins * (shift != 0)):
+                gain += self.scales[j] * (fabs(ends[k]) - fabs(ends[k] - shift))
+                gain += self.ridge[j] * shift * (ends[k] - 0.5 * shift)
+                step[at + k] = (ends[k] - shift) - x[at + k]
         return gain
 
     cdef void proximal(self, Members blocks, double* aim, const double* curvature) noexcept nogil:
