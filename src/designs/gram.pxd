@@ -42,6 +42,7 @@ cdef class Gram(Summation):
     cdef Targets targets
     cdef Choice rows, chunk
     cdef const Moments* moments
+    cdef double* centres  # by column, for float32
     cdef Arena layout
     cdef void* matrix
     cdef void* loss
@@ -57,7 +58,7 @@ cdef class Gram(Summation):
     cdef Index* frequent  # by slot, the line
     cdef Index n_slots, n_frequent
     cdef Index n_lines, n_ordered, n_bands, n_pairs, n_margins, n_diagonal, stride, depth, chunk_rows, ones
-    cdef bint is_sparse, is_direct, is_by_pairs
+    cdef bint is_centred, is_sparse, is_direct, is_by_pairs
     cdef Stage stage
 
     cdef int find_lines(self, Matrix matrix, Index n_margins) except -1 nogil
@@ -71,6 +72,7 @@ cdef class Gram(Summation):
     cdef int sum_up(self, Matrix matrix, Index size, double work, double* total) except -1 nogil
     cdef void assemble(self, const double* sums, Index n_margins, double* out) noexcept nogil
     cdef void undo_standard(self, double* out) noexcept nogil
+    cdef int move_centres(self, const double* hessian) except -1 nogil
     cdef int compute(
         self, Matrix matrix, Loss loss, Members members, Index n_diagonal, bint single, double* out
     ) except -1 nogil

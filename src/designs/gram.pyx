@@ -5,12 +5,12 @@ share of their two diagonal ones. Where the margins use few columns in common, e
 """
 
 cimport cython
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memset
 
 from ..base.members cimport Member
 from ..base.pool cimport count_parts, share
-from ..base.simd cimport PADDING, TINY, clear, copy, round_up
+from ..base.simd cimport PADDING, TINY, clear, copy, round_up, square
 from ..linalg.blas cimport BAND_LINES, CHUNK_BYTES, Dots, Grid, blas
 from ..losses.loss cimport chosen
 from ..matrices.matrix cimport LOOKAHEAD, Row, take_rooms
@@ -66,7 +66,7 @@ cdef double gram_cost(Matrix matrix, Extent extent, bint single) noexcept nogil:
 
 @cython.final
 cdef class Gram(Summation):
-    """Its caller sets `targets`, `rows` and `moments`.
+    """Its caller sets `targets`, `rows`, `moments` and `centres`.
 
     A small result is split by rows. For a large one, the threads share the bands of one chunk of rows after another.
     """
@@ -147,10 +147,11 @@ cdef class Gram(Summation):
         for place in range(self.members.count):
             if self.members.listed[place].row == n_columns:
                 self.intercepts[self.members.listed[place].margin], n_intercepts = place, n_intercepts + 1
+        self.is_centred = n_intercepts == self.n_margins
         for line in range(self.n_lines):
             own = self.moments[self.tile.columns.listed[line]]
-            centre[line] = own.sum / total * (n_intercepts == self.n_margins and line != self.ones)
-            variance = max(own.squares / total - centre[line] * centre[line], 1e-12 * own.squares / total)
+            centre[line] = self.centres[self.tile.columns.listed[line]] if self.is_centred and line != self.ones else 0
+            variance = max(own.squares / total - self.is_centred * square(own.sum / total), 1e-12 * own.squares / total)
             centre[self.n_lines + line] = 1 / sqrt(variance) if variance > TINY and line != self.ones else 1
         self.tile.centre, self.tile.scale = centre, centre + self.n_lines
         return 0
@@ -343,6 +344,21 @@ cdef class Gram(Summation):
                 row[b] = row[b] / self.tile.scale[self.order[b]]
                 row[b] += centre * row[self.intercepts[self.members.listed[b].margin] if centre else b]
 
+    cdef int move_centres(self, const double* hessian) except -1 nogil:
+        """To the means under this curvature. A long tail, once it has none, leaves the plain mean far from those."""
+        cdef Index place, line, ones, count = self.members.count
+        cdef double* sums = self.layout.zeros(2 * self.n_lines)
+        cdef double* totals = sums + self.n_lines
+        for place in range(count):
+            line = self.tile.lines[self.members.listed[place].row]
+            ones = self.intercepts[self.members.listed[place].margin]
+            sums[line] += hessian[ones * count + place]
+            totals[line] += hessian[ones * count + ones]
+        for line in range(self.n_lines):
+            if line != self.ones and fabs(sums[line] / totals[line]) < INFINITY:
+                self.centres[self.tile.columns.listed[line]] = sums[line] / totals[line]
+        return 0
+
     cdef int compute(
         self, Matrix matrix, Loss loss, Members members, Index n_diagonal, bint single, double* out
     ) except -1 nogil:
@@ -384,7 +400,7 @@ cdef class Gram(Summation):
             self.assemble(sums, n_margins, out)
         if single:
             self.undo_standard(out)
-        return 0
+        return self.move_centres(out) if single and self.is_centred else 0
 
 
 cdef inline double pair_sum(Gram gram, const double* sums, Index high, Index low) noexcept nogil:

@@ -64,7 +64,7 @@ cdef class Rows(Design):
         )
         self.pass_cost += 500 + n_margins * (4.0 * self.n_rows + 2.0 * self.n_columns)
         self.arena.rewind()
-        self.now.state = self.spare_state = self.norms = self.sample_weights = NULL
+        self.now.state = self.spare_state = self.norms = self.sample_weights = self.gram.centres = NULL
         self.now.stride, self.moments, self.is_uniform, self.row_work = self.n_rows, NULL, False, -1
         self.model, self.sample = self.now, Choice(NULL, 0, self.n_rows)
         return 0
@@ -279,7 +279,12 @@ cdef class Rows(Design):
         return 0
 
     cdef int hessian(self, Members members, Index n_diagonal, bint single, double* out) except -1 nogil:
+        cdef Index j
         single = single and self.moments != NULL and 1e-8 < self.total_weight / self.n_rows < 1e8
+        if single and self.gram.centres == NULL:
+            self.gram.centres = self.arena.doubles(self.n_columns)
+            for j in range(self.n_columns):
+                self.gram.centres[j] = self.moments[j].sum / self.total_weight
         self.gram.targets, self.gram.rows, self.gram.moments = self.model, self.sample, self.moments
         return self.gram.compute(self.matrix, self.loss, members, n_diagonal, single, out)
 

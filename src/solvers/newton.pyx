@@ -20,6 +20,7 @@ cdef enum:
     MOST_WAITS = 6
     MOST_IDLE_PROOFS = 8
     MOST_STUCK_STEPS = 12
+    MOST_ROUGH_TRIALS = 8  # a longer search along a small step is chasing float32's rounding error
 
 
 cdef class Method:
@@ -285,9 +286,10 @@ cdef class Newton(Method):
         # A sample may miss all the rows of a tail. Its step then has no limit, and jumps to the tail's end.
         cdef bint is_jump = self.is_free and length and (estimate > 1 / TAIL_GAP or self.has_leapt(length))
         cdef bint is_long = length > 2 if self.may_expand else estimate > 0.1 * self.estimates[1]
+        cdef bint is_noisy = estimate < TAIL_GAP and self.objective.line.n_trials > MOST_ROUGH_TRIALS
         if self.is_free and not self.has_ray and (is_long and estimate < TAIL_GAP or is_jump):
             self.look_for_ray(self.objective.step)  # before rounding error hides these rows
-        if n_stuck and self.objective.design.is_rough:
+        if self.objective.design.is_rough and (n_stuck or is_noisy):
             self.objective.design.is_rough = False
             self.objective.evaluate()
         elif n_stuck >= MOST_STUCK_STEPS or not (length or has_more or estimate < ROUNDING_GAP):

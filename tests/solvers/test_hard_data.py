@@ -1,5 +1,6 @@
 """A default fit is at the optimum or says that it is not, and on data that people really have, it is."""
 
+import re
 import warnings
 
 import numpy as np
@@ -54,6 +55,25 @@ def test_almost_no_ridge_on_heavy_tailed_words_that_repeat_with_other_labels():
     places = np.arange(9000) // 15, rng.choice(1200, 9000, p=chances / chances.sum())
     X = sp.csr_array((rng.lognormal(0, 2, 9000), places), (600, 1200))[rng.integers(600, size=600)]
     assert "the rows of most curvature" in fit_optimally(X, rng.integers(2, size=600), C=1e6).route_
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_float32_costs_few_passes_beside_a_long_tail_that_has_lost_its_curvature(l1_ratio):
+    X, rng, n_passes = make_data(3000, 60)[0], np.random.default_rng(0), []
+    for _ in range(8):  # the count for one draw varies with rounding error
+        money = rng.lognormal(7, 3, 3000) * (rng.random(3000) < 0.2)
+        y = (X[:, :5].sum(axis=1) + money > 0).astype(int)
+        route = fit_optimally(np.column_stack([X, money]), y, C=100, l1_ratio=l1_ratio).route_
+        n_passes.append(int(re.search(r": (\d+) passes", route)[1]))
+    assert np.mean(n_passes) < 140
+
+
+@pytest.mark.parametrize("l1_ratio", [0.1, 0.95, 1])
+def test_in_each_step_even_the_weakest_penalty_chooses_what_all_classes_share(l1_ratio):
+    with pytest.warns(ConvergenceWarning):
+        coef = LogisticRegression(C=1e13, l1_ratio=l1_ratio, max_iter=2).fit(*make_data(500, 6, 4)).coef_
+    pull = l1_ratio * np.sign(coef).sum(axis=0) + (1 - l1_ratio) * coef.sum(axis=0)
+    assert (abs(pull) <= l1_ratio * (coef == 0).sum(axis=0) + 1e-9).all()
 
 
 @any_shape

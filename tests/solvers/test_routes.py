@@ -32,7 +32,7 @@ def test_a_far_intercept_does_not_hold_dual_ascent(length):
     y = rng.random(4000) < 0.01
     words = sp.random_array((4000, 2000), density=0.005, random_state=rng)
     X = sp.hstack([words, length * (y[:, None] + 0.1 * rng.normal(size=(4000, 8)))], format="csr")
-    assert int(re.findall(r"(\d+) pass", fit_optimally(X, y, C=2).route_)[0]) < 80
+    assert int(re.search(r": (\d+) pass", fit_optimally(X, y, C=2).route_)[1]) < 80
 
 
 def with_entries(X, change):
