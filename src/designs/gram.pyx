@@ -408,12 +408,12 @@ cdef inline double pair_sum(Gram gram, const double* sums, Index high, Index low
     return value + sums[(low * gram.n_lines + high) * gram.depth] if gram.is_sparse and low < high else value
 
 
-cdef void mirror(double* square, Index size, Index stride, bint is_sum) noexcept nogil:
+cdef void mirror(double* matrix, Index size, Index stride, bint is_sum) noexcept nogil:
     """Make it symmetric, from its lower triangle or from the sum of both. Each cache line is fetched once."""
     cdef Index i, j, first = 0
     while first < size:
         for i in range(first + 1, size):
             for j in range(first, min(first + 8, i)):
-                square[i * stride + j] += square[j * stride + i] if is_sum else 0
-                square[j * stride + i] = square[i * stride + j]
+                matrix[i * stride + j] += matrix[j * stride + i] if is_sum else 0
+                matrix[j * stride + i] = matrix[i * stride + j]
         first += 8
