@@ -13,6 +13,7 @@ cdef double ROWS_PER_MEMBER = 8, LEAST_SAMPLE = 1000  # the least that gives a u
 cdef double LEAST_THINNING = 0.25  # of the rows: a larger sample would save little
 cdef double FRESH_PASSES = 2  # a Hessian of this cost is renewed for each step
 cdef double SETTLED_GAP = 3e-4  # but after a step this small, the last one serves as well
+cdef double SLOW_RATE = 0.6  # of such steps' gains, each over the last
 cdef double CHEAP_HESSIAN = 2e4  # one that is always taken whole and in float64
 
 cdef enum:
@@ -91,6 +92,8 @@ cdef class Direction(LinearSystem):
         self.length = length
         if was_fresh and self.plan.single and (self.is_doubted or length >= 2 and self.estimate(0) < 1e-4):
             self.precision *= 2  # beside an outlier, float32 loses the other rows' curvature
+        if was_fresh and self.inflation > 1 and SLOW_RATE * self.estimate(1) < self.estimate(0) < SETTLED_GAP:
+            self.precision *= 2  # the sample misjudges some direction, as each new one of its size would
         if self.suspects_rounding and (length < BADLY_CUT or self.is_direct and self.estimate(0) < self.target):
             self.suspects_rounding = self.has_model = self.n_doubts = 0  # for all else, products are the worse
             return True
