@@ -68,10 +68,11 @@ def test_float32_costs_few_passes_beside_a_long_tail_that_has_lost_its_curvature
     assert np.mean(n_passes) < 140
 
 
-@pytest.mark.parametrize("l1_ratio", [0.1, 0.95, 1])
-def test_in_each_step_even_the_weakest_penalty_chooses_what_all_classes_share(l1_ratio):
+@pytest.mark.parametrize(("l1_ratio", "lower"), [(0.1, None), (0.95, None), (1, None), (0, -50), (0.5, -50)])
+def test_in_each_step_even_the_weakest_penalty_chooses_what_all_classes_share(l1_ratio, lower):
+    model = LogisticRegression(C=1e13, l1_ratio=l1_ratio, lower_bounds=lower, max_iter=2)
     with pytest.warns(ConvergenceWarning):
-        coef = LogisticRegression(C=1e13, l1_ratio=l1_ratio, max_iter=2).fit(*make_data(500, 6, 4)).coef_
+        coef = model.fit(*make_data(500, 6, 4)).coef_
     pull = l1_ratio * np.sign(coef).sum(axis=0) + (1 - l1_ratio) * coef.sum(axis=0)
     assert (abs(pull) <= l1_ratio * (coef == 0).sum(axis=0) + 1e-9).all()
 
