@@ -182,6 +182,7 @@ cdef class Proximal(Direction):
             plan = self.plan
         if self.softness or self.estimate(0) < 1e-3 and self.target < 1e-6:  # sweeps will only get slower
             swept_cost *= 1.5 if self.is_doubted else 4
+        swept_cost *= 2.0 ** clipped(self.n_doubts - MOST_DOUBTS, 0, 5)  # and may never give a proof
         if self.objective.penalty.groups == NULL or 3 * factor_cost(self.n_members) < swept_cost:  # groups bend a face
             swept_cost *= self.objective.n_fits
         self.is_direct = self.swept is None or plan.cost + self.n_factors * factor_cost(self.n_members) <= swept_cost
