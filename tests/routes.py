@@ -1,8 +1,16 @@
-"""Problems of the shapes that reach each of the solver's methods."""
+"""Problems of the shapes that reach each of the solver's methods, and the work that a fit reports."""
+
+import re
 
 import numpy as np
 import scipy.sparse as sp
 from oracle import draw_labels, make_data
+
+
+def work_of(model):
+    """Its counts of "pass", "Hessian" and "sweep". They follow the methods, one of which is "float32 passes"."""
+    counts = model.route_.partition(": ")[2]
+    return {kind: int(count) for count, kind in re.findall(r"(\d+) (pass|Hessian|sweep)", counts)}
 
 
 def one_hot(n_rows=20_000, level_counts=(7, 1500, 12), n_classes=2):

@@ -1,6 +1,5 @@
 """A default fit is at the optimum or says that it is not, and on data that people really have, it is."""
 
-import re
 import warnings
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, fit_quietly, make_data, stacked
+from routes import work_of
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlogit import LogisticRegression
@@ -63,8 +63,8 @@ def test_float32_costs_few_passes_beside_a_long_tail_that_has_lost_its_curvature
     for _ in range(8):  # the count for one draw varies with rounding error
         money = rng.lognormal(7, 3, 3000) * (rng.random(3000) < 0.2)
         y = (X[:, :5].sum(axis=1) + money > 0).astype(int)
-        route = fit_optimally(np.column_stack([X, money]), y, C=100, l1_ratio=l1_ratio).route_
-        n_passes.append(int(re.search(r": (\d+) passes", route)[1]))
+        model = fit_optimally(np.column_stack([X, money]), y, C=100, l1_ratio=l1_ratio)
+        n_passes.append(work_of(model)["pass"])
     assert np.mean(n_passes) < 140
 
 

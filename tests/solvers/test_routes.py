@@ -1,12 +1,10 @@
 """Each route is taken where it should be, proves the optimum, and does no more work than it used to."""
 
-import re
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, stacked
-from routes import ROUTES
+from routes import ROUTES, work_of
 
 
 def methods_of(model):
@@ -21,7 +19,7 @@ def test_each_route(name):
     assert Problem(X, y, **parameters).shortfall(stacked(model)) - 1e-12 <= model.gap_ <= PROMISED_GAP
 
     assert method in methods_of(model)
-    done = {kind: int(count) for count, kind in re.findall(r"(\d+) (pass|Hessian|sweep)", model.route_)}
+    done = work_of(model)
     for kind, count in zip(("pass", "Hessian", "sweep"), most, strict=True):
         assert done.get(kind, 0) <= 1.3 * count + 1  # rounding differs between instruction sets
 
@@ -32,7 +30,7 @@ def test_a_far_intercept_does_not_hold_dual_ascent(length):
     y = rng.random(4000) < 0.01
     words = sp.random_array((4000, 2000), density=0.005, random_state=rng)
     X = sp.hstack([words, length * (y[:, None] + 0.1 * rng.normal(size=(4000, 8)))], format="csr")
-    assert int(re.search(r": (\d+) pass", fit_optimally(X, y, C=2).route_)[1]) < 80
+    assert work_of(fit_optimally(X, y, C=2))["pass"] < 80
 
 
 def with_entries(X, change):

@@ -1,12 +1,11 @@
 """A lasso's copy of some columns, and its sweeps over them."""
 
-import re
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from oracle import PROMISED_GAP, Problem, draw_labels, fit_optimally, make_data, stacked
+from routes import work_of
 from scipy.special import softmax
 
 from fastlogit import LogisticRegression, _routes
@@ -56,7 +55,7 @@ def test_a_few_columns_that_are_almost_alike_cost_few_more_sweeps():
     twins.data *= 1 + 0.003 * rng.normal(size=twins.nnz)
 
     def n_sweeps(X):
-        return int(re.search(r"(\d+) sweeps", fit_optimally(X, y, l1_ratio=1, C=2).route_)[1])
+        return work_of(fit_optimally(X, y, l1_ratio=1, C=2))["sweep"]
 
     assert n_sweeps(sp.hstack([X, twins], format="csr")) < 2 * n_sweeps(X)
 
@@ -71,7 +70,7 @@ def test_sweeps_in_float32_take_far_columns_and_rows_without_weight(hold):
     def count_sweeps():
         model = LogisticRegression(l1_ratio=1).fit(hold(X), y, weights)
         assert Problem(X[1:], y[1:], l1_ratio=1).shortfall(stacked(model)) <= PROMISED_GAP
-        return int(re.findall(r"(\d+) sweeps", model.route_)[0])
+        return work_of(model)["sweep"]
 
     plain = count_sweeps()
     X[:, :40] += 300
