@@ -90,17 +90,19 @@ cdef class ElasticNet(Penalty):
 
     cdef double centre(self, const double* x, double* step, double* ends) noexcept nogil:
         cdef Index j, k, at, n_margins = self.n_margins
-        cdef double shift, l1, gain = 0
+        cdef double shift, gain = 0
+        cdef Terms terms
         for j in range(self.n_columns):
-            at, l1 = j * n_margins, 0 if self.scales == NULL else self.scales[j]
+            at = j * n_margins
+            terms = self.terms(j, at)
             for k in range(n_margins):
                 ends[k] = x[at + k] + step[at + k]
-            shift = best_shift(ends, n_margins, l1, self.ridge[j])
+            shift = best_shift(ends, n_margins, terms.l1, terms.l2)
             for k in range(n_margins * (self.lower != NULL)):
                 shift = clipped(shift, min(ends[k] - self.upper[at + k], 0.0), max(ends[k] - self.lower[at + k], 0.0))
             for k in range(n_margins * (shift != 0)):
-                gain += l1 * (fabs(ends[k]) - fabs(ends[k] - shift))
-                gain += self.ridge[j] * shift * (ends[k] - 0.5 * shift)
+                gain += terms.l1 * (fabs(ends[k]) - fabs(ends[k] - shift))
+                gain += terms.l2 * shift * (ends[k] - 0.5 * shift)
                 step[at + k] = (ends[k] - shift) - x[at + k]
         return gain
 
